@@ -1,0 +1,14 @@
+//! Integration tests: the real binaries against real servers.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod backup;
+mod cli;
+mod controller;
+mod faults;
+mod fidelity;
+mod hooks;
+mod restore;
+mod spine;
+mod store;
+mod support;
+mod volume;
