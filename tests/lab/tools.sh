@@ -1,0 +1,87 @@
+# shellcheck shell=bash
+# Fetches the programs that the lab, the tests and the linters run. All but the node's go into LAB_TOOLS.
+
+install() {
+    local set
+    mkdir -p "$LAB_TOOLS"
+    for set in "${@:-plane}"; do
+        case $set in
+        plane)
+            conda_install plane kubernetes-server=1.34 kubernetes-client=1.34 etcd minio-server \
+                -- kube-apiserver kube-controller-manager kube-scheduler kubectl etcd etcdctl minio
+            ensure curl curl
+            ensure openssl openssl
+            ;;
+        node)
+            conda_install node kubernetes-node=1.34 -- kubelet kube-proxy
+            debian_install containerd runc containernetworking-plugins busybox-static iptables iproute2 procps \
+                buildah ca-certificates tzdata
+            make_base_images
+            ;;
+        tests)
+            conda_install tests restic prometheus age zstd sqlite -- restic promtool age age-keygen zstd sqlite3
+            install_azurite
+            ;;
+        lint) conda_install lint shellcheck ruff mypy -- shellcheck ruff mypy ;;
+        rust)
+            command -v cargo >/dev/null || conda_install rust 'rust>=1.95' -- cargo rustc rustdoc
+            command -v cc >/dev/null || conda_install cc c-compiler -- cc ar
+            ;;
+        *) die "no set of programs is called $set" ;;
+        esac
+    done
+}
+
+ensure() { command -v "$1" >/dev/null || conda_install "$1" "$2" -- "$1"; }
+
+# conda_install NAME PACKAGE... -- PROGRAM...
+# Each set gets a prefix of its own and only the named programs are linked, so that none shadows the system's.
+conda_install() {
+    local prefix=$LAB_TOOLS/sets/$1 packages=() program missing=
+    shift
+    while [ "$1" != -- ]; do packages+=("$1") && shift; done
+    shift
+    for program; do [ -x "$LAB_TOOLS/bin/$program" ] || missing=yes; done
+    [ -n "$missing" ] || return 0
+    echo "lab: installing ${packages[*]}" >&2
+    rm -rf "$prefix"
+    if command -v micromamba >/dev/null; then
+        micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "${packages[@]}" >&2
+    else
+        rattler_install "$prefix" "${packages[@]}"
+    fi
+    mkdir -p "$LAB_TOOLS/bin"
+    for program; do ln -sf "$prefix/bin/$program" "$LAB_TOOLS/bin/"; done
+}
+
+# Without micromamba, Python's py-rattler installs the same packages.
+rattler_install() {
+    python3 -m pip --version >/dev/null 2>&1 || die "install micromamba, or python3 with pip, to fetch the lab's programs"
+    [ -d "$LAB_TOOLS/rattler" ] || python3 -m pip install -q --target "$LAB_TOOLS/rattler" py-rattler >&2
+    PYTHONPATH=$LAB_TOOLS/rattler python3 - "$@" <<'END'
+import asyncio, os, sys
+from rattler import VirtualPackage, install, solve
+
+async def main(prefix, *packages):
+    records = await solve(["conda-forge"], packages, virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)
+
+asyncio.run(main(*sys.argv[1:]))
+os._exit(0)  # Its worker threads can crash an interpreter that is shutting down.
+END
+}
+
+debian_install() {
+    [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed)" != $# ] || return 0
+    echo "lab: installing $*" >&2
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+install_azurite() {
+    [ ! -x "$LAB_TOOLS/bin/azurite-blob" ] || return 0
+    command -v npm >/dev/null || conda_install nodejs nodejs=20 -- node npm
+    echo "lab: installing azurite" >&2
+    npm install --silent --no-audit --no-fund --prefix "$LAB_TOOLS/sets/azurite" azurite@3.35.0 >&2
+    ln -sf "$LAB_TOOLS/sets/azurite/node_modules/.bin/azurite-blob" "$LAB_TOOLS/bin/"
+}
