@@ -1,1 +1,39 @@
-//! Api.
+//! Ark's custom resources, in the group `ark.heptio.com/v1`.
+//!
+//! Kinds and fields are Velero's, plus Ark's own. Every field is optional to the API server, so that validation
+//! can report all that is wrong with a spec at once. The structs are `#[non_exhaustive]`: start from
+//! `Default::default()` and set the fields you need.
+
+#[macro_use]
+mod macros;
+
+mod backup;
+mod config;
+mod crd;
+mod duration;
+mod hook;
+pub(crate) mod labels;
+mod location;
+mod request;
+mod restore;
+mod run;
+mod schedule;
+mod volume;
+
+pub use backup::*;
+pub use config::*;
+pub use crd::crds;
+pub use duration::{Duration, DurationError};
+pub use hook::*;
+pub use location::*;
+pub use request::*;
+pub use restore::*;
+pub use run::*;
+pub use schedule::*;
+pub use volume::*;
+
+/// The API group of every Ark kind.
+pub const GROUP: &str = "ark.heptio.com";
+
+/// Where Ark lives unless told otherwise.
+pub const DEFAULT_NAMESPACE: &str = "heptio-ark";

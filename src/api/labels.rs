@@ -1,0 +1,88 @@
+//! The names of every label, annotation and finalizer that Ark writes or honours.
+
+use sha2::{Digest, Sha256};
+
+/// Label on whatever Ark makes for itself. Such an object is neither saved nor restored.
+pub const COMPONENT: &str = "ark.heptio.com/component";
+/// Label on a Job and its pod: the `ark-run` verb.
+pub const VERB: &str = "ark.heptio.com/verb";
+/// Label on a Job and its pod: the UID of the object it works on.
+pub const OWNER_UID: &str = "ark.heptio.com/owner-uid";
+/// Label on a helper: the UID of the Backup or Restore that needs it.
+pub const RUN_UID: &str = "ark.heptio.com/run-uid";
+/// Label on restored objects and on what belongs to a backup.
+pub const BACKUP_NAME: &str = "ark.heptio.com/backup-name";
+/// Label on restored objects and on what belongs to a restore.
+pub const RESTORE_NAME: &str = "ark.heptio.com/restore-name";
+/// Label on a Backup made from a Schedule.
+pub const SCHEDULE_NAME: &str = "ark.heptio.com/schedule-name";
+/// Label on a Backup: the location that holds it.
+pub const STORAGE_LOCATION: &str = "ark.heptio.com/storage-location";
+/// Label on a Backup: why it could not be expired.
+pub const GC_FAILURE: &str = "ark.heptio.com/gc-failure";
+/// Label on a Backup that another program wrote. It never expires.
+pub const FOREIGN: &str = "ark.heptio.com/foreign";
+/// Label or annotation, `"true"`: this Backup never expires.
+pub const KEEP: &str = "ark.heptio.com/keep";
+/// Label, `"true"`: leave this object, or this namespace and its contents, out of backups.
+pub const EXCLUDE_FROM_BACKUP: &str = "ark.heptio.com/exclude-from-backup";
+
+/// Annotation, `"true"`: launch no Job, somebody runs `ark-run` by hand.
+pub const MANUAL: &str = "ark.heptio.com/manual";
+/// Annotation, `"true"`: this Backup mirrors a stored one and must never run.
+pub const SYNCED: &str = "ark.heptio.com/synced";
+/// Annotation on a location: a new token asks for a sync.
+pub const SYNC: &str = "ark.heptio.com/sync";
+/// Annotation on a Backup: a new token asks for a verification.
+pub const VERIFY: &str = "ark.heptio.com/verify";
+/// Annotation on a pod: the post hooks that backups owe it.
+pub const OWED_HOOKS: &str = "ark.heptio.com/owed-hooks";
+
+/// Finalizer that keeps a running Backup or Restore until it has been cleaned up after.
+pub const RUN_FINALIZER: &str = "ark.heptio.com/run";
+/// Finalizer that early Ark releases put on Backups.
+pub const OLD_GC_FINALIZER: &str = "gc.ark.heptio.com";
+
+/// A name as a label value. One past the 63-character limit is cut and given a hash, as Velero does it.
+pub fn value(name: &str) -> String {
+    if name.len() <= 63 {
+        return name.to_owned();
+    }
+    let head: String = name.chars().take(57).collect();
+    format!("{head}{}", hex::encode(&Sha256::digest(name)[..3]))
+}
+
+/// Looks up a key, given in Ark's spelling, in a JSON map of labels or annotations. Velero's spelling counts too.
+pub fn lookup<'a>(map: &'a serde_json::Value, key: &str) -> Option<&'a str> {
+    map.get(key).or_else(|| map.get(velero_spelling(key)))?.as_str()
+}
+
+/// Velero's name for one of Ark's keys.
+pub fn velero_spelling(key: &str) -> String {
+    key.replacen(super::GROUP, "velero.io", 1)
+}
+
+/// Whether `key` is `"true"`, in any letter case, among an object's labels or annotations.
+pub fn is_set(map: &std::collections::BTreeMap<String, String>, key: &str) -> bool {
+    map.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_stay_distinct_within_the_label_limit() {
+        let (a, b) = (value(&"a".repeat(253)), value(&"a".repeat(252)));
+        assert_eq!((a.len(), b.len()), (63, 63));
+        assert_ne!(a, b);
+        assert_eq!(value("nightly"), "nightly");
+    }
+
+    #[test]
+    fn both_spellings_are_honoured() {
+        let annotations = serde_json::json!({"backup.velero.io/backup-volumes": "data"});
+        assert_eq!(lookup(&annotations, "backup.ark.heptio.com/backup-volumes"), Some("data"));
+        assert_eq!(lookup(&annotations, MANUAL), None);
+    }
+}

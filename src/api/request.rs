@@ -1,0 +1,83 @@
+//! Requests for work on stored backups.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+api_enum! {
+    /// How far a request has come.
+    pub enum RequestPhase {
+        /// Not started.
+        New = "New",
+        /// A runner is working on it.
+        InProgress = "InProgress",
+        /// Done. It succeeded if there are no errors.
+        Processed = "Processed",
+    }
+}
+
+api_struct! {
+    /// What to delete. Name a backup or a restore.
+    #[derive(kube::CustomResource)]
+    #[kube(group = "ark.heptio.com", version = "v1", kind = "DeleteBackupRequest", namespaced)]
+    #[kube(status = "DeleteBackupRequestStatus", derive = "PartialEq", attr = "non_exhaustive", category = "ark")]
+    #[kube(doc = "Deletes a backup or a restore together with its stored data.")]
+    #[kube(printcolumn(name = "Backup", type_ = "string", json_path = ".spec.backupName"))]
+    #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+    #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+    pub struct DeleteBackupRequestSpec {
+        /// The Backup to delete, with its snapshots, files and Restores.
+        pub backup_name: String,
+        /// The Restore to delete, with its log and results.
+        pub restore_name: String,
+    }
+}
+
+api_struct! {
+    /// What became of a deletion.
+    pub struct DeleteBackupRequestStatus {
+        /// New, InProgress or Processed.
+        pub phase: RequestPhase,
+        /// Why it was refused, or what could not be deleted.
+        pub errors: Vec<String>,
+    }
+}
+
+api_struct! {
+    /// The file to download.
+    #[derive(kube::CustomResource)]
+    #[kube(group = "ark.heptio.com", version = "v1", kind = "DownloadRequest", namespaced)]
+    #[kube(status = "DownloadRequestStatus", derive = "PartialEq", attr = "non_exhaustive", category = "ark")]
+    #[kube(doc = "Asks for an expiring URL of a stored file.")]
+    #[kube(printcolumn(name = "Kind", type_ = "string", json_path = ".spec.target.kind"))]
+    #[kube(printcolumn(name = "Target", type_ = "string", json_path = ".spec.target.name"))]
+    #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+    #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+    pub struct DownloadRequestSpec {
+        /// The file.
+        pub target: DownloadTarget,
+    }
+}
+
+api_struct! {
+    /// A stored file of a backup or restore.
+    pub struct DownloadTarget {
+        /// Which file, such as BackupContents, BackupLog, BackupResults, RestoreLog or RestoreResults.
+        pub kind: String,
+        /// The Backup or Restore.
+        pub name: String,
+    }
+}
+
+api_struct! {
+    /// The answer to a DownloadRequest.
+    pub struct DownloadRequestStatus {
+        /// New, InProgress or Processed.
+        pub phase: RequestPhase,
+        /// A signed URL. Whoever holds it can read the file until it expires.
+        #[serde(rename = "downloadURL")]
+        pub download_url: String,
+        /// When the URL expires and the request is deleted.
+        pub expiration: Option<Time>,
+        /// Why there is no URL.
+        pub errors: Vec<String>,
+    }
+}

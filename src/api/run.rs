@@ -1,0 +1,258 @@
+//! What Backups and Restores have in common.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::core::v1::{ResourceRequirements, Toleration},
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Duration;
+
+api_enum! {
+    /// Where a Backup or Restore is in its life.
+    pub enum Phase {
+        /// Not started. It may be waiting for a slot.
+        New = "New",
+        /// A runner has claimed it.
+        InProgress = "InProgress",
+        /// Everything that was asked for was done.
+        Completed = "Completed",
+        /// It ran to the end, but some items failed.
+        PartiallyFailed = "PartiallyFailed",
+        /// It could not run to the end.
+        Failed = "Failed",
+        /// The spec is wrong, and nothing was done.
+        FailedValidation = "FailedValidation",
+        /// It was stopped on request.
+        Cancelled = "Cancelled",
+        /// Its stored data is being deleted.
+        Deleting = "Deleting",
+    }
+}
+
+impl Phase {
+    /// Whether the run is over.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::New | Self::InProgress)
+    }
+}
+
+api_struct! {
+    /// The status of a run.
+    pub struct RunStatus {
+        /// New, InProgress, Completed, PartiallyFailed, Failed, FailedValidation, Cancelled or Deleting.
+        pub phase: Option<Phase>,
+        /// Queued while it waits for a slot, Finished once the phase is final, Completed if that phase is Completed,
+        /// and on a Backup, Verified.
+        pub conditions: Vec<Condition>,
+        /// Everything that is wrong with the spec.
+        pub validation_errors: Vec<String>,
+        /// Why the run ended as Failed or Cancelled.
+        pub failure_reason: String,
+        /// The number of warnings.
+        pub warnings: u64,
+        /// The number of errors.
+        pub errors: u64,
+        /// The first errors, then the first warnings. The results file has them all.
+        pub problems: Vec<String>,
+        /// When a runner claimed the object.
+        pub start_timestamp: Option<Time>,
+        /// When the run ended.
+        pub completion_timestamp: Option<Time>,
+        /// The ID under which a runner claimed the object.
+        pub attempt: String,
+        /// When that runner last showed that it is alive.
+        pub heartbeat: Option<Time>,
+        /// How far the run has come.
+        pub progress: Progress,
+        /// How many hooks ran.
+        pub hook_status: HookStatus,
+    }
+}
+
+api_struct! {
+    /// How far a run has come. Totals can grow while it runs.
+    pub struct Progress {
+        /// Objects to save or restore.
+        pub total_items: u64,
+        /// Objects saved, in a Backup.
+        pub items_backed_up: u64,
+        /// Objects dealt with, in a Restore.
+        pub items_restored: u64,
+        /// Bytes of volume data to copy.
+        pub total_bytes: u64,
+        /// Bytes of volume data copied.
+        pub bytes_done: u64,
+    }
+}
+
+api_struct! {
+    /// How many hooks a run has executed.
+    pub struct HookStatus {
+        /// Hooks that were tried.
+        pub hooks_attempted: u64,
+        /// Hooks that failed or timed out.
+        pub hooks_failed: u64,
+    }
+}
+
+api_struct! {
+    /// A run's changes to the Job template. The image, account and volumes are the operator's alone.
+    pub struct JobOptions {
+        /// Requests and limits of the runner.
+        pub resources: Option<ResourceRequirements>,
+        /// How long the Job may run.
+        pub timeout: Option<Duration>,
+        /// Labels that the node must have.
+        pub node_selector: BTreeMap<String, String>,
+        /// Taints that the Job tolerates.
+        pub tolerations: Vec<Toleration>,
+        /// The priority class of the Job's pod.
+        pub priority_class_name: String,
+    }
+}
+
+api_struct! {
+    /// A ConfigMap in Ark's namespace.
+    pub struct ConfigMapReference {
+        /// Empty: ConfigMaps are in the core group.
+        pub api_group: Option<String>,
+        /// `configmap`, in any letter case.
+        pub kind: String,
+        /// The ConfigMap's name.
+        pub name: String,
+    }
+}
+
+/// The types of condition that Ark sets.
+pub(crate) mod condition {
+    pub const QUEUED: &str = "Queued";
+    pub const FINISHED: &str = "Finished";
+    pub const COMPLETED: &str = "Completed";
+    pub const VERIFIED: &str = "Verified";
+}
+
+/// Sets a condition. Its time moves only when its truth changes, so setting it again is no change.
+pub(crate) fn set_condition(conditions: &mut Vec<Condition>, kind: &str, holds: bool, reason: &str, message: &str) {
+    let mut new = Condition {
+        type_: kind.to_owned(),
+        status: if holds { "True" } else { "False" }.to_owned(),
+        reason: reason.to_owned(),
+        message: clip(message, 512),
+        last_transition_time: now(),
+        observed_generation: None,
+    };
+    match conditions.iter_mut().find(|old| old.type_ == kind) {
+        Some(old) => {
+            if old.status == new.status {
+                new.last_transition_time = old.last_transition_time.clone();
+            }
+            *old = new;
+        }
+        None => conditions.push(new),
+    }
+}
+
+/// The present, in the whole seconds that the API server keeps.
+pub(crate) fn now() -> Time {
+    let now = jiff::Timestamp::now();
+    Time(jiff::Timestamp::from_second(now.as_second()).unwrap_or(now))
+}
+
+/// Shortens text to `limit` bytes, so that a status stays small whatever a server or hook has said.
+pub(crate) fn clip(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(limit.saturating_sub('…'.len_utf8()))])
+}
+
+impl RunStatus {
+    /// The phase. A blank one means New.
+    pub fn phase(&self) -> Phase {
+        self.phase.unwrap_or_default()
+    }
+
+    /// Ends the run. `reason` says why it was not Completed, and is otherwise empty.
+    pub(crate) fn finish(&mut self, phase: Phase, reason: &str) {
+        self.phase = Some(phase);
+        self.completion_timestamp = Some(now());
+        self.heartbeat = None;
+        if matches!(phase, Phase::Failed | Phase::Cancelled) {
+            self.failure_reason = clip(reason, 1024);
+        }
+        self.conditions.retain(|old| old.type_ != condition::QUEUED);
+        set_condition(&mut self.conditions, condition::FINISHED, true, phase.as_str(), "");
+        set_condition(&mut self.conditions, condition::COMPLETED, phase == Phase::Completed, phase.as_str(), reason);
+    }
+
+    /// Ends the run as FailedValidation.
+    pub(crate) fn reject(&mut self, errors: &[String]) {
+        self.validation_errors = errors.iter().take(20).map(|error| clip(error, 320)).collect();
+        self.finish(Phase::FailedValidation, &errors.join("; "));
+    }
+}
+
+/// A Backup or a Restore.
+pub(crate) trait RunObject:
+    kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + std::fmt::Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+    /// The `ark-run` verb that runs it.
+    const VERB: &'static str;
+
+    fn run_status(&self) -> Option<&RunStatus>;
+
+    fn run_status_mut(&mut self) -> &mut RunStatus;
+
+    fn cancel_requested(&self) -> bool;
+
+    fn job_options(&self) -> &JobOptions;
+
+    fn phase(&self) -> Phase {
+        self.run_status().map(RunStatus::phase).unwrap_or_default()
+    }
+}
+
+macro_rules! run_object {
+    ($kind:ty, $verb:literal) => {
+        impl $kind {
+            /// The phase. A blank one means New.
+            pub fn phase(&self) -> Phase {
+                RunObject::phase(self)
+            }
+        }
+
+        impl RunObject for $kind {
+            const VERB: &'static str = $verb;
+
+            fn run_status(&self) -> Option<&RunStatus> {
+                self.status.as_ref().map(|status| &status.run)
+            }
+
+            fn run_status_mut(&mut self) -> &mut RunStatus {
+                &mut self.status.get_or_insert_default().run
+            }
+
+            fn cancel_requested(&self) -> bool {
+                self.spec.cancel
+            }
+
+            fn job_options(&self) -> &JobOptions {
+                &self.spec.job
+            }
+        }
+    };
+}
+
+run_object!(super::Backup, "backup");
+run_object!(super::Restore, "restore");

@@ -1,0 +1,148 @@
+//! The kinds through which volume files are copied.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
+
+use super::Duration;
+
+api_struct! {
+    /// A mounted volume, and the repository that its files go to or come from.
+    pub struct VolumeCopy {
+        /// The node of the pod.
+        pub node: String,
+        /// The pod that mounts the volume.
+        pub pod: ObjectReference,
+        /// The volume's name in the pod.
+        pub volume: String,
+        /// The location of the repository.
+        pub backup_storage_location: String,
+        /// Set to true to stop the copy.
+        pub cancel: bool,
+    }
+}
+
+api_struct! {
+    /// The volume to save.
+    #[derive(kube::CustomResource)]
+    #[kube(group = "ark.heptio.com", version = "v1", kind = "PodVolumeBackup", namespaced)]
+    #[kube(status = "VolumeCopyStatus", shortname = "pvb", derive = "PartialEq", attr = "non_exhaustive")]
+    #[kube(category = "ark", doc = "Copies one volume's files into a repository. A Backup creates it.")]
+    #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+    #[kube(printcolumn(name = "Pod", type_ = "string", json_path = ".spec.pod.name"))]
+    #[kube(printcolumn(name = "Volume", type_ = "string", json_path = ".spec.volume"))]
+    #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+    pub struct PodVolumeBackupSpec {
+        ..copy: VolumeCopy,
+        /// Tags for the snapshot.
+        pub tags: BTreeMap<String, String>,
+    }
+}
+
+api_struct! {
+    /// The volume to fill.
+    #[derive(kube::CustomResource)]
+    #[kube(group = "ark.heptio.com", version = "v1", kind = "PodVolumeRestore", namespaced)]
+    #[kube(status = "VolumeCopyStatus", shortname = "pvr", derive = "PartialEq", attr = "non_exhaustive")]
+    #[kube(category = "ark", doc = "Fills one volume from a repository. A Restore creates it.")]
+    #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+    #[kube(printcolumn(name = "Pod", type_ = "string", json_path = ".spec.pod.name"))]
+    #[kube(printcolumn(name = "Volume", type_ = "string", json_path = ".spec.volume"))]
+    #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+    pub struct PodVolumeRestoreSpec {
+        ..copy: VolumeCopy,
+        /// The snapshot to restore.
+        #[serde(rename = "snapshotID")]
+        pub snapshot_id: String,
+        /// The namespace that the volume was saved from.
+        pub source_namespace: String,
+    }
+}
+
+api_enum! {
+    /// How far a file copy has come.
+    pub enum VolumeCopyPhase {
+        /// Not started.
+        New = "New",
+        /// A mover is copying.
+        InProgress = "InProgress",
+        /// Every file was copied.
+        Completed = "Completed",
+        /// It could not copy every file.
+        Failed = "Failed",
+        /// It was stopped on request.
+        Canceled = "Canceled",
+    }
+}
+
+api_struct! {
+    /// What became of a file copy.
+    pub struct VolumeCopyStatus {
+        /// New, InProgress, Completed, Failed or Canceled.
+        pub phase: VolumeCopyPhase,
+        /// Why it failed.
+        pub message: String,
+        /// The snapshot that a backup wrote.
+        #[serde(rename = "snapshotID")]
+        pub snapshot_id: String,
+        /// How far it has come.
+        pub progress: VolumeProgress,
+        /// When the mover started.
+        pub start_timestamp: Option<Time>,
+        /// When it ended.
+        pub completion_timestamp: Option<Time>,
+    }
+}
+
+api_struct! {
+    /// Bytes copied.
+    pub struct VolumeProgress {
+        /// Bytes to copy.
+        pub total_bytes: u64,
+        /// Bytes copied.
+        pub bytes_done: u64,
+    }
+}
+
+api_struct! {
+    /// Whose volumes the repository holds, and where.
+    #[derive(kube::CustomResource)]
+    #[kube(group = "ark.heptio.com", version = "v1", kind = "BackupRepository", namespaced)]
+    #[kube(status = "BackupRepositoryStatus", derive = "PartialEq", attr = "non_exhaustive", category = "ark")]
+    #[kube(doc = "A restic repository with the volume files of one namespace.")]
+    #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+    #[kube(printcolumn(name = "Last Maintenance", type_ = "date", json_path = ".status.lastMaintenanceTime"))]
+    #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+    pub struct BackupRepositorySpec {
+        /// The namespace whose volumes it holds.
+        pub volume_namespace: String,
+        /// The location that holds it.
+        pub backup_storage_location: String,
+        /// How often it is pruned and checked. Defaults to 168h.
+        pub maintenance_frequency: Option<Duration>,
+    }
+}
+
+api_enum! {
+    /// Whether a repository can be used.
+    pub enum RepositoryPhase {
+        /// Not opened yet.
+        New = "New",
+        /// It works.
+        Ready = "Ready",
+        /// It could not be opened, or failed its check.
+        NotReady = "NotReady",
+    }
+}
+
+api_struct! {
+    /// The state of a repository.
+    pub struct BackupRepositoryStatus {
+        /// New, Ready or NotReady.
+        pub phase: RepositoryPhase,
+        /// Why it is NotReady.
+        pub message: String,
+        /// When it was last pruned and checked.
+        pub last_maintenance_time: Option<Time>,
+    }
+}
