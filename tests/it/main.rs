@@ -10,5 +10,5 @@ mod hooks;
 mod restore;
 mod spine;
 mod store;
-mod support;
+pub mod support;
 mod volume;

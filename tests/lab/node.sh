@@ -86,7 +86,7 @@ maxPods: 250
 END
     spawn containerd --config containerd.toml
     wait_for containerd ctr version
-    for image in pause busybox; do ctr -n k8s.io images import "$LAB_TOOLS/$image.tar" >/dev/null; done
+    for image in pause busybox sqlite; do ctr -n k8s.io images import "$LAB_TOOLS/$image.tar" >/dev/null; done
     spawn kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip $NODE_IP
     spawn kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
     spawn kube-proxy --kubeconfig kubeconfig --conntrack-max-per-core 0 --oom-score-adj 0 \
@@ -94,20 +94,25 @@ END
     wait_for kubelet node_is_ready
 }
 
-# No registry is needed: both base images are made from Debian's static busybox.
+# No registry is needed: the images for workloads are made from the host's static busybox and its sqlite3.
 make_base_images() (
-    [ ! -f "$LAB_TOOLS/pause.tar" ] || exit 0
+    [ ! -f "$LAB_TOOLS/sqlite.tar" ] || exit 0
     work=$(mktemp -d)
     trap 'rm -rf "$work"' EXIT
     buildah=(buildah --storage-driver vfs --root "$work/root" --runroot "$work/run")
     container=$("${buildah[@]}" from scratch)
-    root=$("${buildah[@]}" mount "$container")
+    commit() { "${buildah[@]}" commit -q "$container" "oci-archive:$LAB_TOOLS/$1.tar:localhost/$1:lab" >/dev/null; }
+    root=$work/files
     mkdir -p "$root/bin" && mkdir -m 1777 "$root/tmp" && cp /bin/busybox "$root/bin/"
     for applet in $(/bin/busybox --list); do [ -e "$root/bin/$applet" ] || ln -s busybox "$root/bin/$applet"; done
+    "${buildah[@]}" copy -q "$container" "$root" /
     "${buildah[@]}" config --env PATH=/bin --cmd "sleep 2147483647" "$container"
-    for image in busybox pause; do
-        "${buildah[@]}" commit -q "$container" "oci-archive:$LAB_TOOLS/$image.tar:localhost/$image:lab" >/dev/null
-    done
+    commit busybox
+    commit pause
+    cp /usr/bin/sqlite3 "$root/bin/"
+    ldd /usr/bin/sqlite3 | grep -o '/[^ ]*' | xargs cp --parents -t "$root"
+    "${buildah[@]}" copy -q "$container" "$root" /
+    commit sqlite
 )
 
 # ARK_TEST_LOAD is the command that loads an archive into the cluster of ARK_TEST_KUBECONFIG.
@@ -127,6 +132,7 @@ image() {
     if ! has_node; then
         make_base_images
         load "$LAB_TOOLS/busybox.tar"
+        load "$LAB_TOOLS/sqlite.tar"
     fi
     "$REPO/scripts/build-image" "$binaries" "$LAB_DIR/image.tar" --disable-compression
     load "$LAB_DIR/image.tar"

@@ -15,11 +15,11 @@ install() {
         node)
             conda_install node kubernetes-node=1.34 -- kubelet kube-proxy
             debian_install containerd runc containernetworking-plugins busybox-static iptables iproute2 procps \
-                buildah ca-certificates tzdata
+                buildah ca-certificates tzdata sqlite3
             make_base_images
             ;;
         tests)
-            conda_install tests restic prometheus age zstd sqlite -- restic promtool age age-keygen zstd sqlite3
+            conda_install tests restic prometheus age zstd -- restic promtool age age-keygen zstd
             install_azurite
             ;;
         lint) conda_install lint shellcheck ruff mypy -- shellcheck ruff mypy ;;
