@@ -19,7 +19,8 @@ install() {
             make_base_images
             ;;
         tests)
-            conda_install tests restic prometheus age zstd -- restic promtool age age-keygen zstd
+            conda_install tests restic age zstd -- restic age age-keygen zstd
+            install_promtool
             install_azurite
             ;;
         lint) conda_install lint shellcheck ruff mypy -- shellcheck ruff mypy ;;
@@ -77,6 +78,19 @@ debian_install() {
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
+
+# Unpacked and not installed, because the package would start a server. Older releases ship it in `prometheus`.
+install_promtool() (
+    ! command -v promtool >/dev/null || exit 0
+    command -v apt-get >/dev/null || die "install promtool, which comes with Prometheus"
+    mkdir -p "$LAB_TOOLS/sets/promtool" && cd "$LAB_TOOLS/sets/promtool"
+    [ "$UID" != 0 ] || apt-get update -qq
+    apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus
+    dpkg-deb --fsys-tarfile ./*.deb | tar -xO ./usr/bin/promtool >promtool
+    rm ./*.deb
+    chmod +x promtool
+    ln -sf "$PWD/promtool" "$LAB_TOOLS/bin/"
+)
 
 install_azurite() {
     [ ! -x "$LAB_TOOLS/bin/azurite-blob" ] || return 0

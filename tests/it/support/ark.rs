@@ -47,7 +47,7 @@ impl Lab {
                 };
                 let (code, reply) =
                     self.request(method, &self.path("customresourcedefinitions", "", target), Some(&crd));
-                assert!(code < 300 || code == 409, "{name}: {reply}");
+                assert!(code < 300 || code == 409, "{name}: {}", reply["message"]);
                 names.push(name);
             }
             for name in names {
