@@ -83,7 +83,7 @@ start_plane() {
     LAB_API=https://$host:$api_port
     store=${LAB_HOST:-$host}:$(free_port)
     make_credentials 2>log/openssl.log
-    cat >env <<END
+    cat >"$LAB_DIR/env" <<END
 LAB_API=$LAB_API
 LAB_ETCD=$etcd
 LAB_S3=http://$store

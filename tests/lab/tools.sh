@@ -18,6 +18,7 @@ install() {
                 buildah ca-certificates tzdata sqlite3
             make_base_images
             ;;
+        image) command -v buildah >/dev/null || debian_install buildah ca-certificates tzdata ;;
         tests)
             conda_install tests restic age zstd -- restic age age-keygen zstd
             install_promtool
@@ -52,7 +53,10 @@ conda_install() {
         rattler_install "$prefix" "${packages[@]}"
     fi
     mkdir -p "$LAB_TOOLS/bin"
-    for program; do ln -sf "$prefix/bin/$program" "$LAB_TOOLS/bin/"; done
+    for program; do
+        [ -x "$prefix/bin/$program" ] || die "$program is in none of ${packages[*]}"
+        ln -sf "$prefix/bin/$program" "$LAB_TOOLS/bin/"
+    done
 }
 
 # Without micromamba, Python's py-rattler installs the same packages.
@@ -74,6 +78,7 @@ END
 
 debian_install() {
     [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed)" != $# ] || return 0
+    if [ "$UID" != 0 ] || ! command -v apt-get >/dev/null; then die "install these with your package manager: $*"; fi
     echo "lab: installing $*" >&2
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
