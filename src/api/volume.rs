@@ -15,6 +15,12 @@ api_struct! {
         pub pod: ObjectReference,
         /// The volume's name in the pod.
         pub volume: String,
+        /// The volume's folder on the node.
+        pub host_path: String,
+        /// The repository's folder, below the location's prefix.
+        pub repo_identifier: String,
+        /// How long the mover may run.
+        pub timeout_seconds: u64,
         /// The location of the repository.
         pub backup_storage_location: String,
         /// Set to true to stop the copy.
@@ -34,6 +40,8 @@ api_struct! {
     #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
     pub struct PodVolumeBackupSpec {
         ..copy: VolumeCopy,
+        /// The path that the snapshot records. The last snapshot with the same path is its parent.
+        pub snapshot_path: String,
         /// Tags for the snapshot.
         pub tags: BTreeMap<String, String>,
     }
@@ -56,6 +64,12 @@ api_struct! {
         pub snapshot_id: String,
         /// The namespace that the volume was saved from.
         pub source_namespace: String,
+        /// In an encrypted location, the backup's wrapped copy of the repository's password.
+        pub password_file: String,
+        /// Delete what the volume holds first.
+        pub replace: bool,
+        /// Leave holes for long runs of zeros.
+        pub sparse: bool,
     }
 }
 
@@ -75,6 +89,13 @@ api_enum! {
     }
 }
 
+impl VolumeCopyPhase {
+    /// Whether the copy is over.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::New | Self::InProgress)
+    }
+}
+
 api_struct! {
     /// What became of a file copy.
     pub struct VolumeCopyStatus {
@@ -87,6 +108,12 @@ api_struct! {
         pub snapshot_id: String,
         /// How far it has come.
         pub progress: VolumeProgress,
+        /// What a backup added to the repository, after deduplication and compression.
+        pub incremental_bytes: u64,
+        /// How many files could not be read or written.
+        pub failed_file_count: u64,
+        /// The first of them, with the causes.
+        pub failed_files: Vec<String>,
         /// When the mover started.
         pub start_timestamp: Option<Time>,
         /// When it ended.
@@ -118,6 +145,8 @@ api_struct! {
         pub volume_namespace: String,
         /// The location that holds it.
         pub backup_storage_location: String,
+        /// Its folder, below the location's prefix.
+        pub restic_identifier: String,
         /// How often it is pruned and checked. Defaults to 168h.
         pub maintenance_frequency: Option<Duration>,
     }
@@ -144,5 +173,52 @@ api_struct! {
         pub message: String,
         /// When it was last pruned and checked.
         pub last_maintenance_time: Option<Time>,
+        /// The last three rounds of maintenance, oldest first.
+        pub recent_maintenance: Vec<Maintenance>,
+    }
+}
+
+api_struct! {
+    /// One round of pruning and checking.
+    pub struct Maintenance {
+        /// Succeeded or Failed.
+        pub result: String,
+        /// Why it failed.
+        pub message: String,
+        /// When it started.
+        pub start_timestamp: Option<Time>,
+        /// When it ended.
+        pub complete_timestamp: Option<Time>,
+    }
+}
+
+impl BackupRepository {
+    /// When maintenance is next due. A failed round is tried again within the hour.
+    pub(crate) fn maintenance_due_at(&self) -> Option<jiff::Timestamp> {
+        const WEEK: Duration = Duration::from_secs(168 * 3600);
+        let every = self.spec.maintenance_frequency.filter(|every| !every.get().is_zero()).unwrap_or(WEEK).get();
+        let last = self.status.as_ref().and_then(|status| status.recent_maintenance.last());
+        let failed = last.is_some_and(|round| round.result != "Succeeded");
+        let since =
+            last.and_then(|round| round.complete_timestamp.as_ref()).or(self.metadata.creation_timestamp.as_ref());
+        since?.0.checked_add(if failed { every.min(std::time::Duration::from_secs(3600)) } else { every }).ok()
+    }
+}
+
+impl BackupRepositoryStatus {
+    /// Notes a round of maintenance that has just ended.
+    pub(crate) fn record_maintenance(&mut self, started: Time, failure: Option<&str>) {
+        self.phase = if failure.is_some() { RepositoryPhase::NotReady } else { RepositoryPhase::Ready };
+        self.message = super::clip(failure.unwrap_or_default(), 1024);
+        if failure.is_none() {
+            self.last_maintenance_time = Some(super::now());
+        }
+        self.recent_maintenance.push(Maintenance {
+            result: if failure.is_some() { "Failed" } else { "Succeeded" }.to_owned(),
+            message: self.message.clone(),
+            start_timestamp: Some(started),
+            complete_timestamp: Some(super::now()),
+        });
+        self.recent_maintenance.drain(..self.recent_maintenance.len().saturating_sub(3));
     }
 }
