@@ -12,6 +12,7 @@ pub mod runner;
 mod archive;
 mod cluster;
 mod controller;
+mod error;
 mod filter;
 mod hook;
 mod install;
@@ -19,3 +20,15 @@ mod run;
 mod store;
 mod upkeep;
 mod volume;
+
+pub use error::Error;
+pub use run::Settings;
+
+/// The version of this library and of the programs built from it.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The commit that this was built from, where the build could tell.
+const COMMIT: &str = match option_env!("ARK_COMMIT") {
+    Some(commit) => commit,
+    None => "unknown",
+};

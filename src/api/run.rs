@@ -214,7 +214,12 @@ pub(crate) trait RunObject:
 
     fn run_status_mut(&mut self) -> &mut RunStatus;
 
+    /// Copies the whole status, with the fields of the kind's own.
+    fn take_status_from(&mut self, other: &Self);
+
     fn cancel_requested(&self) -> bool;
+
+    fn set_cancel(&mut self, cancel: bool);
 
     fn job_options(&self) -> &JobOptions;
 
@@ -245,6 +250,14 @@ macro_rules! run_object {
 
             fn cancel_requested(&self) -> bool {
                 self.spec.cancel
+            }
+
+            fn set_cancel(&mut self, cancel: bool) {
+                self.spec.cancel = cancel;
+            }
+
+            fn take_status_from(&mut self, other: &Self) {
+                self.status.clone_from(&other.status);
             }
 
             fn job_options(&self) -> &JobOptions {

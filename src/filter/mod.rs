@@ -1,1 +1,9 @@
-//! Filter.
+//! Which objects a run is about. Everything here is pure, and shared by backup and restore.
+
+mod names;
+mod own;
+mod selector;
+
+pub(crate) use names::{NameFilter, ResourceFilter, is_glob, validate_namespaces, validate_resources};
+pub(crate) use own::{is_arks_own, is_arks_own_type};
+pub(crate) use selector::{Selector, labels_of, validate_selectors};

@@ -1,0 +1,116 @@
+//! One error type for every request, and which errors are worth another try.
+
+use std::{fmt, time::Duration};
+
+use kube::{client::UpgradeConnectionError, core::Status};
+
+/// A request that the API server refused, or that got no usable reply.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ApiError {
+    /// The HTTP status, or 0 if there was no usable reply.
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+    /// An earlier try of the same request may have taken effect, though its reply was lost.
+    pub after_retry: bool,
+    pub(super) retry_after: Option<Duration>,
+    /// With a 410 on a list: a token that goes on from the same place at a newer version.
+    pub(super) continue_token: Option<String>,
+    /// The fault is on this side, such as a bad certificate, so waiting will not mend it.
+    pub(super) local: bool,
+}
+
+impl ApiError {
+    pub(super) fn no_reply(message: impl fmt::Display) -> Self {
+        Self { message: format!("no reply from the API server: {message}"), ..Self::default() }
+    }
+
+    pub(super) fn local(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), local: true, ..Self::default() }
+    }
+
+    /// Names only the position of a JSON error: serde's own text quotes values, which may be a Secret's.
+    pub(super) fn unreadable(error: &serde_json::Error) -> Self {
+        Self::local(format!("the API server's reply is not the JSON expected, at column {}", error.column()))
+    }
+
+    pub(super) fn from_reply(parts: &http::response::Parts, body: &[u8]) -> Self {
+        let mut error = match serde_json::from_slice::<Status>(body) {
+            Ok(status) if !status.message.is_empty() => Self::from(status),
+            _ => Self {
+                message: format!("{}: {}", parts.status, crate::api::clip(String::from_utf8_lossy(body).trim(), 200)),
+                ..Self::default()
+            },
+        };
+        error.code = parts.status.as_u16();
+        let header = parts.headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        error.retry_after = header.map(Duration::from_secs).or(error.retry_after);
+        error
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == 404
+    }
+
+    pub fn is_already_exists(&self) -> bool {
+        self.code == 409 && self.reason == "AlreadyExists"
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code == 409 && self.reason != "AlreadyExists"
+    }
+
+    /// The API server reports a webhook that does not answer as a 500 of its own.
+    pub fn is_webhook_failure(&self) -> bool {
+        self.code >= 500 && ["failed calling webhook", "conversion webhook"].iter().any(|s| self.message.contains(s))
+    }
+
+    /// Whether the same request may succeed if it is simply sent again.
+    pub fn is_passing(&self) -> bool {
+        !self.local && matches!(self.code, 0 | 408 | 429 | 500 | 502 | 503 | 504) && !self.is_webhook_failure()
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.code {
+            401 => write!(f, "the API server refused the credentials ({}); they may have expired", self.message),
+            _ => f.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for ApiError {}
+
+impl From<Status> for ApiError {
+    fn from(status: Status) -> Self {
+        let seconds = status.details.map(|details| details.retry_after_seconds).filter(|seconds| *seconds > 0);
+        Self {
+            code: status.code,
+            reason: status.reason,
+            message: status.message,
+            retry_after: seconds.map(|seconds| Duration::from_secs(seconds.into())),
+            continue_token: status.metadata.and_then(|metadata| metadata.continue_).filter(|token| !token.is_empty()),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        use kube::Error::*;
+        match error {
+            Api(status) => Self::from(*status),
+            UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
+                Self { code: status.as_u16(), message: format!("the API server answered {status}"), ..Self::default() }
+            }
+            SerdeError(error) if error.is_eof() => Self::no_reply("the body was cut off"),
+            SerdeError(error) => Self::local(format!("the API server's reply cannot be read: {error}")),
+            HyperError(_) | Service(_) | ReadEvents(_) | UpgradeConnection(_) => {
+                let cause = anyhow::Error::new(error).root_cause().to_string();
+                Self { local: cause.contains("certificate"), ..Self::no_reply(cause) }
+            }
+            other => Self::local(other),
+        }
+    }
+}

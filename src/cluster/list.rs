@@ -1,0 +1,215 @@
+//! Lists a type page by page, giving each object once whatever goes wrong on the way.
+//!
+//! A page that breaks off is asked for again, and an expired token is replaced. Both can show an object a second
+//! time, so the lister remembers a hash of each name that it has given out.
+
+use std::collections::{BTreeMap, HashSet};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::{Deserialize, de::IgnoredAny};
+use sha2::{Digest, Sha256};
+
+use super::{
+    ApiError, Cluster, ResourceType, query,
+    request::{JSON, parse},
+    retry::{Retries, timed},
+    split::Splitter,
+};
+
+const PAGE_ITEMS: usize = 500;
+/// Ark streams a page, but the API server holds all of it, so pages of large objects are made shorter.
+const PAGE_BYTES: usize = 16 << 20;
+const BATCH_BYTES: usize = 256 << 10;
+/// Bounds the restarts against a server whose tokens always expire.
+const MAX_EXPIRIES: u32 = 100;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ListOptions {
+    pub label_selector: String,
+    /// Read the objects as they were at exactly this resource version.
+    pub at_version: String,
+}
+
+/// An object's JSON, with the little that selection needs to know about it.
+#[derive(Clone, Debug)]
+pub(crate) struct RawObject {
+    pub namespace: String,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub deleting: bool,
+    pub json: Bytes,
+}
+
+impl RawObject {
+    /// Items in lists of built-in types lack `apiVersion` and `kind`, which are put back here.
+    pub fn parse(of: &ResourceType, json: Bytes) -> Result<Self, ApiError> {
+        #[derive(Deserialize)]
+        struct Head {
+            kind: Option<IgnoredAny>,
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata {
+            name: String,
+            namespace: Option<String>,
+            labels: Option<BTreeMap<String, String>>,
+            deletion_timestamp: Option<IgnoredAny>,
+        }
+        let Head { kind, metadata } = parse(&json)?;
+        let json = match (kind, json.strip_prefix(b"{")) {
+            (None, Some(rest)) => {
+                let head = format!(r#"{{"apiVersion":"{}","kind":"{}","#, of.api_version(), of.kind);
+                [head.as_bytes(), rest].concat().into()
+            }
+            _ => json,
+        };
+        Ok(Self {
+            namespace: metadata.namespace.unwrap_or_default(),
+            name: metadata.name,
+            labels: metadata.labels.unwrap_or_default(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            json,
+        })
+    }
+
+    pub fn value(&self) -> Result<serde_json::Value, ApiError> {
+        parse(&self.json)
+    }
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta,
+}
+
+struct Page {
+    body: Body,
+    splitter: Splitter,
+    items: usize,
+    bytes: usize,
+}
+
+pub(crate) struct Lister {
+    cluster: Cluster,
+    of: ResourceType,
+    namespace: String,
+    options: ListOptions,
+    limit: usize,
+    token: String,
+    page: Option<Page>,
+    done: bool,
+    seen: HashSet<[u8; 16]>,
+    expiries: u32,
+    version: String,
+}
+
+impl Cluster {
+    /// Starts a list in one namespace, or with an empty one, across the cluster.
+    pub fn list(&self, of: &ResourceType, namespace: &str, options: ListOptions) -> Lister {
+        Lister {
+            cluster: self.clone(),
+            of: of.clone(),
+            namespace: namespace.to_owned(),
+            options,
+            limit: PAGE_ITEMS,
+            token: String::new(),
+            page: None,
+            done: false,
+            seen: HashSet::new(),
+            expiries: 0,
+            version: String::new(),
+        }
+    }
+
+    /// The present resource version of the store behind a type.
+    pub async fn resource_version(&self, of: &ResourceType, namespace: &str) -> Result<String, ApiError> {
+        let reply = self.send(http::Method::GET, &(of.path(namespace, "") + "?limit=1"), JSON, "").await?;
+        Ok(parse::<Envelope>(&reply)?.metadata.resource_version.unwrap_or_default())
+    }
+}
+
+impl Lister {
+    /// The next objects, a few hundred kilobytes at a time, or `None` at the end.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<RawObject>>, ApiError> {
+        let mut batch = Vec::new();
+        let mut retries = Retries::new();
+        while !self.done && batch.iter().map(|object: &RawObject| object.json.len()).sum::<usize>() < BATCH_BYTES {
+            let Err(error) = timed(self.advance(&mut batch)).await else { continue };
+            self.page = None;
+            if !self.recover_version(&error) {
+                retries.wait(error).await?;
+            }
+        }
+        Ok((!batch.is_empty()).then_some(batch))
+    }
+
+    /// Whether every page so far was read at the resource version that was asked for.
+    pub fn pinned(&self) -> bool {
+        !self.options.at_version.is_empty() && self.options.at_version == self.version
+    }
+
+    /// Goes on at the present version if the server does not have the one in use.
+    fn recover_version(&mut self, error: &ApiError) -> bool {
+        // A type in another store has version numbers of its own, and an aggregated API may have none.
+        let foreign = !self.options.at_version.is_empty()
+            && (matches!(error.code, 400 | 422) || error.message.contains("Too large resource version"));
+        if !(foreign || error.code == 410) || self.expiries == MAX_EXPIRIES {
+            return false;
+        }
+        self.expiries += 1;
+        self.options.at_version.clear();
+        self.token = error.continue_token.clone().unwrap_or_default();
+        true
+    }
+
+    /// Takes one step: opens a page, or reads its next bytes, or closes it.
+    async fn advance(&mut self, batch: &mut Vec<RawObject>) -> Result<(), ApiError> {
+        let Some(page) = &mut self.page else {
+            let request = http::Request::get(self.url()).header(http::header::ACCEPT, JSON);
+            let body = self.cluster.open(request, Bytes::new()).await?;
+            self.page = Some(Page { body, splitter: Splitter::default(), items: 0, bytes: 0 });
+            return Ok(());
+        };
+        let Some(frame) = page.body.frame().await.transpose()? else { return self.close_page() };
+        for item in page.splitter.push(frame.data_ref().map_or(&[][..], |data| data)) {
+            page.items += 1;
+            page.bytes += item.len();
+            let object = RawObject::parse(&self.of, item.into())?;
+            let digest = Sha256::new().chain_update(&object.namespace).chain_update("/").chain_update(&object.name);
+            let digest = digest.finalize();
+            if self.seen.insert(std::array::from_fn(|at| digest[at])) {
+                batch.push(object);
+            }
+        }
+        Ok(())
+    }
+
+    fn close_page(&mut self) -> Result<(), ApiError> {
+        let Some(page) = self.page.take() else { return Ok(()) };
+        let envelope: Envelope =
+            serde_json::from_slice(page.splitter.envelope()).map_err(|_| ApiError::no_reply("a list was cut off"))?;
+        if let Some(fit) = (PAGE_BYTES * page.items).checked_div(page.bytes) {
+            self.limit = fit.clamp(10, PAGE_ITEMS);
+        }
+        self.version = envelope.metadata.resource_version.unwrap_or_default();
+        self.token = envelope.metadata.continue_.unwrap_or_default();
+        self.done = self.token.is_empty();
+        Ok(())
+    }
+
+    fn url(&self) -> String {
+        // A token carries its own version, and the server refuses both together.
+        let version = if self.token.is_empty() { &*self.options.at_version } else { "" };
+        self.of.path(&self.namespace, "")
+            + &query(&[
+                ("limit", &self.limit.to_string()),
+                ("continue", &self.token),
+                ("labelSelector", &self.options.label_selector),
+                ("resourceVersion", version),
+                ("resourceVersionMatch", if version.is_empty() { "" } else { "Exact" }),
+            ])
+    }
+}

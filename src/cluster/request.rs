@@ -1,0 +1,131 @@
+//! Single requests on raw JSON.
+
+use bytes::Bytes;
+use http::{Method, header};
+use kube::client::Body;
+use percent_encoding::utf8_percent_encode;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{ApiError, Cluster, ResourceType, resource::URL_PART, retry};
+
+pub(super) const JSON: &str = "application/json";
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum PatchKind {
+    Merge,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct WriteOptions<'a> {
+    pub dry_run: bool,
+    pub field_manager: &'a str,
+    /// Refuse fields that the server does not know, instead of dropping them.
+    pub strict: bool,
+}
+
+impl WriteOptions<'_> {
+    fn query(&self) -> String {
+        query(&[
+            ("dryRun", if self.dry_run { "All" } else { "" }),
+            ("fieldManager", self.field_manager),
+            ("fieldValidation", if self.strict { "Strict" } else { "" }),
+        ])
+    }
+}
+
+/// A query string, with its `?`, of the pairs that have a value.
+pub(crate) fn query(pairs: &[(&str, &str)]) -> String {
+    let set = pairs.iter().filter(|(_, value)| !value.is_empty());
+    let parts: Vec<_> = set.map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, URL_PART))).collect();
+    if parts.is_empty() { String::new() } else { format!("?{}", parts.join("&")) }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|error| ApiError::unreadable(&error))
+}
+
+impl Cluster {
+    /// One try of a request, up to the start of a successful reply's body.
+    pub(super) async fn open(&self, request: http::request::Builder, body: Bytes) -> Result<Body, ApiError> {
+        let request = request.body(Body::from(body)).map_err(ApiError::local)?;
+        let (parts, body) = self.client.send(request).await?.into_parts();
+        if parts.status.is_success() {
+            return Ok(body);
+        }
+        Err(ApiError::from_reply(&parts, &body.collect_bytes().await?))
+    }
+
+    pub(super) async fn exchange(
+        &self,
+        request: impl Fn() -> http::request::Builder,
+        body: Bytes,
+    ) -> Result<Bytes, ApiError> {
+        retry(|| async { Ok::<_, ApiError>(self.open(request(), body.clone()).await?.collect_bytes().await?) }).await
+    }
+
+    /// Any request, with retries. Gives the body of a successful reply.
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: impl Into<Bytes>,
+    ) -> Result<Bytes, ApiError> {
+        let request = || {
+            let request = http::Request::builder().method(&method).uri(path);
+            request.header(header::ACCEPT, JSON).header(header::CONTENT_TYPE, content_type)
+        };
+        self.exchange(request, body.into()).await
+    }
+
+    /// An object's JSON as the server sent it, or `None` if there is no such object.
+    pub async fn get_raw(&self, of: &ResourceType, namespace: &str, name: &str) -> Result<Option<Bytes>, ApiError> {
+        match self.send(Method::GET, &of.path(namespace, name), JSON, "").await {
+            Err(error) if error.is_not_found() => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    pub async fn get(&self, of: &ResourceType, namespace: &str, name: &str) -> Result<Option<Value>, ApiError> {
+        self.get_raw(of, namespace, name).await?.map(|body| parse(&body)).transpose()
+    }
+
+    pub async fn create(
+        &self,
+        of: &ResourceType,
+        namespace: &str,
+        object: &Value,
+        options: WriteOptions<'_>,
+    ) -> Result<Value, ApiError> {
+        let path = of.path(namespace, "") + &options.query();
+        parse(&self.send(Method::POST, &path, JSON, object.to_string()).await?)
+    }
+
+    pub async fn patch(
+        &self,
+        of: &ResourceType,
+        namespace: &str,
+        name: &str,
+        kind: PatchKind,
+        patch: &Value,
+        options: WriteOptions<'_>,
+    ) -> Result<Value, ApiError> {
+        let content_type = match kind {
+            PatchKind::Merge => "application/merge-patch+json",
+            PatchKind::Json => "application/json-patch+json",
+        };
+        let path = of.path(namespace, name) + &options.query();
+        parse(&self.send(Method::PATCH, &path, content_type, patch.to_string()).await?)
+    }
+
+    /// Deletes an object, and in the background what it owns. One that is already gone is no error.
+    pub async fn delete(&self, of: &ResourceType, namespace: &str, name: &str) -> Result<(), ApiError> {
+        let path = of.path(namespace, name) + &query(&[("propagationPolicy", "Background")]);
+        match self.send(Method::DELETE, &path, JSON, "").await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

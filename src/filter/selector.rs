@@ -1,0 +1,114 @@
+//! Label selectors: one, or a union of several.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::SelectorExt;
+use regex::Regex;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Selector {
+    /// `None` selects everything.
+    any_of: Option<Vec<kube::core::Selector>>,
+}
+
+impl Selector {
+    /// A selector that is not valid matches nothing. Validation has reported it by now.
+    pub fn new(one: Option<&LabelSelector>, any: &[LabelSelector]) -> Self {
+        let given: Vec<_> = one.into_iter().chain(any).collect();
+        let valid: Vec<kube::core::Selector> = given.iter().filter_map(|&s| s.clone().try_into().ok()).collect();
+        let all = given.is_empty() || valid.iter().any(kube::core::Selector::selects_all);
+        Self { any_of: (!all).then_some(valid) }
+    }
+
+    pub fn selects_all(&self) -> bool {
+        self.any_of.is_none()
+    }
+
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.any_of.as_ref().is_none_or(|any| any.iter().any(|selector| selector.matches(labels)))
+    }
+
+    /// What the API server can filter by. It has no unions, so those are left to [`Self::matches`].
+    pub fn for_server(&self) -> String {
+        match self.any_of.as_deref() {
+            Some([only]) => only.to_string(),
+            _ => String::new(),
+        }
+    }
+}
+
+/// The labels of a raw object.
+pub(crate) fn labels_of(object: &serde_json::Value) -> BTreeMap<String, String> {
+    let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
+    labels.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+}
+
+pub(crate) fn validate_selectors(one: Option<&LabelSelector>, any: &[LabelSelector]) -> Vec<String> {
+    let mut errors = Vec::new();
+    if one.is_some() && !any.is_empty() {
+        errors.push("labelSelector and orLabelSelectors cannot both be set; move the first into the second".to_owned());
+    }
+    errors.extend(one.into_iter().flat_map(mistakes).map(|error| format!("labelSelector: {error}")));
+    errors.extend(any.iter().flat_map(mistakes).map(|error| format!("orLabelSelectors: {error}")));
+    errors
+}
+
+/// Keys and values are checked here because they end up in a query, where a comma would change the meaning.
+fn mistakes(selector: &LabelSelector) -> Vec<String> {
+    const NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
+    static KEY: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&format!("^([-a-z0-9.]+/)?{NAME}$")).ok());
+    static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&format!("^({NAME})?$")).ok());
+
+    let mut errors = Vec::new();
+    let mut terms: Vec<(&String, &[String])> = Vec::new();
+    terms.extend(selector.match_labels.iter().flatten().map(|(key, value)| (key, std::slice::from_ref(value))));
+    for term in selector.match_expressions.iter().flatten() {
+        let values = term.values.as_deref().unwrap_or_default();
+        match (&*term.operator, values.is_empty()) {
+            ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
+            ("In" | "NotIn", true) => errors.push(format!("{} on {:?} needs values", term.operator, term.key)),
+            ("Exists" | "DoesNotExist", false) => errors.push(format!("{} takes no values", term.operator)),
+            (other, _) => errors.push(format!("{other:?} is not one of In, NotIn, Exists and DoesNotExist")),
+        }
+        terms.push((&term.key, values));
+    }
+    let breaks = |rule: &Option<Regex>, text: &str| rule.as_ref().is_some_and(|rule| !rule.is_match(text));
+    for (key, values) in terms {
+        if breaks(&KEY, key) {
+            errors.push(format!("{key:?} is not a valid label key"));
+        }
+        let bad = values.iter().filter(|value| breaks(&VALUE, value));
+        errors.extend(bad.map(|value| format!("{value:?} is not a valid label value")));
+    }
+    errors
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn selector(value: serde_json::Value) -> LabelSelector {
+        serde_json::from_value(value).unwrap()
+    }
+
+    #[test]
+    fn a_union_matches_either_side_and_is_not_sent_to_the_server() {
+        let [a, b] = ["a", "b"].map(|app| selector(json!({"matchLabels": {"app": app}})));
+        let union = Selector::new(None, &[a.clone(), b]);
+        let matches = |app: &str| union.matches(&[("app".to_owned(), app.to_owned())].into());
+        assert_eq!(["a", "b", "c"].map(matches), [true, true, false]);
+        assert_eq!(union.for_server(), "");
+        assert_eq!(Selector::new(Some(&a), &[]).for_server(), "app=a");
+    }
+
+    #[test]
+    fn text_that_would_change_a_query_is_refused() {
+        let bad = selector(json!({"matchLabels": {"a b": "x,y=z"}, "matchExpressions": [{"key": "k", "operator": "Is"}]}));
+        assert_eq!(validate_selectors(Some(&bad), &[]).len(), 3);
+        let good = selector(json!({"matchLabels": {"app.kubernetes.io/name": "Web_1", "empty": ""}}));
+        assert_eq!(validate_selectors(Some(&good), &[]), [""; 0]);
+    }
+}

@@ -1,0 +1,69 @@
+//! The locations of an installation, as validation sees them.
+
+use anyhow::{Context, Result};
+use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
+
+use super::Settings;
+use crate::{
+    api::{BackupStorageLocation, LocationPhase, VolumeSnapshotLocation},
+    cluster::{Cluster, retry},
+};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Locations {
+    pub storage: Vec<BackupStorageLocation>,
+    pub snapshot: Vec<VolumeSnapshotLocation>,
+}
+
+impl Locations {
+    /// A malformed location is left out, so that it fails only the runs that name it.
+    pub async fn load(cluster: &Cluster, namespace: &str) -> Result<Self> {
+        let storage = cluster.api::<DeserializeGuard<BackupStorageLocation>>(namespace);
+        let snapshot = cluster.api::<DeserializeGuard<VolumeSnapshotLocation>>(namespace);
+        let all = ListParams::default();
+        let (storage, snapshot) = tokio::try_join!(retry(|| storage.list(&all)), retry(|| snapshot.list(&all)))
+            .with_context(|| format!("cannot list the locations in namespace {namespace}"))?;
+        Ok(Self {
+            storage: storage.into_iter().filter_map(|location| location.0.ok()).collect(),
+            snapshot: snapshot.into_iter().filter_map(|location| location.0.ok()).collect(),
+        })
+    }
+
+    pub fn get(&self, name: &str) -> Option<&BackupStorageLocation> {
+        self.storage.iter().find(|location| location.metadata.name.as_deref() == Some(name))
+    }
+
+    /// The location marked as the default, or else the one that the settings name.
+    pub fn default_name(&self, settings: &Settings) -> Result<String, String> {
+        let marked: Vec<_> = self.storage.iter().filter(|l| l.spec.default).map(ResourceExt::name_any).collect();
+        match &marked[..] {
+            [] => Ok(settings.default_backup_storage_location.clone()),
+            [only] => Ok(only.clone()),
+            several => Err(format!(
+                "locations {} are all marked as the default; name one, or run `ark backup-location set NAME --default`",
+                several.join(", ")
+            )),
+        }
+    }
+
+    /// The named location, if a run can use it.
+    pub fn usable(&self, name: &str) -> Result<&BackupStorageLocation, Vec<String>> {
+        let Some(location) = self.get(name) else {
+            let known: Vec<_> = self.storage.iter().map(ResourceExt::name_any).collect();
+            return Err(vec![match &known[..] {
+                [] => format!("storage location {name:?} does not exist; add it with `ark backup-location create`"),
+                _ => format!("storage location {name:?} does not exist; choose one of {}", known.join(", ")),
+            }]);
+        };
+        let mut errors = crate::store::validate(&location.spec);
+        // A verdict on an earlier spec says nothing about this one.
+        let current = location.status.as_ref().filter(|s| Some(s.observed_generation) == location.metadata.generation);
+        if let Some(status) = current.filter(|status| errors.is_empty() && status.phase == LocationPhase::Unavailable) {
+            errors.push(format!("unavailable: {}; once mended, run `ark backup-location sync {name}`", status.message));
+        }
+        if errors.is_empty() {
+            return Ok(location);
+        }
+        Err(errors.iter().map(|error| format!("storage location {name:?}: {error}")).collect())
+    }
+}
