@@ -10,6 +10,7 @@
 mod ark;
 mod bucket;
 mod command;
+mod contents;
 mod lab;
 mod objects;
 mod volumes;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 pub use self::ark::{Ark, IMAGE, is_final, phase};
 pub use self::bucket::Bucket;
 pub use self::command::{Cmd, Output, Process};
+pub use self::contents::{Contents, assert_same};
 pub use self::lab::{Lab, PrivateLab};
 pub use self::volumes::Disk;
 

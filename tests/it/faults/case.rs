@@ -1,0 +1,127 @@
+//! One case's stage: a namespace, a bucket that holds an earlier backup, and the proxies between them and Ark.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::plan::{Plan, Trace, Work};
+use super::proxy::{Proxy, Upstream};
+use super::trap::Trap;
+use super::world::{App, World};
+use crate::support::*;
+
+/// The name of the Backup or Restore that is disturbed.
+pub const SUBJECT: &str = "subject";
+
+/// The pod that a hooked backup freezes, and the file that exists while it is frozen.
+pub const HOOKED_POD: &str = "database";
+pub const FROZEN: &str = "/tmp/frozen";
+
+pub struct Case<'a> {
+    pub world: &'a World,
+    pub plan: Plan,
+    pub ark: Ark,
+    pub trap: Arc<Trap>,
+    /// The namespace that a restore fills.
+    pub target: String,
+    /// The runners' temporary folder.
+    pub temp: PathBuf,
+    /// Everything that Ark's processes have printed.
+    pub printed: String,
+    kubeconfig: PathBuf,
+    store: Proxy,
+    _api: Proxy,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(world: &'a World, plan: Plan) -> Self {
+        let (ark, trap) = (world.lab.ark(), Arc::default());
+        for (key, content) in world.earlier(plan.encrypted) {
+            ark.bucket.put(key, content.clone());
+        }
+        let (api, store) = (Proxy::start(&world.api, &trap), Proxy::start(&Upstream::store(&ark.bucket), &trap));
+        let kubeconfig = world.lab.scratch().join("kubeconfig");
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "proxy",
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
+            "clusters": [{"name": "proxy", "cluster": {"server": api.url}}],
+            "users": [{"name": "proxy", "user": {}}],
+        });
+        std::fs::write(&kubeconfig, config.to_string()).unwrap();
+        let (target, temp) = (unique("copy"), world.lab.scratch());
+        let case = Self { world, plan, ark, trap, target, temp, printed: String::new(), kubeconfig, store, _api: api };
+        case.set_up_location(&case.ark);
+        case
+    }
+
+    pub fn set_up_location(&self, ark: &Ark) {
+        let spec = json!({"config": {"s3Url": self.store.url}});
+        ark.lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": spec}));
+        if self.plan.encrypted {
+            self.world.encrypt(ark);
+        }
+    }
+
+    /// Runs the work undisturbed, to learn where a fault can strike.
+    pub fn rehearse(world: &World, plan: Plan) -> Trace {
+        let case = Case::new(world, Plan { encrypted: false, ..plan });
+        case.submit();
+        case.runner().ok();
+        case.trap.state().seen.clone()
+    }
+
+    pub fn app(&self) -> &'a App {
+        self.world.app_for(self.plan.work)
+    }
+
+    pub fn submit(&self) {
+        let mut spec = self.app().backup_spec();
+        match self.plan.work {
+            Work::Restore => spec = json!({"backupName": "earlier", "namespaceMapping": {&self.app().ns: self.target}}),
+            Work::HookedBackup => add_hooks(&mut spec),
+            Work::Backup | Work::LargeBackup => {}
+        }
+        self.ark.create(self.plan.work.kind(), SUBJECT, spec);
+    }
+
+    pub fn object(&self) -> Value {
+        self.ark.get(&self.plan.work.plural(), SUBJECT)
+    }
+
+    pub fn runner(&self) -> Cmd {
+        let runner = self.behind_proxy(self.ark.runner(self.plan.work.verb(), SUBJECT)).env("ARK_LOG_LEVEL", "trace");
+        // A request that hangs is otherwise given more than a minute.
+        if self.plan.slow { runner.env("ARK_API_TIMEOUT", "15s") } else { runner }
+    }
+
+    pub fn server(&self, flags: &str) -> Process {
+        let flags = format!("--leader-elect=false --log-level trace {flags}");
+        self.behind_proxy(self.ark.server_command(free_port(), &flags)).spawn()
+    }
+
+    fn behind_proxy(&self, command: Cmd) -> Cmd {
+        command.env("KUBECONFIG", &self.kubeconfig).env("TMPDIR", &self.temp)
+    }
+
+    /// The CLI in direct mode, which goes round the proxies and knows only the bucket.
+    pub fn direct(&self, lab: &Lab, words: &str) -> Cmd {
+        let command = lab.cli(words).args(["--store", &self.ark.bucket.url()]);
+        if self.plan.encrypted { command.arg("--identity").arg(&self.world.identity_file) } else { command }
+    }
+
+    pub fn restore_directly(&self, app: &App, backup: &str, target: &str) -> Cmd {
+        let name = unique("check");
+        let words = format!("restore create {name} --from-backup {backup} --namespace-mappings {}:{target}", app.ns);
+        self.direct(&app.lab, &words).args(["--exclude-resources", "pods"])
+    }
+}
+
+pub fn add_hooks(spec: &mut Value) {
+    spec["includedResources"].as_array_mut().unwrap().push("pods".into());
+    spec["hooks"] = json!({"resources": [{
+        "name": "freeze",
+        "pre": [{"exec": {"command": ["touch", FROZEN]}}],
+        "post": [{"exec": {"command": ["rm", "-f", FROZEN]}}],
+    }]});
+}

@@ -1,0 +1,90 @@
+//! The kinds of request that a run makes. A fault is aimed at a kind, so that the one commit is hit as often as the
+//! many lists.
+
+use bytes::Bytes;
+use http::{Method, Request};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Api,
+    Store,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Discover,
+    ReadOwnObject,
+    Watch,
+    WriteStatus,
+    WriteFinalStatus,
+    Get,
+    List,
+    NextPage,
+    Create,
+    Patch,
+    Exec,
+    ListFiles,
+    Download,
+    Upload,
+    StartUpload,
+    UploadPart,
+    FinishUpload,
+    UploadIfAbsent,
+    Remove,
+}
+
+impl Step {
+    pub fn of(side: Side, request: &Request<Bytes>) -> Self {
+        match side {
+            Side::Api => Self::of_api(request),
+            Side::Store => Self::of_store(request),
+        }
+    }
+
+    pub fn side(self) -> Side {
+        if self < Self::ListFiles { Side::Api } else { Side::Store }
+    }
+
+    pub fn takes_space(self) -> bool {
+        (Self::Upload..=Self::UploadIfAbsent).contains(&self)
+    }
+
+    fn of_api(request: &Request<Bytes>) -> Self {
+        let path = request.uri().path();
+        let own = path.starts_with("/apis/ark.heptio.com/");
+        let has = |name| parameter(request, name).is_some_and(|value| !value.is_empty());
+        let ends_run = || String::from_utf8_lossy(request.body()).contains("\"completionTimestamp\":\"");
+        match *request.method() {
+            _ if path.ends_with("/exec") => Self::Exec,
+            Method::GET if has("watch") => Self::Watch,
+            Method::GET if path.matches('/').count() <= 2 + usize::from(path.starts_with("/apis")) => Self::Discover,
+            Method::GET if own => Self::ReadOwnObject,
+            Method::GET if has("continue") => Self::NextPage,
+            Method::GET if has("limit") => Self::List,
+            Method::GET => Self::Get,
+            _ if own && ends_run() => Self::WriteFinalStatus,
+            _ if own => Self::WriteStatus,
+            Method::POST => Self::Create,
+            _ => Self::Patch,
+        }
+    }
+
+    fn of_store(request: &Request<Bytes>) -> Self {
+        let has = |name| parameter(request, name).is_some();
+        match *request.method() {
+            Method::GET if has("list-type") => Self::ListFiles,
+            Method::GET | Method::HEAD => Self::Download,
+            Method::POST if has("uploads") => Self::StartUpload,
+            Method::POST if has("uploadId") => Self::FinishUpload,
+            Method::PUT if has("uploadId") => Self::UploadPart,
+            Method::PUT if request.headers().contains_key("if-none-match") => Self::UploadIfAbsent,
+            Method::PUT => Self::Upload,
+            _ => Self::Remove,
+        }
+    }
+}
+
+pub fn parameter(request: &Request<Bytes>, name: &str) -> Option<String> {
+    let mut pairs = url::form_urlencoded::parse(request.uri().query()?.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
