@@ -1,0 +1,170 @@
+//! The global flags, and the cluster and store that they lead to.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use kube::ResourceExt;
+use tokio::sync::OnceCell;
+
+use super::objects::{Objects, Select, missing};
+use super::output::{clean, note};
+use crate::api::{Backup, BackupStorageLocation, DEFAULT_NAMESPACE};
+use crate::cluster::{Cluster, Connection};
+use crate::run::{Env, Settings};
+use crate::store::{self, Store, StoredBackup};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub(super) struct Globals {
+    /// The namespace that Ark is installed in [default: heptio-ark]
+    #[arg(short, long, global = true, env = "ARK_NAMESPACE", hide_env_values = true, value_parser = super::flags::name)]
+    namespace: Option<String>,
+    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, global = true, alias = "context", value_name = "NAME")]
+    kubecontext: Option<String>,
+    /// Direct mode: work in this process on a folder or an `s3://`, `gs://` or `az://` URL, with no Ark in the cluster
+    #[arg(long, global = true, value_name = "URL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    store: Option<String>,
+    /// An age public key to encrypt to. May be repeated
+    #[arg(long, global = true, value_name = "KEY", value_delimiter = ',')]
+    recipient: Vec<String>,
+    /// A file of age private keys to decrypt with. May be repeated
+    #[arg(long, global = true, value_name = "FILE")]
+    identity: Vec<PathBuf>,
+}
+
+/// What every command is given. Nothing is connected to until a command asks for it.
+pub(super) struct Context {
+    globals: Globals,
+    cluster: OnceCell<Cluster>,
+    store: OnceCell<Store>,
+}
+
+impl Context {
+    pub(super) fn new(globals: Globals) -> Self {
+        Self { globals, cluster: OnceCell::new(), store: OnceCell::new() }
+    }
+
+    pub(super) fn namespace(&self) -> &str {
+        self.explicit_namespace().unwrap_or(DEFAULT_NAMESPACE)
+    }
+
+    pub(super) fn explicit_namespace(&self) -> Option<&str> {
+        self.globals.namespace.as_deref()
+    }
+
+    pub(super) fn direct(&self) -> bool {
+        self.globals.store.is_some()
+    }
+
+    pub(super) fn recipients(&self) -> &[String] {
+        &self.globals.recipient
+    }
+
+    pub(super) fn identity_files(&self) -> &[PathBuf] {
+        &self.globals.identity
+    }
+
+    /// Refuses the key flags where a Job does the work, since it sees only its location's keys.
+    pub(super) fn refuse_keys(&self) -> Result<()> {
+        ensure!(
+            self.recipients().is_empty(),
+            "--recipient goes with --store; in a cluster, use `ark backup-location set NAME --recipient KEY`"
+        );
+        ensure!(
+            self.identity_files().is_empty(),
+            "a Job cannot read --identity; use --store, or `ark backup-location set NAME --identity-secret SECRET=KEY`"
+        );
+        Ok(())
+    }
+
+    /// Where backups are looked for, for messages. A URL's query and user are left out, as they may hold a key.
+    pub(super) fn place(&self) -> String {
+        let Some(store) = &self.globals.store else { return format!("namespace {:?}", self.namespace()) };
+        match url::Url::parse(store) {
+            Ok(url) if url.has_host() => format!("{}://{}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path()),
+            _ => format!("{store:?}"),
+        }
+    }
+
+    /// A command to suggest, aimed where this one was.
+    pub(super) fn advice(&self, words: &str) -> String {
+        match self.explicit_namespace() {
+            _ if self.direct() => format!("`ark {words}` and the same --store"),
+            Some(namespace) if namespace != DEFAULT_NAMESPACE => format!("`ark -n {namespace} {words}`"),
+            _ => format!("`ark {words}`"),
+        }
+    }
+
+    pub(super) async fn cluster(&self) -> Result<Cluster> {
+        let Globals { kubeconfig, kubecontext, .. } = &self.globals;
+        let connection = Connection { kubeconfig: kubeconfig.clone(), context: kubecontext.clone(), program: "ark" };
+        self.cluster.get_or_try_init(|| Cluster::connect(&connection)).await.cloned()
+    }
+
+    /// The settings of work done in this process: the `ARK_*` variables, as for `ark-run`.
+    pub(super) fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::from_env()?;
+        settings.identity.extend_from_slice(self.identity_files());
+        Ok(settings)
+    }
+
+    pub(super) async fn env(&self) -> Result<Env> {
+        Ok(Env::new(self.cluster().await?, self.settings()?))
+    }
+
+    pub(super) fn store_options(&self) -> Result<store::Options> {
+        Ok(store::Options { recipients: self.recipients().to_vec(), ..self.settings()?.store_options() })
+    }
+
+    /// The store that `--store` names.
+    pub(super) async fn store(&self) -> Result<Store> {
+        let url = self.globals.store.as_deref().context("this needs --store")?;
+        let options = self.store_options()?;
+        self.store.get_or_try_init(|| Store::from_url(url, &options)).await.cloned()
+    }
+
+    /// Backup objects, or in direct mode the stored backups.
+    pub(super) async fn backups(&self, select: &Select) -> Result<Vec<Backup>> {
+        if !self.direct() {
+            return Objects::new(self).await?.select(select).await;
+        }
+        if let [name] = select.names.as_slice() {
+            return Ok(vec![self.stored_backup(name).await?.1.backup]);
+        }
+        let listing = self.store().await?.list_backups().await?;
+        for damaged in &listing.damaged {
+            note!("warning: cannot read backup {:?}: {}", damaged.name, clean(&damaged.cause));
+        }
+        select.pick(listing.backups.into_iter().map(|stored| stored.backup).collect(), &self.place())
+    }
+
+    /// The location that holds a Backup object's data.
+    pub(super) async fn location_of(&self, name: &str) -> Result<BackupStorageLocation> {
+        let backup = Objects::<Backup>::new(self).await?.get(name).await?;
+        super::backup::ensure_stored(&backup)?;
+        Objects::new(self).await?.get(&backup.spec.storage_location).await
+    }
+
+    /// A stored backup, read from this machine: from `--store`, or else with the keys of its location.
+    pub(super) async fn stored_backup(&self, name: &str) -> Result<(Store, StoredBackup)> {
+        let store = if self.direct() {
+            self.store().await?
+        } else {
+            Store::connect(&self.cluster().await?, &self.location_of(name).await?, &self.store_options()?).await?
+        };
+        if super::flags::name(name).is_ok()
+            && let Some(stored) = store.find_backup(name).await?
+        {
+            return Ok((store, stored));
+        }
+        if !self.direct() {
+            bail!("backup {name:?} is no longer in backup-location {:?}", store.name());
+        }
+        let known = store.list_backups().await?.backups;
+        Err(missing::<Backup>(name, &self.place(), known.iter().map(|stored| stored.backup.name_any())))
+    }
+}

@@ -1,0 +1,108 @@
+//! `ark snapshot-location`: where volume snapshots are kept.
+
+use anyhow::Result;
+
+use super::context::Context;
+use super::flags::{self, Pairs};
+use super::location::{edit_config, secret_key};
+use super::objects::{Objects, title};
+use super::output::{self, out};
+use super::remove::Delete;
+use super::spec::Metadata;
+use super::view::{self, Get, Listed, Manifest};
+use crate::api::{SecretKey, VolumeSnapshotLocation, VolumeSnapshotLocationSpec};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Add a provider of volume snapshots
+    #[command(after_help = "Example:\n  ark snapshot-location create disks --provider csi")]
+    Create {
+        /// The name of the location
+        #[arg(value_parser = flags::name)]
+        name: String,
+        /// The provider
+        #[arg(long)]
+        provider: String,
+        #[command(flatten)]
+        options: Options,
+        #[command(flatten)]
+        metadata: Metadata,
+    },
+    /// List snapshot locations
+    #[command(after_help = "Example:\n  ark snapshot-location get")]
+    Get(Get),
+    /// Change a snapshot location
+    #[command(after_help = "Example:\n  ark snapshot-location set disks --config volumeSnapshotClass=fast")]
+    Set {
+        /// The location to change
+        name: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Remove snapshot locations. Their snapshots are not touched
+    #[command(after_help = "Example:\n  ark snapshot-location delete disks --confirm")]
+    Delete(Delete),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The provider's settings, as `a=b,c=d`. An empty value removes one
+    #[arg(long, value_name = "PAIRS")]
+    config: Vec<Pairs>,
+    /// The Secret and key that hold the provider's credentials
+    #[arg(long, value_name = "SECRET=KEY", value_parser = secret_key)]
+    credential: Option<SecretKey>,
+    /// Print the object instead of storing it
+    #[arg(short, long, value_enum, value_name = "FORMAT")]
+    output: Option<Manifest>,
+}
+
+impl Options {
+    fn apply(&self, spec: &mut VolumeSnapshotLocationSpec) -> Result<()> {
+        edit_config(&mut spec.config, &self.config);
+        spec.credential = self.credential.clone().or(spec.credential.take());
+        Ok(())
+    }
+}
+
+impl Command {
+    pub(super) async fn run(self, cx: &Context) -> Result<()> {
+        match self {
+            Self::Create { name, provider, options, metadata } => {
+                let spec = VolumeSnapshotLocationSpec { provider, ..Default::default() };
+                let mut location = VolumeSnapshotLocation::new(&name, spec);
+                options.apply(&mut location.spec)?;
+                metadata.apply(&mut location.metadata, cx.namespace());
+                if let Some(format) = options.output {
+                    return output::print(format.into(), &location);
+                }
+                out!("Created {}.", title(&Objects::new(cx).await?.create(&location).await?));
+                Ok(())
+            }
+            Self::Set { name, options } => {
+                let locations = Objects::<VolumeSnapshotLocation>::new(cx).await?;
+                let old = locations.get(&name).await?;
+                let mut new = old.clone();
+                options.apply(&mut new.spec)?;
+                match options.output {
+                    Some(format) => output::print(format.into(), &new),
+                    None => locations.update(&old, &new).await,
+                }
+            }
+            Self::Get(get) => get.run::<VolumeSnapshotLocation>(cx).await,
+            Self::Delete(delete) => delete.objects::<VolumeSnapshotLocation>(cx, "The snapshots stay.").await,
+        }
+    }
+}
+
+impl Listed for VolumeSnapshotLocation {
+    const COLUMNS: &'static [&'static str] = &["PROVIDER", "CONFIG"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.spec.provider.clone(), view::pairs(&self.spec.config)]
+    }
+
+    fn trouble(&self) -> Option<String> {
+        self.status.as_ref().map(|status| status.message.clone())
+    }
+}
