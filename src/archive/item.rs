@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// Names one object. Keys sort by resource, then namespace, then name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -20,7 +21,17 @@ impl ItemKey {
     pub(crate) fn new(resource: impl Into<String>, namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { resource: resource.into(), namespace: namespace.into(), name: name.into() }
     }
+
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        let mut fingerprint = Fingerprint::default();
+        let digest = Sha256::digest(format!("{}/{}/{}", self.resource, self.namespace, self.name));
+        fingerprint.copy_from_slice(&digest[..size_of::<Fingerprint>()]);
+        fingerprint
+    }
 }
+
+/// Stands for a key where one is held for every object: a tenth of the size, and too long to collide by chance.
+pub(super) type Fingerprint = [u8; 12];
 
 impl fmt::Display for ItemKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,5 +1,37 @@
 //! The archive of a backup's objects. It knows nothing of clusters or buckets.
+//!
+//! An archive is one tar stream, cut into independent zstd frames that each hold whole entries of one resource. age
+//! may wrap the stream once. Beside it goes an index with a line for each frame: its place, its hash and its names.
+//! So stock tools open the whole, while Ark reads one resource or one object without touching the rest, and damage
+//! costs only the frames that it hits.
+//!
+//! A [`Reader`] exists only once every entry has passed [`admit`]. The gzip archives of Velero and early Ark are
+//! rewritten into this form when opened, so there is one way to read.
 
+mod crypto;
+mod frame;
+mod index;
 mod item;
+mod legacy;
+mod limits;
+mod path;
+mod reader;
+mod salvage;
+mod source;
+mod tarball;
+#[cfg(test)]
+mod tests;
+mod writer;
 
+pub(crate) use crypto::{GeneratedKey, Keys, Sealed, generate_key, is_sealed};
+pub(crate) use index::{find_item, list_keys};
 pub(crate) use item::{Entry, ItemKey};
+pub(crate) use limits::admit;
+pub(crate) use reader::Reader;
+pub(crate) use source::Source;
+pub(crate) use writer::Writer;
+
+/// The SHA-256 of `bytes`, in hex.
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes))
+}

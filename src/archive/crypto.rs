@@ -1,0 +1,162 @@
+//! age keys: recipients encrypt, identities decrypt, and either may be held without the other.
+
+use std::io::{self, Read, Write};
+
+use age::secrecy::ExposeSecret;
+use age::stream::{StreamReader, StreamWriter};
+use age::{DecryptError, x25519};
+use anyhow::{Result, anyhow, bail, ensure};
+
+const MAGIC: &[u8] = b"age-encryption.org/";
+const PRIVATE_PREFIX: &str = "AGE-SECRET-KEY-";
+
+/// Whether a file that starts with these bytes is encrypted.
+pub(crate) fn is_sealed(start: &[u8]) -> bool {
+    start.starts_with(MAGIC)
+}
+
+pub(crate) struct GeneratedKey {
+    /// The public key.
+    pub recipient: String,
+    /// The private key, as the text of an age identity file.
+    pub file: String,
+}
+
+pub(crate) fn generate_key() -> GeneratedKey {
+    let identity = x25519::Identity::generate();
+    let recipient = identity.to_public().to_string();
+    let (created, private) = (jiff::Timestamp::now(), identity.to_string());
+    let file = format!("# created: {created:.0}\n# public key: {recipient}\n{}\n", private.expose_secret());
+    GeneratedKey { recipient, file }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Keys {
+    recipients: Vec<x25519::Recipient>,
+    identities: Vec<x25519::Identity>,
+    /// Why an identity that was named is not here. It matters only to whoever needs to decrypt.
+    missing: Option<String>,
+}
+
+impl Keys {
+    /// Errors never quote the text: it may be a private key in the wrong place.
+    pub(crate) fn add_recipient(&mut self, text: &str) -> Result<()> {
+        ensure!(
+            !text.to_ascii_uppercase().contains(PRIVATE_PREFIX),
+            "it is a private key; give the public key, which starts with \"age1\""
+        );
+        let parsed = text.trim().parse();
+        self.recipients
+            .push(parsed.map_err(|_| anyhow!("it is not an age X25519 public key (\"age1\" and 58 more characters)"))?);
+        Ok(())
+    }
+
+    /// Adds every key in the text of an identity file.
+    pub(crate) fn add_identities(&mut self, text: &str) -> Result<()> {
+        let before = self.identities.len();
+        for (line, number) in text.lines().map(str::trim).zip(1..) {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            match line.to_ascii_uppercase().parse() {
+                Ok(identity) => self.identities.push(identity),
+                Err(_) if line.starts_with("age1") => {
+                    bail!("line {number} is a public key; give the private key, which starts with {PRIVATE_PREFIX}1")
+                }
+                Err(_) => bail!("line {number} is not an age X25519 private key, which starts with {PRIVATE_PREFIX}1"),
+            }
+        }
+        ensure!(self.identities.len() > before, "it holds no key");
+        Ok(())
+    }
+
+    pub(crate) fn note_missing_identity(&mut self, cause: String) {
+        self.missing = Some(cause);
+    }
+
+    pub(crate) fn encrypts(&self) -> bool {
+        !self.recipients.is_empty()
+    }
+
+    /// The public keys that new files are encrypted to.
+    pub(crate) fn recipients(&self) -> Vec<String> {
+        self.recipients.iter().map(ToString::to_string).collect()
+    }
+
+    /// These keys, encrypting to their own identities if they have no recipients.
+    pub(crate) fn or_to_self(mut self) -> Self {
+        if self.recipients.is_empty() {
+            self.recipients = self.identities.iter().map(x25519::Identity::to_public).collect();
+        }
+        self
+    }
+
+    /// Fails unless one of the identities opens what was encrypted to `recipients`.
+    pub(crate) fn require_one_of(&self, recipients: &[String]) -> Result<()> {
+        if self.identities.iter().any(|identity| recipients.contains(&identity.to_public().to_string())) {
+            return Ok(());
+        }
+        bail!("it is encrypted to {}, and {}", recipients.join(", "), self.lack())
+    }
+
+    fn lack(&self) -> String {
+        let held: Vec<_> = self.identities.iter().map(|identity| identity.to_public().to_string()).collect();
+        let state = match &self.missing {
+            _ if !held.is_empty() => {
+                format!("the private key given is the wrong one (it belongs to {})", held.join(", "))
+            }
+            Some(cause) => format!("the private key cannot be read ({cause})"),
+            None => "no private key was given".to_owned(),
+        };
+        format!("{state}; pass the key with --identity, or name its Secret in the location's spec.encryption.identity")
+    }
+
+    /// Encrypts what is written, if there are recipients.
+    pub(crate) fn encrypt<W: Write>(&self, output: W) -> Result<Sealed<W>> {
+        if !self.encrypts() {
+            return Ok(Sealed::Plain(output));
+        }
+        let encryptor = age::Encryptor::with_recipients(self.recipients.iter().map(|key| key as &dyn age::Recipient))?;
+        Ok(Sealed::Age(encryptor.wrap_output(output)?))
+    }
+
+    pub(crate) fn decrypt<R: Read>(&self, input: R) -> Result<StreamReader<R>> {
+        let identities = self.identities.iter().map(|key| key as &dyn age::Identity);
+        age::Decryptor::new(input).and_then(|file| file.decrypt(identities)).map_err(|error| match error {
+            DecryptError::NoMatchingKeys => anyhow!("it is encrypted, and {}", self.lack()),
+            DecryptError::Io(error) => anyhow::Error::new(error).context("its encryption header cannot be read"),
+            _ => anyhow!("its encryption header is damaged"),
+        })
+    }
+}
+
+/// A stream that is encrypted or not, as its keys decide.
+pub(crate) enum Sealed<W> {
+    Plain(W),
+    Age(StreamWriter<W>),
+}
+
+impl<W: Write> Sealed<W> {
+    pub(crate) fn finish(self) -> io::Result<W> {
+        match self {
+            Self::Plain(output) => Ok(output),
+            Self::Age(stream) => stream.finish(),
+        }
+    }
+}
+
+impl<W: Write> Write for Sealed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(output) => output.write(bytes),
+            Self::Age(stream) => stream.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match self {
+            Self::Plain(output) => output.flush(),
+            Self::Age(stream) => stream.flush(),
+        }
+    }
+}

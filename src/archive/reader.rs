@@ -1,0 +1,117 @@
+//! Reads a checked archive by resource or by key, holding 16 bytes for each object and a frame or two.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Result, ensure};
+
+use super::frame::Frame;
+use super::item::Fingerprint;
+use super::{Entry, ItemKey, Source, index};
+
+/// Every call blocks on the local copy.
+#[derive(Clone)]
+pub(crate) struct Reader(Arc<Inner>);
+
+struct Inner {
+    source: Source,
+    contents: Contents,
+    /// The frame of the last lookup. Lookups come in runs: claim after claim asks for its volume.
+    recent: Mutex<Option<(u32, Vec<Entry>)>>,
+}
+
+/// What is known of an archive once it has been read through.
+#[derive(Default)]
+pub(super) struct Contents {
+    frames: Vec<Frame>,
+    /// Each object's frame, sorted for searching.
+    places: Vec<(Fingerprint, u32)>,
+    counts: BTreeMap<String, u64>,
+    pub lost: Vec<String>,
+}
+
+impl Contents {
+    pub(super) fn add(&mut self, frame: Frame, entries: &[Entry]) {
+        let number = self.frames.len() as u32;
+        self.places.extend(entries.iter().map(|entry| (entry.key.fingerprint(), number)));
+        *self.counts.entry(frame.resource.clone()).or_default() += entries.len() as u64;
+        self.frames.push(frame);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    pub(super) fn into_reader(mut self, source: Source) -> Result<Reader> {
+        self.places.sort_unstable();
+        self.places.shrink_to_fit();
+        ensure!(self.places.windows(2).all(|pair| pair[0].0 != pair[1].0), "the archive holds an object twice");
+        Ok(Reader(Arc::new(Inner { source, contents: self, recent: Mutex::default() })))
+    }
+}
+
+impl Reader {
+    /// Reads the whole archive once, and refuses it for any flaw.
+    pub(crate) fn open(archive: Source, index: &Source) -> Result<Self> {
+        // The index alone shows an archive that is past the limits, without unpacking any of it.
+        index::walk(index, |_| Ok(()))?;
+        let mut contents = Contents::default();
+        index::walk(index, |line| {
+            let entries = line.read(&archive)?;
+            contents.add(line.frame, &entries);
+            Ok(())
+        })?;
+        contents.into_reader(archive)
+    }
+
+    /// Each resource with its number of objects, sorted by name.
+    pub(crate) fn resources(&self) -> Vec<(String, u64)> {
+        self.0.contents.counts.iter().map(|(resource, count)| (resource.clone(), *count)).collect()
+    }
+
+    /// The objects of one resource, in the order they were saved.
+    pub(crate) fn entries(&self, resource: &str) -> impl Iterator<Item = Result<Entry>> + Send + use<> {
+        let inner = self.0.clone();
+        let frames = inner.contents.frames.iter().enumerate();
+        let numbers: Vec<_> =
+            frames.filter(|(_, frame)| frame.resource == resource).map(|(number, _)| number).collect();
+        numbers.into_iter().flat_map(move |number| match inner.contents.frames[number].read(&inner.source) {
+            Ok(entries) => entries.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        })
+    }
+
+    pub(crate) fn get(&self, key: &ItemKey) -> Result<Option<Entry>> {
+        let Some(number) = self.frame_of(key) else { return Ok(None) };
+        let mut recent = self.0.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let entries = match recent.take() {
+            Some((held, entries)) if held == number => entries,
+            _ => self.0.contents.frames[number as usize].read(&self.0.source)?,
+        };
+        let found = entries.iter().find(|entry| entry.key == *key).cloned();
+        *recent = Some((number, entries));
+        Ok(found)
+    }
+
+    pub(crate) fn contains(&self, key: &ItemKey) -> Result<bool> {
+        Ok(self.frame_of(key).is_some())
+    }
+
+    /// What salvage could not recover, one line for each loss. Empty for an intact archive.
+    pub(crate) fn lost(&self) -> &[String] {
+        &self.0.contents.lost
+    }
+
+    fn frame_of(&self, key: &ItemKey) -> Option<u32> {
+        let places = &self.0.contents.places;
+        places.binary_search_by_key(&key.fingerprint(), |place| place.0).ok().map(|at| places[at].1)
+    }
+}
+
+#[cfg(test)]
+impl Reader {
+    pub(crate) fn from_entries(entries: Vec<Entry>) -> Result<Self> {
+        let (archive, index) = super::tests::write(&entries, &super::Keys::default());
+        Self::open(super::tests::source(archive, None), &super::tests::source(index, None))
+    }
+}
