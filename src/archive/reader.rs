@@ -81,6 +81,14 @@ impl Reader {
         })
     }
 
+    /// Every key, sorted. This reads the whole archive, so prefer an index where there is one.
+    pub(crate) fn keys(&self) -> Result<Vec<ItemKey>> {
+        let entries = self.0.contents.counts.keys().flat_map(|resource| self.entries(resource));
+        let mut keys = entries.map(|entry| Ok(entry?.key)).collect::<Result<Vec<_>>>()?;
+        keys.sort_unstable();
+        Ok(keys)
+    }
+
     pub(crate) fn get(&self, key: &ItemKey) -> Result<Option<Entry>> {
         let Some(number) = self.frame_of(key) else { return Ok(None) };
         let mut recent = self.0.recent.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,1 +1,127 @@
-//! Store.
+//! Storage locations: how to reach one, and what Ark keeps in it.
+//!
+//! A backup is written as an [`Attempt`], into a folder of its own, and exists only once its commit record names that
+//! folder's files with their hashes. The record is written last and only if there is none, so a stored backup never
+//! changes. Reading goes the other way: a [`StoredBackup`] trusts no file until it matches the record.
+//!
+//! `layout` names every key, `provider` turns a location into a `Bucket`, and `foreign` reads what Velero and early
+//! Ark wrote, in place.
+
+mod attempt;
+mod bucket;
+mod catalog;
+mod commit;
+mod connect;
+mod foreign;
+mod layout;
+mod provider;
+mod record;
+mod removal;
+mod restores;
+mod sink;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod text;
+mod upload;
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use object_store::ObjectStore;
+
+pub(crate) use self::attempt::Attempt;
+use self::bucket::Bucket;
+pub(crate) use self::catalog::Listing;
+pub(crate) use self::connect::{load_keys, validate};
+pub(crate) use self::layout::File;
+pub(crate) use self::sink::ArchiveSink;
+pub(crate) use self::stored::{StoredBackup, StoredFile};
+use crate::archive::Keys;
+pub(crate) use crate::archive::generate_key;
+
+/// What the process adds to a location.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    /// Where the claims of `filesystem` locations are mounted, each under its name.
+    pub stores_dir: PathBuf,
+    /// age public keys, beside the location's own.
+    pub recipients: Vec<String>,
+    /// Files of age private keys, beside the location's own.
+    pub identity_files: Vec<PathBuf>,
+}
+
+/// An open storage location. Clones share their connections.
+#[derive(Clone)]
+pub(crate) struct Store {
+    name: Arc<str>,
+    read_only: bool,
+    bucket: Arc<Bucket>,
+    keys: Keys,
+}
+
+impl Store {
+    /// The location's name, or in direct mode its URL.
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn read_only(&self) -> bool {
+        self.read_only
+    }
+
+    /// Whether new backups are encrypted.
+    pub(crate) fn encrypted(&self) -> bool {
+        self.keys.encrypts()
+    }
+
+    /// The location's objects, rooted at its prefix.
+    pub(crate) fn objects(&self) -> Arc<dyn ObjectStore> {
+        self.bucket.objects.clone()
+    }
+
+    /// Proves that the location can be listed and, unless it is read-only, written and read back.
+    pub(crate) async fn check(&self) -> Result<()> {
+        self.bucket.folders(layout::ROOT).await?;
+        if self.read_only {
+            return Ok(());
+        }
+        let key = layout::probe();
+        self.bucket.put(&key, key.clone().into()).await?;
+        let echo = self.bucket.get(&key, 1024).await;
+        // A bucket that refuses deletion still takes backups.
+        self.bucket.tidy(&key).await;
+        ensure!(echo?.is_some_and(|echo| echo == key), "{} did not return what was just written to it", self.bucket);
+        Ok(())
+    }
+
+    /// Encrypts a small value to the location's recipients.
+    pub(crate) fn seal(&self, plain: &[u8]) -> Result<Vec<u8>> {
+        ensure!(self.encrypted(), "location {} has no recipients to encrypt to", self.name);
+        seal(&self.keys, plain)
+    }
+
+    pub(crate) fn unseal(&self, sealed: &[u8]) -> Result<Vec<u8>> {
+        let mut plain = Vec::new();
+        self.keys.decrypt(sealed)?.read_to_end(&mut plain)?;
+        Ok(plain)
+    }
+
+    fn require_writable(&self) -> Result<()> {
+        ensure!(!self.read_only, "location {} is read-only; set its accessMode to ReadWrite to change it", self.name);
+        Ok(())
+    }
+}
+
+fn seal(keys: &Keys, plain: &[u8]) -> Result<Vec<u8>> {
+    let mut sealed = keys.encrypt(Vec::new())?;
+    sealed.write_all(plain)?;
+    Ok(sealed.finish()?)
+}
+
+/// Runs hashing, ciphers and decompression off the threads that serve the network.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,163 @@
+//! One try at writing a backup. It has a folder to itself, so nothing it does before the commit can hurt another.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::record::FileRecord;
+use super::sink::Outbox;
+use super::upload::Upload;
+use super::{ArchiveSink, File, Store, layout};
+use crate::archive::Keys;
+
+#[derive(Clone)]
+pub(crate) struct Attempt {
+    pub(super) store: Store,
+    pub(super) name: String,
+    pub(super) id: String,
+    pub(super) deadline: Timestamp,
+    pub(super) conditional: Conditional,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub files: BTreeMap<String, FileRecord>,
+    /// The record was sent and no answer says whether it arrived. It still might, so its files have to stay.
+    pub in_doubt: bool,
+}
+
+/// What a store does with "write this only if it does not exist".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Conditional {
+    Honoured,
+    Ignored,
+    Refused,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Marker {
+    pub deadline: Timestamp,
+}
+
+impl Store {
+    /// Starts an attempt that may commit until `deadline`. Whatever would stop the commit and is known now fails here.
+    pub(crate) async fn begin_backup(&self, name: &str, attempt: &str, deadline: Timestamp) -> Result<Attempt> {
+        self.require_writable()?;
+        layout::check_name(name).and(layout::check_name(attempt))?;
+        self.bucket.create_folder()?;
+        if self.find_backup(name).await?.is_some() {
+            bail!(self.name_taken(name));
+        }
+        ensure!(
+            !self.is_being_deleted(name).await?,
+            "a backup named {name} is still being deleted from {}; choose another name, or delete it again to finish",
+            self.bucket
+        );
+        let marker = Bytes::from(serde_json::to_vec(&Marker { deadline })?);
+        let conditional = self.probe_with(&layout::in_attempt(name, attempt, layout::MARKER), marker).await?;
+        let (store, name, id) = (self.clone(), name.to_owned(), attempt.to_owned());
+        Ok(Attempt { store, name, id, deadline, conditional, state: Arc::default() })
+    }
+
+    /// Removes what an attempt wrote, unless it has committed.
+    pub(crate) async fn abandon_attempt(&self, name: &str, attempt: &str) -> Result<()> {
+        self.require_writable()?;
+        layout::check_name(name).and(layout::check_name(attempt))?;
+        // The attempt may only seem dead. Without its marker it can no longer commit.
+        self.bucket.delete(&layout::in_attempt(name, attempt, layout::MARKER)).await?;
+        self.remove_attempt_unless_committed(name, attempt).await
+    }
+
+    pub(super) fn name_taken(&self, name: &str) -> String {
+        format!(
+            "a backup named {name} already exists in {}; choose another name, or delete that one first",
+            self.bucket
+        )
+    }
+
+    /// Writes the marker twice, and so learns whether the store can be trusted to refuse a second commit record.
+    async fn probe_with(&self, key: &str, marker: Bytes) -> Result<Conditional> {
+        if self.bucket.create(key, marker.clone().into()).await.is_err() {
+            self.bucket.put(key, marker.into()).await?;
+            return Ok(Conditional::Refused);
+        }
+        Ok(if self.bucket.create(key, marker.into()).await? { Conditional::Ignored } else { Conditional::Honoured })
+    }
+}
+
+impl Attempt {
+    pub(crate) async fn archive(&self) -> Result<ArchiveSink> {
+        ArchiveSink::start(self.clone())
+    }
+
+    pub(crate) async fn put_file(&self, file: File, path: &Path) -> Result<()> {
+        self.put(file, open(path).await?).await
+    }
+
+    pub(crate) async fn put_bytes(&self, file: File, bytes: Bytes) -> Result<()> {
+        self.put(file, &bytes[..]).await
+    }
+
+    /// Removes what was written, as far as it can. A sweep takes the rest after the deadline.
+    pub(crate) async fn abort(&self) {
+        if self.state().in_doubt {
+            return;
+        }
+        if let Err(error) = self.store.remove_attempt_unless_committed(&self.name, &self.id).await {
+            tracing::warn!("the files of the failed attempt stay until a sync sweeps them: {error:#}");
+        }
+    }
+
+    async fn put(&self, file: File, content: impl AsyncRead + Unpin) -> Result<()> {
+        let stored = send(self.upload(file)?, &self.store.keys, content).await?;
+        self.note(file, stored);
+        Ok(())
+    }
+
+    pub(super) fn key(&self, file: &str) -> String {
+        layout::in_attempt(&self.name, &self.id, file)
+    }
+
+    pub(super) fn upload(&self, file: File) -> Result<Upload> {
+        Upload::new(&self.store.bucket, &self.key(&file.name(self.store.encrypted())))
+    }
+
+    pub(super) fn note(&self, file: File, stored: FileRecord) {
+        self.state().files.insert(file.role().to_owned(), stored);
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) async fn open(path: &Path) -> Result<tokio::fs::File> {
+    tokio::fs::File::open(path).await.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Uploads `content`, encrypted if `keys` have recipients.
+pub(super) async fn send(mut upload: Upload, keys: &Keys, mut content: impl AsyncRead + Unpin) -> Result<FileRecord> {
+    let sent = async {
+        let outbox = Outbox::default();
+        let mut sealed = keys.encrypt(outbox.clone())?;
+        let mut buffer = vec![0; 64 << 10];
+        while let count @ 1.. = content.read(&mut buffer).await? {
+            sealed.write_all(&buffer[..count])?;
+            upload.write(&outbox.take()).await?;
+        }
+        sealed.finish()?;
+        upload.write(&outbox.take()).await?;
+        upload.finish().await
+    };
+    let sent = sent.await;
+    upload.abort().await;
+    sent
+}

@@ -1,0 +1,121 @@
+//! Finds the backups in a location.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::record::{self, Record};
+use super::{Store, StoredBackup, layout};
+
+/// Records read at once.
+pub(super) const PARALLEL_READS: usize = 8;
+
+/// Both lists are sorted by name.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub backups: Vec<StoredBackup>,
+    pub damaged: Vec<Damaged>,
+}
+
+/// Something that looks like a backup and cannot be read as one.
+#[derive(Clone, Debug)]
+pub(crate) struct Damaged {
+    pub name: String,
+    pub cause: String,
+}
+
+/// What a listing shows of one backup's folder.
+#[derive(Default)]
+pub(super) struct Folder {
+    pub record: bool,
+    pub tombstone: bool,
+    /// Each attempt with files, and whether it still has its marker.
+    pub attempts: BTreeMap<String, bool>,
+}
+
+impl Store {
+    /// Ark's own backup of that name, else one that Velero or early Ark wrote. One that is being deleted is not found.
+    pub(crate) async fn find_backup(&self, name: &str) -> Result<Option<StoredBackup>> {
+        layout::check_name(name)?;
+        // The record goes first: only the answer to a GET tells a missing bucket from a missing file.
+        match self.record_bytes(name).await? {
+            Some(_) if self.is_being_deleted(name).await? => Ok(None),
+            Some(bytes) => self.decode(name, &bytes).map(Some),
+            None => self.find_foreign(name).await,
+        }
+    }
+
+    /// Fails if any listing fails, so a name that is absent from the result is absent from the bucket.
+    pub(crate) async fn list_backups(&self) -> Result<Listing> {
+        let mut folders = self.survey(layout::BACKUPS).await?;
+        let mut names: BTreeSet<String> = self.foreign_names().await?;
+        names.extend(folders.keys().cloned());
+        let reads = names.into_iter().map(|name| {
+            let folder = folders.remove(&name);
+            async move { (self.read_listed(&name, folder.unwrap_or_default()).await, name) }
+        });
+        let mut reads = stream::iter(reads.collect::<Vec<_>>()).buffered(PARALLEL_READS);
+        let mut listing = Listing::default();
+        while let Some((read, name)) = reads.next().await {
+            match read {
+                Ok(found) => listing.backups.extend(found),
+                Err(error) => listing.damaged.push(Damaged { name, cause: format!("{error:#}") }),
+            }
+        }
+        Ok(listing)
+    }
+
+    async fn read_listed(&self, name: &str, folder: Folder) -> Result<Option<StoredBackup>> {
+        if folder.tombstone {
+            return Ok(None);
+        }
+        // An attempt loses its marker when it commits, which it may have done since the listing.
+        let committed = folder.record || folder.attempts.values().any(|marked| !marked);
+        if !committed {
+            return self.find_foreign(name).await;
+        }
+        let bytes = self.record_bytes(name).await?.with_context(|| {
+            format!(
+                "backup {name} in {} has files but no commit record; delete it, or open its archive by hand",
+                self.bucket
+            )
+        })?;
+        self.decode(name, &bytes).map(Some)
+    }
+
+    /// The folders of all backups, or of one, by name.
+    pub(super) async fn survey(&self, under: &str) -> Result<BTreeMap<String, Folder>> {
+        let mut folders = BTreeMap::<String, Folder>::new();
+        let mut files = self.bucket.list(under)?;
+        while let Some(file) = files.try_next().await? {
+            let key = file.location.as_ref().strip_prefix(layout::BACKUPS).unwrap_or_default();
+            let Some((name, rest)) = key.trim_start_matches('/').split_once('/') else { continue };
+            let folder = folders.entry(name.to_owned()).or_default();
+            match rest.split_once('/') {
+                Some((attempt, file)) => {
+                    *folder.attempts.entry(attempt.to_owned()).or_default() |= file == layout::MARKER
+                }
+                None => {
+                    folder.record |= rest == layout::RECORD;
+                    folder.tombstone |= rest == layout::TOMBSTONE;
+                }
+            }
+        }
+        Ok(folders)
+    }
+
+    pub(super) async fn record_bytes(&self, name: &str) -> Result<Option<bytes::Bytes>> {
+        self.bucket.get(&layout::record(name), record::MAX_BYTES).await
+    }
+
+    pub(super) fn decode(&self, name: &str, bytes: &[u8]) -> Result<StoredBackup> {
+        let record =
+            Record::decode(name, bytes).with_context(|| format!("cannot use backup {name} in {}", self.bucket))?;
+        Ok(StoredBackup::native(self.clone(), record))
+    }
+
+    pub(super) async fn is_being_deleted(&self, name: &str) -> Result<bool> {
+        Ok(self.bucket.size(&layout::tombstone(name)).await?.is_some())
+    }
+}

@@ -1,0 +1,251 @@
+//! Opens a location: from its object and Secrets in a cluster, or from a URL and the environment in direct mode.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::ResourceExt;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use super::provider::{self, Access, Provider, Variables};
+use super::{Options, Store, text};
+use crate::api::{AccessMode, ArchiveFormat, BackupStorageLocation, BackupStorageLocationSpec, SecretKey};
+use crate::archive::Keys;
+use crate::cluster::Cluster;
+
+const DEFAULT_SECRET: &str = "cloud-credentials";
+const DEFAULT_KEY: &str = "cloud";
+
+/// Everything that is wrong with a location's spec.
+pub(crate) fn validate(spec: &BackupStorageLocationSpec) -> Vec<String> {
+    let mut errors = provider::validate(spec);
+    let storage = &spec.object_storage;
+    if spec.archive_format == ArchiveFormat::Velero {
+        errors.push("archiveFormat velero is not supported; leave it out to write Ark's own format".to_owned());
+    }
+    if !storage.ca_cert.is_empty() && storage.ca_cert_ref.is_some() {
+        errors.push("objectStorage has both caCert and caCertRef; keep one".to_owned());
+    }
+    errors.extend(inline_ca(spec).err().map(|error| error.to_string()));
+    let identity = spec.encryption.as_ref().and_then(|encryption| encryption.identity.as_ref());
+    let secrets = [
+        ("credential", spec.credential.as_ref()),
+        ("objectStorage.caCertRef", storage.ca_cert_ref.as_ref()),
+        ("encryption.identity", identity),
+    ];
+    for (field, secret) in secrets {
+        if secret.is_some_and(|secret| secret.name.is_empty() || secret.key.is_empty()) {
+            errors.push(format!("{field} needs both the name of a Secret and a key in it"));
+        }
+    }
+    if let Some(encryption) = &spec.encryption {
+        if encryption.recipients.is_empty() && spec.access_mode != AccessMode::ReadOnly {
+            errors.push("encryption.recipients is empty; add the public key that `ark key generate` prints".to_owned());
+        }
+        errors.extend(
+            add_recipients(&mut Keys::default(), &encryption.recipients).err().map(|error| format!("{error:#}")),
+        );
+    }
+    errors
+}
+
+impl Store {
+    /// Reads the location's Secrets. The store itself is not contacted until it is used.
+    pub(crate) async fn connect(
+        cluster: &Cluster,
+        location: &BackupStorageLocation,
+        options: &Options,
+    ) -> Result<Self> {
+        let (name, spec) = (location.name_any(), &location.spec);
+        let open = async {
+            require_valid(spec)?;
+            let secrets = Secrets { cluster, namespace: location.namespace().unwrap_or_default() };
+            let access = Access {
+                spec,
+                credentials: secrets.credentials(spec).await?,
+                authorities: match &spec.object_storage.ca_cert_ref {
+                    Some(secret) => Some(text::decode(&secrets.value(secret).await?)?),
+                    None => inline_ca(spec)?,
+                },
+                customer_key: match provider::customer_key_secret(spec)? {
+                    Some(secret) => Some(secrets.value(&secret).await?),
+                    None => None,
+                },
+                environment: &Variables::of_process(),
+                stores_dir: &options.stores_dir,
+            };
+            let bucket = provider::open(&access).await?;
+            bucket.require_folder()?;
+            anyhow::Ok((Arc::new(bucket), load_keys(Some((cluster, location)), options).await?))
+        };
+        let (bucket, keys) = open.await.with_context(|| format!("cannot open location {name}"))?;
+        Ok(Self { name: name.into(), read_only: spec.access_mode == AccessMode::ReadOnly, bucket, keys })
+    }
+
+    /// Opens a folder, or `s3://`, `gs://` or `az://` with a location's config as the query.
+    pub(crate) async fn from_url(url: &str, options: &Options) -> Result<Self> {
+        Self::from_url_in(url, options, &Variables::of_process()).await
+    }
+
+    pub(super) async fn from_url_in(url: &str, options: &Options, environment: &Variables) -> Result<Self> {
+        let open = async {
+            let mut spec = parse_url(url)?;
+            let provider = Provider::of(&spec)?;
+            provider.complete_from(environment, &mut spec.config);
+            require_valid(&spec)?;
+            let access = Access {
+                spec: &spec,
+                credentials: provider.credentials_in_home(environment, &spec)?,
+                authorities: environment
+                    .get("AWS_CA_BUNDLE")
+                    .filter(|_| provider == Provider::S3)
+                    .map(text::read)
+                    .transpose()?,
+                customer_key: None,
+                environment,
+                stores_dir: Path::new(""),
+            };
+            provider::open(&access).await
+        };
+        let bucket = open.await.context("cannot open the store")?;
+        // Somebody who passes only their private key does not expect a backup that anyone can read.
+        let keys = load_keys(None, options).await?.or_to_self();
+        let name = if bucket.folder.is_some() { url } else { url.split('?').next().unwrap_or(url) };
+        Ok(Self { name: name.into(), read_only: false, bucket: Arc::new(bucket), keys })
+    }
+}
+
+/// The keys of `options`, and those of a location. A Secret that cannot be read is an error only on decrypting.
+pub(crate) async fn load_keys(location: Option<(&Cluster, &BackupStorageLocation)>, options: &Options) -> Result<Keys> {
+    let mut keys = Keys::default();
+    add_recipients(&mut keys, &options.recipients)?;
+    for path in &options.identity_files {
+        let misplaced = path.to_string_lossy().to_ascii_uppercase().contains("AGE-SECRET-KEY-");
+        ensure!(!misplaced, "an identity is the path of a key file, not the key itself");
+        keys.add_identities(&text::read(path)?)
+            .with_context(|| format!("cannot use the key file {}", path.display()))?;
+    }
+    let Some((cluster, location)) = location else { return Ok(keys) };
+    let Some(encryption) = &location.spec.encryption else { return Ok(keys) };
+    add_recipients(&mut keys, &encryption.recipients)?;
+    if let Some(secret) = &encryption.identity {
+        let file = Secrets { cluster, namespace: location.namespace().unwrap_or_default() }.value(secret).await;
+        let unusable = || format!("key {} of Secret {}", secret.key, secret.name);
+        let added = file
+            .and_then(|file| text::decode(&file).and_then(|file| keys.add_identities(&file)).with_context(unusable));
+        if let Err(error) = added {
+            keys.note_missing_identity(format!("{error:#}"));
+        }
+    }
+    Ok(keys)
+}
+
+fn add_recipients(keys: &mut Keys, recipients: &[String]) -> Result<()> {
+    let mut numbered = recipients.iter().zip(1..);
+    numbered.try_for_each(|(text, number)| {
+        keys.add_recipient(text).with_context(|| format!("recipient {number} cannot be used"))
+    })
+}
+
+fn require_valid(spec: &BackupStorageLocationSpec) -> Result<()> {
+    let errors = validate(spec);
+    ensure!(errors.is_empty(), errors.join("; "));
+    Ok(())
+}
+
+fn inline_ca(spec: &BackupStorageLocationSpec) -> Result<Option<String>> {
+    let given = spec.object_storage.ca_cert.trim();
+    if given.is_empty() || given.contains("-----BEGIN") {
+        return Ok(Some(given.to_owned()).filter(|pem| !pem.is_empty()));
+    }
+    let decoded = BASE64_STANDARD.decode(given.split_whitespace().collect::<String>()).ok();
+    let pem = decoded.and_then(|bytes| text::decode(&bytes).ok()).filter(|pem| pem.contains("-----BEGIN"));
+    pem.map(Some).context("objectStorage.caCert is not a PEM bundle in base64")
+}
+
+/// The location that a `--store` value stands for. Errors never quote it, in case it holds a key.
+fn parse_url(text: &str) -> Result<BackupStorageLocationSpec> {
+    let folder = |path: PathBuf| {
+        ensure!(!path.as_os_str().is_empty(), "the store is empty; give a folder, or a URL such as s3://bucket/prefix");
+        let path = std::path::absolute(path)?.to_str().context("the folder's path is not UTF-8")?.to_owned();
+        let config = [("path".to_owned(), path)].into();
+        Ok(BackupStorageLocationSpec { provider: "filesystem".to_owned(), config, ..Default::default() })
+    };
+    if !text.contains("://") {
+        return folder(text.into());
+    }
+    let url = url::Url::parse(text.trim()).context("the URL is malformed")?;
+    let provider = match url.scheme() {
+        "file" => {
+            return folder(url.to_file_path().ok().context("a file URL takes an absolute path: file:///backups")?);
+        }
+        "s3" => "aws",
+        "gs" => "gcp",
+        "az" | "azure" => "azure",
+        scheme => bail!("{scheme}:// is not a kind of store; use a folder, s3://, gs:// or az://"),
+    };
+    ensure!(
+        url.username().is_empty() && url.password().is_none() && url.port().is_none(),
+        "the URL takes only a bucket and a prefix; give keys in the environment, and an S3 server as ?s3Url=https://host"
+    );
+    let mut spec = BackupStorageLocationSpec { provider: provider.to_owned(), ..Default::default() };
+    spec.object_storage.bucket = url.host_str().unwrap_or_default().to_owned();
+    spec.object_storage.prefix = percent_decode_str(url.path()).decode_utf8()?.into_owned();
+    spec.config = url.query_pairs().into_owned().collect();
+    Ok(spec)
+}
+
+struct Secrets<'a> {
+    cluster: &'a Cluster,
+    namespace: String,
+}
+
+impl Secrets<'_> {
+    async fn credentials(&self, spec: &BackupStorageLocationSpec) -> Result<Option<String>> {
+        let file = match &spec.credential {
+            Some(secret) => self.value(secret).await?,
+            None if !provider::needs_default_secret(spec) => return Ok(None),
+            None => {
+                let mut data = self.data(DEFAULT_SECRET).await?.unwrap_or_default();
+                // Ark 0.9 kept each Azure setting under a key of its own.
+                let lines = |data: BTreeMap<String, Vec<u8>>| {
+                    let settings = data.into_iter().filter(|(key, _)| key.starts_with("AZURE_"));
+                    settings.flat_map(|(key, value)| [key.as_bytes(), b"=", &value, b"\n"].concat()).collect()
+                };
+                data.remove(DEFAULT_KEY).unwrap_or_else(|| lines(data))
+            }
+        };
+        let file = text::decode(&file).context("cannot read the credentials file")?;
+        Ok(Some(file).filter(|file| spec.credential.is_some() || !file.trim().is_empty()))
+    }
+
+    async fn value(&self, secret: &SecretKey) -> Result<Vec<u8>> {
+        let SecretKey { name, key } = secret;
+        let data = self.data(name).await?;
+        let mut data = data.with_context(|| format!("there is no Secret {name} in namespace {}", self.namespace))?;
+        let held = data.keys().cloned().collect::<Vec<_>>().join(", ");
+        data.remove(key).with_context(|| format!("Secret {name} has no key {key}; its keys are: {held}"))
+    }
+
+    /// Read as text: kube logs the whole body of a response that it cannot decode.
+    async fn data(&self, name: &str) -> Result<Option<BTreeMap<String, Vec<u8>>>> {
+        super::layout::check_name(name)?;
+        let path = format!("/api/v1/namespaces/{}/secrets/{name}", self.namespace);
+        let read = || async {
+            let request = http::Request::get(&path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+            match self.cluster.client().request_text(request).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+                body => body.map(Some),
+            }
+        };
+        let body = crate::cluster::retry(read).await.with_context(|| format!("cannot read Secret {name}"))?;
+        let Some(body) = body else { return Ok(None) };
+        let secret: Value = serde_json::from_str(&body)?;
+        let data = secret["data"].as_object().into_iter().flatten();
+        let decode = |value: &Value| BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).unwrap_or_default();
+        Ok(Some(data.map(|(key, value)| (key.clone(), decode(value))).collect()))
+    }
+}

@@ -1,0 +1,211 @@
+//! A backup as it lies in a bucket.
+
+mod file;
+
+use std::io::{BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use flate2::read::MultiGzDecoder;
+use serde_json::Value;
+
+pub(crate) use self::file::StoredFile;
+use super::record::{FileRecord, Record};
+use super::{File, Store, blocking, layout};
+use crate::api::Backup;
+use crate::archive::{self, Entry, ItemKey, Reader, Source};
+
+/// For the lists that Velero keeps beside an archive, compressed or not.
+const MAX_FOREIGN_BYTES: u64 = 64 << 20;
+const SALVAGE_ADVICE: &str = "restore another backup, or pass --salvage to restore the parts that are intact";
+
+#[derive(Clone)]
+pub(crate) struct StoredBackup {
+    /// Its spec and final status.
+    pub backup: Backup,
+    store: Store,
+    name: String,
+    origin: Arc<Origin>,
+}
+
+enum Origin {
+    Ark { attempt: String, recipients: Vec<String>, files: std::collections::BTreeMap<String, FileRecord> },
+    Foreign { folder: String, metadata: Value },
+}
+
+impl StoredBackup {
+    pub(super) fn native(store: Store, record: Record) -> Self {
+        let Record { name, attempt, recipients, files, backup } = record;
+        Self { backup, store, name, origin: Arc::new(Origin::Ark { attempt, recipients, files }) }
+    }
+
+    pub(super) fn of_another_program(
+        store: Store,
+        name: &str,
+        folder: String,
+        backup: Backup,
+        metadata: Value,
+    ) -> Self {
+        Self { backup, store, name: name.to_owned(), origin: Arc::new(Origin::Foreign { folder, metadata }) }
+    }
+
+    /// The attempt that committed it. A foreign backup has none.
+    pub(crate) fn attempt(&self) -> Option<&str> {
+        match &*self.origin {
+            Origin::Ark { attempt, .. } => Some(attempt),
+            Origin::Foreign { .. } => None,
+        }
+    }
+
+    /// Whether Velero or Ark up to 0.10 wrote it.
+    pub(crate) fn foreign(&self) -> bool {
+        self.foreign_record().is_some()
+    }
+
+    /// The Backup object exactly as the other program stored it.
+    pub(crate) fn foreign_record(&self) -> Option<&Value> {
+        match &*self.origin {
+            Origin::Ark { .. } => None,
+            Origin::Foreign { metadata, .. } => Some(metadata),
+        }
+    }
+
+    /// `None` if the backup was made without such a file.
+    pub(crate) fn locate(&self, file: File) -> Option<StoredFile> {
+        match (&*self.origin, file) {
+            (Origin::Ark { files, .. }, _) => self.recorded(files.get(file.role())?),
+            (Origin::Foreign { .. }, File::Archive) => self.beside(".tar.gz"),
+            (Origin::Foreign { .. }, File::Log) => self.beside("-logs.gz"),
+            (Origin::Foreign { .. }, _) => None,
+        }
+    }
+
+    /// Checked and decrypted, but still compressed.
+    pub(crate) async fn read_file(&self, file: File) -> Result<Option<Box<dyn Read + Send>>> {
+        let Some(stored) = self.locate(file) else { return Ok(None) };
+        self.require_key()?;
+        let read = async {
+            match file {
+                File::Archive => Source::from_file(stored.spool(&std::env::temp_dir()).await?, stored.keys())?.reader(),
+                _ => stored.read().await,
+            }
+        };
+        read.await.map(Some).with_context(|| self.label())
+    }
+
+    /// The file `<name>-<suffix>` of a foreign backup, decompressed.
+    pub(crate) async fn read_foreign(&self, suffix: &str) -> Result<Option<Vec<u8>>> {
+        let Some(file) = self.beside(&format!("-{suffix}")) else { return Ok(None) };
+        let Some(stored) = self.store.bucket.get(&file.key, MAX_FOREIGN_BYTES).await? else { return Ok(None) };
+        let mut content = Vec::new();
+        let read = MultiGzDecoder::new(&stored[..]).take(MAX_FOREIGN_BYTES + 1).read_to_end(&mut content);
+        let size = read.with_context(|| format!("{} is damaged", file.name()))?;
+        ensure!(size as u64 <= MAX_FOREIGN_BYTES, "{} expands past {} MiB", file.name(), MAX_FOREIGN_BYTES >> 20);
+        Ok(Some(content))
+    }
+
+    /// Copies the archive to `scratch`, still encrypted, and checks all of it. Only that copy is read afterwards.
+    pub(crate) async fn fetch(&self, scratch: &Path, salvage: bool) -> Result<Reader> {
+        self.require_key()?;
+        let fetched = if self.foreign() {
+            self.fetch_gzip(scratch, salvage).await
+        } else {
+            self.fetch_framed(scratch, salvage).await
+        };
+        fetched.with_context(|| self.label())
+    }
+
+    /// Every key, sorted. Only the index is read, if there is one.
+    pub(crate) async fn keys(&self) -> Result<Vec<ItemKey>> {
+        if self.foreign() {
+            let reader = self.fetch(&std::env::temp_dir(), false).await?;
+            return blocking(move || reader.keys()).await;
+        }
+        let index = self.index().await?;
+        blocking(move || archive::list_keys(&index)).await.with_context(|| self.label())
+    }
+
+    /// One object. Only the index and the frame that holds it are read, if there is an index.
+    pub(crate) async fn read_item(&self, key: &ItemKey) -> Result<Option<Entry>> {
+        let key = key.clone();
+        if self.foreign() {
+            let reader = self.fetch(&std::env::temp_dir(), false).await?;
+            return blocking(move || reader.get(&key)).await;
+        }
+        let (index, archive) = (self.index().await?, self.required(File::Archive)?.remote().await?);
+        blocking(move || archive::find_item(&index, &archive, &key)).await.with_context(|| self.label())
+    }
+
+    /// Checks the files other than the archive and its index against the record, and returns how many there are.
+    pub(crate) async fn check_side_files(&self, scratch: &Path) -> Result<usize> {
+        let Origin::Ark { files, .. } = &*self.origin else { return Ok(0) };
+        let is_side = |role: &str| role != File::Archive.role() && role != File::Index.role();
+        let side: Vec<_> =
+            files.iter().filter(|(role, _)| is_side(role)).filter_map(|(_, file)| self.recorded(file)).collect();
+        for file in &side {
+            file.spool(scratch).await.with_context(|| self.label())?;
+        }
+        Ok(side.len())
+    }
+
+    /// Fails, without reading anything, if the backup is encrypted and no private key at hand opens it.
+    pub(crate) fn require_key(&self) -> Result<()> {
+        match &*self.origin {
+            Origin::Ark { recipients, .. } if !recipients.is_empty() => {
+                self.store.keys.require_one_of(recipients).with_context(|| self.label())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn fetch_gzip(&self, scratch: &Path, salvage: bool) -> Result<Reader> {
+        let (copy, scratch) = (self.required(File::Archive)?.spool(scratch).await?, scratch.to_owned());
+        let opened = blocking(move || Reader::open_gzip(BufReader::new(copy), &scratch, salvage)).await;
+        opened.context("its archive is refused")
+    }
+
+    async fn fetch_framed(&self, scratch: &Path, salvage: bool) -> Result<Reader> {
+        let (archive, index) = (self.required(File::Archive)?, self.required(File::Index)?);
+        let (copy, intact) = archive.spool_unchecked(scratch).await?;
+        let archive = Source::from_file(copy, archive.keys())?;
+        let index = index.spool(scratch).await.and_then(|copy| Source::from_file(copy, index.keys()));
+        if salvage {
+            return blocking(move || Reader::salvage(archive, index.ok().as_ref())).await;
+        }
+        let index = intact.and(index).map_err(|error| anyhow!("{error:#}; {SALVAGE_ADVICE}"))?;
+        blocking(move || Reader::open(archive, &index)).await.context("its archive is refused")
+    }
+
+    async fn index(&self) -> Result<Source> {
+        self.require_key()?;
+        let index = self.required(File::Index)?;
+        Source::from_file(index.spool(&std::env::temp_dir()).await.with_context(|| self.label())?, index.keys())
+    }
+
+    fn required(&self, file: File) -> Result<StoredFile> {
+        self.locate(file).with_context(|| format!("it has no {}", file.role()))
+    }
+
+    fn recorded(&self, file: &FileRecord) -> Option<StoredFile> {
+        let Origin::Ark { attempt, recipients, .. } = &*self.origin else { return None };
+        let key = layout::in_attempt(&self.name, attempt, &file.name);
+        Some(StoredFile {
+            store: self.store.clone(),
+            key,
+            encrypted: !recipients.is_empty(),
+            expected: Some(file.clone()),
+        })
+    }
+
+    /// A foreign backup's files are its name and an ending.
+    fn beside(&self, ending: &str) -> Option<StoredFile> {
+        let Origin::Foreign { folder, .. } = &*self.origin else { return None };
+        let key = format!("{folder}/{}{ending}", self.name);
+        Some(StoredFile { store: self.store.clone(), key, encrypted: false, expected: None })
+    }
+
+    fn label(&self) -> String {
+        format!("cannot read backup {}", self.name)
+    }
+}
