@@ -1,1 +1,148 @@
-//! Volume.
+//! Volume data: files in restic repositories, and CSI snapshots.
+//!
+//! ```text
+//! backup   Saver ── plan ──┬─ file copy ── PodVolumeBackup ──► mover Job ──► repository
+//!                          └─ CSI snapshot ── its handle, or a clone for a mover
+//! restore  Filler ── claim ── holder pod ── PodVolumeRestore ──► mover Job ──► then the workload
+//! ```
+//!
+//! There is one way to reach a volume: some pod mounts it, and a mover in Ark's namespace mounts the same folder
+//! on the same node. So storage keys never enter a workload's namespace. Runs only ask and wait; movers and upkeep
+//! Jobs alone open repositories.
+
+mod cleanup;
+mod copy;
+mod csi;
+mod fill;
+mod foreign;
+mod gate;
+pub(crate) mod helper;
+mod holder;
+mod json;
+mod keys;
+mod ledger;
+pub(crate) mod maintain;
+mod mount;
+pub(crate) mod mover;
+mod objects;
+mod placement;
+mod plan;
+mod policy;
+mod record;
+mod repo;
+mod repository;
+mod save;
+
+use std::fmt::Display;
+
+use anyhow::Result;
+
+pub(crate) use self::cleanup::{delete_data, discard, remove_helpers, verify_data};
+pub(crate) use self::fill::Filler;
+use self::record::{Subject, Volume};
+pub(crate) use self::save::Saver;
+use crate::api::{BackupSpec, RestoreSpec};
+use crate::archive::Reader;
+use crate::run::{Outcome, Run};
+use crate::store::StoredBackup;
+
+const PODS: &str = "pods";
+const CLAIMS: &str = "persistentvolumeclaims";
+
+const NEEDS_SERVER: &str =
+    "files are copied by mover Jobs, which direct mode lacks; use `ark install`, and leave out --store";
+
+/// All that is wrong with a Backup's volume fields.
+pub(crate) fn validate_backup(spec: &BackupSpec) -> Vec<String> {
+    let policy = spec.resource_policy.as_ref();
+    let (copy_all, old_name) = (spec.default_volumes_to_fs_backup, spec.default_volumes_to_restic);
+    broken([
+        (
+            !matches!(spec.datamover.as_str(), "" | "ark" | "velero"),
+            "datamover must be empty, ark or velero: there is only the built-in one",
+        ),
+        (
+            !spec.volume_group_snapshot_label_key.is_empty(),
+            "volumeGroupSnapshotLabelKey is not supported: Ark takes no volume group snapshots",
+        ),
+        (
+            spec.uploader_config.as_ref().is_some_and(|config| config.parallel_files_upload != 0),
+            "uploaderConfig.parallelFilesUpload is not supported: a mover reads as many files at once as it has CPUs",
+        ),
+        (
+            spec.snapshot_move_data == Some(true) && spec.snapshot_volumes == Some(false),
+            "snapshotMoveData needs snapshots, but snapshotVolumes is false",
+        ),
+        (
+            copy_all.zip(old_name).is_some_and(|(new, old)| new != old),
+            "defaultVolumesToFsBackup and defaultVolumesToRestic disagree; set only the first",
+        ),
+        (
+            spec.volume_snapshot_locations.len() > 1,
+            "volumeSnapshotLocations takes one location, as csi is the only provider",
+        ),
+        (
+            policy.is_some_and(|policy| !policy.kind.eq_ignore_ascii_case("configmap") || policy.name.is_empty()),
+            "resourcePolicy needs kind configmap and a name",
+        ),
+    ])
+}
+
+/// All that is wrong with a Restore's volume fields.
+pub(crate) fn validate_restore(spec: &RestoreSpec) -> Vec<String> {
+    let mut errors = broken([(
+        spec.restore_pvs == Some(false) && !spec.overwrite_claims.is_empty(),
+        "overwriteClaims restores volume data, but restorePVs is false",
+    )]);
+    let is_name =
+        |part: &str| !part.is_empty() && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
+    for claim in &spec.overwrite_claims {
+        if !claim.split_once('/').is_some_and(|(namespace, name)| is_name(namespace) && is_name(name)) {
+            errors.push(format!("overwriteClaims: {claim:?} must be one claim's exact namespace/name"));
+        }
+    }
+    errors
+}
+
+fn broken<const N: usize>(rules: [(bool, &str); N]) -> Vec<String> {
+    rules.into_iter().filter(|(broken, _)| *broken).map(|(_, message)| message.to_owned()).collect()
+}
+
+async fn stored_volumes(backup: &StoredBackup, archive: Option<&Reader>) -> Result<Vec<Volume>> {
+    if backup.foreign() { foreign::read(backup, archive).await } else { record::read(backup).await }
+}
+
+/// A warning or an error about a volume. After a cancel, errors are only its echo.
+fn remark(run: &Run, subject: &Subject, outcome: Outcome, message: impl Display) {
+    let volume = match subject {
+        Subject::Claim { .. } => String::new(),
+        Subject::PodVolume { volume, .. } => format!("volume {volume}: "),
+    };
+    if !run.cancel.is_cancelled() {
+        run.report.item(&subject.key(), outcome, format!("{volume}{message}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn fields_that_would_be_ignored_are_refused_by_name() {
+        assert!(
+            validate_backup(&from_value(json!({"datamover": "velero", "snapshotMoveData": true})).unwrap()).is_empty()
+        );
+        let spec = json!({"datamover": "x", "uploaderConfig": {"parallelFilesUpload": 2}, "resourcePolicy": {"kind": "Secret"}});
+        let errors = validate_backup(&from_value(spec).unwrap());
+        let named: Vec<_> = errors.iter().filter_map(|error| error.split(' ').next()).collect();
+        assert_eq!(named, ["datamover", "uploaderConfig.parallelFilesUpload", "resourcePolicy"]);
+    }
+
+    #[test]
+    fn claims_are_overwritten_only_by_exact_name() {
+        let spec = from_value(json!({"overwriteClaims": ["shop/data-0", "shop/*", "data", "/data"]})).unwrap();
+        assert_eq!(validate_restore(&spec).len(), 3);
+    }
+}

@@ -1,0 +1,172 @@
+//! Fills claims before their workloads exist. Holders decide where the volumes land, so each stands in for one
+//! future pod and mounts all of its new claims, and none leaves until all have been placed.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::Filler;
+use super::claims::{AWAITS_DATA, FILL_FAILED, Waiting, subject_of};
+use crate::volume::holder::{self, Holder};
+use crate::volume::json::{self, list, set};
+use crate::volume::mount::{self, Pod};
+use crate::volume::objects::{Kind, Objects};
+use crate::volume::record::{Files, Subject};
+use crate::volume::{PODS, foreign, placement};
+
+/// Claims that no pod mounts may outnumber the pods that the cluster has room for.
+const LONE_CLAIMS_IN_FLIGHT: usize = 8;
+
+type Unfilled = BTreeMap<Subject, Waiting<Files>>;
+
+struct Assignment {
+    holder: Holder,
+    claims: Vec<Waiting<Files>>,
+}
+
+impl Filler {
+    pub(super) async fn fill_through_holders(&self, claims: Vec<Waiting<Files>>, pods: Vec<Value>) {
+        let mut unfilled = Unfilled::new();
+        for waiting in claims {
+            match self.ensure_unused(&waiting).await {
+                Ok(()) => drop(unfilled.insert(subject_of(&waiting.claim), waiting)),
+                Err(error) => self.fail(&subject_of(&waiting.claim), format_args!("{error:#}")),
+            }
+        }
+        let mut held = BTreeMap::new();
+        let mut assignments: Vec<_> =
+            pods.iter().filter_map(|pod| self.assign(pod, &mut unfilled, &mut held)).collect();
+        match self.archived_users(&unfilled).await {
+            Ok(pods) => assignments.extend(pods.iter().filter_map(|pod| self.assign(pod, &mut unfilled, &mut held))),
+            Err(error) => self.run.report.warn(format!("volumes are placed without regard to their pods: {error:#}")),
+        }
+        self.fill_together(assignments).await;
+
+        let alone = |waiting: Waiting<Files>| {
+            let holder = Holder::new(&self.run, json::namespace(&waiting.claim), &[&waiting.claim], &Value::Null);
+            self.fill_together(vec![Assignment { holder, claims: vec![waiting] }])
+        };
+        let lone: Vec<_> = unfilled.into_values().map(alone).collect();
+        stream::iter(lone).buffer_unordered(LONE_CLAIMS_IN_FLIGHT).count().await;
+    }
+
+    /// Writing under a running application would ruin both the old data and the new.
+    async fn ensure_unused(&self, waiting: &Waiting<Files>) -> Result<()> {
+        if waiting.existed {
+            let users =
+                mount::users(&self.run.cluster, json::namespace(&waiting.claim), json::name(&waiting.claim)).await?;
+            if let Some(pod) = users.iter().map(Pod::new).find(|pod| !pod.finished()) {
+                anyhow::bail!("pod {} uses it; stop the workload and restore again", pod.name);
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the restore creates no pod for a claim, the pod that last used it still shows where it belongs.
+    async fn archived_users(&self, unfilled: &Unfilled) -> Result<Vec<Value>> {
+        let targets: BTreeMap<_, _> = unfilled
+            .iter()
+            .map(|(target, waiting)| {
+                (Subject::claim(&waiting.source.namespace, &waiting.source.name), target.namespace().to_owned())
+            })
+            .collect();
+        if targets.is_empty() {
+            return Ok(Vec::new());
+        }
+        let archived = foreign::objects(&self.archive, PODS);
+        tokio::task::spawn_blocking(move || {
+            let mut users = Vec::new();
+            for pod in archived {
+                let mut pod = pod?;
+                if let Some(namespace) = claims_of(&pod).iter().find_map(|claim| targets.get(claim)) {
+                    set(&mut pod, &["metadata", "namespace"], namespace.as_str().into());
+                    // They may name what this restore has left out.
+                    json::remove(&mut pod, "/spec", "priorityClassName");
+                    json::remove(&mut pod, "/spec", "runtimeClassName");
+                    users.push(pod);
+                }
+            }
+            Ok(users)
+        })
+        .await?
+    }
+
+    /// Gives `pod` a holder, if any of its claims has none yet. `held` maps claims to their first holder.
+    fn assign(&self, pod: &Value, unfilled: &mut Unfilled, held: &mut BTreeMap<Subject, String>) -> Option<Assignment> {
+        let named = claims_of(pod);
+        let claims: Vec<_> = named.iter().filter_map(|claim| unfilled.remove(claim)).collect();
+        if claims.is_empty() {
+            return None;
+        }
+        let state = self.state();
+        let own = |claim: &Subject| claims.iter().map(|waiting| &waiting.claim).find(|own| subject_of(own) == *claim);
+        let mounted: Vec<_> = named.iter().filter_map(|claim| own(claim).or(state.created.get(claim))).collect();
+        let mut holder = Holder::new(&self.run, json::namespace(pod), &mounted, pod);
+        holder.reserve_room_for(pod);
+        let on_one_node = |claim: &&&Value| {
+            !list(claim, "/spec/accessModes").iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
+        };
+        if let Some(first) = mounted.iter().filter(on_one_node).find_map(|claim| held.get(&subject_of(claim))) {
+            placement::join(&mut holder.manifest, holder::NAME, first);
+        }
+        for claim in mounted {
+            held.entry(subject_of(claim)).or_insert_with(|| holder.name().to_owned());
+        }
+        Some(Assignment { holder, claims })
+    }
+
+    async fn fill_together(&self, assignments: Vec<Assignment>) {
+        let fills: Vec<_> = assignments.iter().map(|assignment| self.fill_held(assignment)).collect();
+        join_all(fills).await;
+        let releases: Vec<_> = assignments.iter().map(|assignment| assignment.holder.release(&self.run)).collect();
+        join_all(releases).await;
+    }
+
+    async fn fill_held(&self, Assignment { holder, claims }: &Assignment) {
+        let pod = holder.start(&self.run, Holder::limit(&self.run)).await.map(|pod| Pod::new(&pod));
+        let fills: Vec<_> = claims.iter().map(|waiting| self.fill_claim(waiting, &pod)).collect();
+        join_all(fills).await;
+    }
+
+    async fn fill_claim(&self, waiting: &Waiting<Files>, holder: &Result<Pod>) {
+        let (subject, name) = (subject_of(&waiting.claim), json::name(&waiting.claim));
+        let claims = Objects::new(&self.run.cluster, Kind::Claim, subject.namespace());
+        let mark = |value: Option<&str>| claims.patch(name, json!({"metadata": {"annotations": {AWAITS_DATA: value}}}));
+        let filled = match holder {
+            Ok(pod) => {
+                // From here on the old data cannot be trusted, however the run ends.
+                if waiting.replace
+                    && let Err(error) = mark(Some(FILL_FAILED)).await
+                {
+                    return self.fail(&subject, format_args!("{error:#}"));
+                }
+                self.copy(&subject, pod, pod.volume_of(name), &waiting.data, waiting.replace).await
+            }
+            Err(error) if waiting.replace => return self.fail(&subject, format_args!("{error:#}")),
+            Err(error) => {
+                self.fail(&subject, format_args!("{error:#}"));
+                false
+            }
+        };
+        // A cancelled restore creates no workload, so the next one may safely pick the claim up.
+        if (filled || !self.run.cancel.is_cancelled())
+            && let Err(error) = mark((!filled).then_some(FILL_FAILED)).await
+        {
+            self.run.report.error(format!(
+                "{subject}: remove its annotation {AWAITS_DATA}, or a later restore fills it again: {error:#}"
+            ));
+        }
+    }
+}
+
+fn claims_of(pod: &Value) -> Vec<Subject> {
+    let names =
+        list(pod, "/spec/volumes").iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+    let mut claims: Vec<_> = names.map(|name| Subject::claim(json::namespace(pod), name)).collect();
+    claims.sort();
+    claims.dedup();
+    claims
+}

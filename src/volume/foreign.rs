@@ -1,0 +1,162 @@
+//! The volumes of backups that Velero and early Ark releases wrote, in Ark's own terms.
+//!
+//! Whatever they saved and Ark cannot read becomes [`Data::Unusable`], so that a restore names it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::json::{self, annotation, list, text};
+use super::record::{CsiSnapshot, Data, Files, Subject, Volume};
+use super::{CLAIMS, PODS};
+use crate::archive::{ItemKey, Reader};
+use crate::store::StoredBackup;
+
+/// Before Velero 1.1, a pod's annotations held the IDs of its restic snapshots.
+const SNAPSHOT_ANNOTATIONS: [&str; 2] = ["snapshot.ark.heptio.com/", "snapshot.velero.io/"];
+
+/// Without the archive, only what the files beside it say is found.
+pub(super) async fn read(backup: &StoredBackup, archive: Option<&Reader>) -> Result<Vec<Volume>> {
+    let copies = side_file(backup, "podvolumebackups.json.gz").await?;
+    let infos = side_file(backup, "volumeinfo.json.gz").await?;
+    let native = side_file(backup, "volumesnapshots.json.gz").await?;
+    let mut disks: Vec<_> =
+        list(&native, "").iter().map(|disk| text(disk, "/spec/persistentVolumeName").to_owned()).collect();
+    let oldest = backup.foreign_record().and_then(|record| record.pointer("/status/volumeBackups")?.as_object());
+    disks.extend(oldest.into_iter().flat_map(|disks| disks.keys().cloned()));
+    let archive = archive.cloned();
+    tokio::task::spawn_blocking(move || {
+        let mut volumes = BTreeMap::new();
+        if let Some(archive) = &archive {
+            volumes.extend(from_archive(archive, &disks)?);
+        }
+        volumes.extend(list(&infos, "").iter().filter_map(csi_snapshot));
+        for copy in list(&copies, "") {
+            let Some(data) = file_copy(copy) else { continue };
+            let subject = copy_subject(copy, archive.as_ref())?;
+            // Old releases copied a shared claim once for each pod; one good copy is enough.
+            if !matches!(volumes.get(&subject), Some(Data::Files(_))) {
+                volumes.insert(subject, data);
+            }
+        }
+        Ok(volumes.into_iter().map(|(subject, data)| Volume { subject, data }).collect())
+    })
+    .await?
+}
+
+async fn side_file(backup: &StoredBackup, suffix: &str) -> Result<Value> {
+    let Some(bytes) = backup.read_foreign(suffix).await? else { return Ok(Value::Null) };
+    serde_json::from_slice(&bytes).with_context(|| format!("the backup's {suffix} cannot be read"))
+}
+
+fn unusable(how: &str) -> Data {
+    Data::Unusable { reason: format!("it was saved {how}, which Ark cannot read; restore it with Velero") }
+}
+
+fn restic(namespace: &str, snapshot: &str, bytes: u64) -> Data {
+    let (repository, snapshot) = (format!("restic/{namespace}"), snapshot.to_owned());
+    Data::Files(Files { repository, snapshot, bytes, missing_files: 0 })
+}
+
+/// `None` for a volume that was empty.
+fn file_copy(copy: &Value) -> Option<Data> {
+    let snapshot = text(copy, "/status/snapshotID");
+    match (text(copy, "/status/phase"), text(copy, "/spec/uploaderType")) {
+        ("Completed", _) if snapshot.is_empty() => None,
+        ("Completed", "" | "restic") => {
+            let bytes = copy["status"]["progress"]["totalBytes"].as_u64().unwrap_or_default();
+            Some(restic(text(copy, "/spec/pod/namespace"), snapshot, bytes))
+        }
+        ("Completed", uploader) => Some(unusable(&format!("with {uploader}"))),
+        _ => Some(Data::Unusable { reason: format!("its backup failed: {}", text(copy, "/status/message")) }),
+    }
+}
+
+fn copy_subject(copy: &Value, archive: Option<&Reader>) -> Result<Subject> {
+    let (namespace, pod) = (text(copy, "/spec/pod/namespace"), text(copy, "/spec/pod/name"));
+    let volume = text(copy, "/spec/volume");
+    Ok(match (get(archive, &ItemKey::new(PODS, namespace, pod))?, annotation(copy, "ark.heptio.com/pvc-name")) {
+        (Some(pod), _) => subject_in(&pod, volume),
+        (None, Some(claim)) => Subject::claim(namespace, claim),
+        (None, None) => Subject::pod_volume(namespace, pod, volume),
+    })
+}
+
+fn subject_in(pod: &Value, volume: &str) -> Subject {
+    let found = list(pod, "/spec/volumes").iter().find(|found| found["name"] == volume);
+    match found.and_then(|found| found["persistentVolumeClaim"]["claimName"].as_str()) {
+        Some(claim) => Subject::claim(json::namespace(pod), claim),
+        None => Subject::pod_volume(json::namespace(pod), json::name(pod), volume),
+    }
+}
+
+fn csi_snapshot(info: &Value) -> Option<(Subject, Data)> {
+    let handle = text(info, "/csiSnapshotInfo/snapshotHandle");
+    if info["backupMethod"] != "CSISnapshot" || info["snapshotDataMoved"] == true || handle.is_empty() {
+        return None;
+    }
+    let snapshot = CsiSnapshot {
+        driver: text(info, "/csiSnapshotInfo/driver").to_owned(),
+        handle: handle.to_owned(),
+        restore_size: info["csiSnapshotInfo"]["size"].as_u64().unwrap_or_default(),
+        ..CsiSnapshot::default()
+    };
+    Some((Subject::claim(text(info, "/pvcNamespace"), text(info, "/pvcName")), Data::CsiSnapshot(snapshot)))
+}
+
+/// What only the archived objects tell. The files beside the archive override it.
+fn from_archive(archive: &Reader, disks: &[String]) -> Result<Vec<(Subject, Data)>> {
+    let mut found = Vec::new();
+    for claim in objects(archive, CLAIMS) {
+        let claim = claim?;
+        let how = if disks.iter().any(|disk| disk == text(&claim, "/spec/volumeName")) {
+            "as a cloud provider's native snapshot"
+        } else if annotation(&claim, "velero.io/data-upload-name").is_some() {
+            "by Velero's data mover with kopia"
+        } else if annotation(&claim, "velero.io/volume-snapshot-name").is_some() {
+            "as a CSI snapshot whose handle was not recorded"
+        } else {
+            continue;
+        };
+        found.push((Subject::claim(json::namespace(&claim), json::name(&claim)), unusable(how)));
+    }
+    for pod in objects(archive, PODS) {
+        let pod = pod?;
+        for (key, id) in pod["metadata"]["annotations"].as_object().into_iter().flatten() {
+            let volume = SNAPSHOT_ANNOTATIONS.iter().find_map(|prefix| key.strip_prefix(prefix));
+            if let (Some(volume), Some(id)) = (volume, id.as_str().filter(|id| !id.is_empty())) {
+                found.push((subject_in(&pod, volume), restic(json::namespace(&pod), id, 0)));
+            }
+        }
+    }
+    Ok(found)
+}
+
+pub(super) fn objects(archive: &Reader, resource: &str) -> impl Iterator<Item = Result<Value>> + use<> {
+    archive.entries(resource).map(|entry| Ok(serde_json::from_slice(&entry?.json)?))
+}
+
+fn get(archive: Option<&Reader>, key: &ItemKey) -> Result<Option<Value>> {
+    let entry = archive.map(|archive| archive.get(key)).transpose()?.flatten();
+    Ok(entry.map(|entry| serde_json::from_slice(&entry.json)).transpose()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_completed_restic_copy_is_readable() {
+        let copy = |uploader: &str, phase: &str, id: &str| {
+            let spec = json!({"uploaderType": uploader, "pod": {"namespace": "shop"}});
+            file_copy(&json!({"spec": spec, "status": {"phase": phase, "snapshotID": id}}))
+        };
+        assert_eq!(copy("", "Completed", "35637e71"), Some(restic("shop", "35637e71", 0)));
+        assert_eq!(copy("kopia", "Completed", "104e"), Some(unusable("with kopia")));
+        assert_eq!(copy("kopia", "Completed", ""), None);
+        assert!(matches!(copy("restic", "Failed", ""), Some(Data::Unusable { .. })));
+    }
+}

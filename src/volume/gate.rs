@@ -1,0 +1,71 @@
+//! The init container that holds a restored pod back while its `emptyDir` volumes are filled.
+//!
+//! It watches one of the pod's own annotations through the downward API. So nothing is left in the user's volume,
+//! a restarted sandbox does not wait again, and `kubectl annotate` can open the gate by hand.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::helper::{self, SIGNAL_FILE, SIGNAL_FOLDER};
+use super::json::{list, remove, set, text};
+use super::objects::Objects;
+
+/// Annotation: any value opens the gate.
+pub(super) const READY: &str = "ark.heptio.com/volumes-ready";
+/// Label on a pod whose gate is shut: the UID of the Restore.
+pub(super) const AWAITS: &str = "ark.heptio.com/awaits-restore";
+
+const CONTAINER: &str = "restore-wait";
+const OLD_CONTAINER: &str = "restic-wait";
+const VOLUME: &str = "ark-restore-wait";
+
+/// A pod that was once restored and then saved again would wait for a restore that is long over.
+pub(super) fn strip(pod: &mut Value) {
+    for (pointer, names) in [("/spec/initContainers", &[CONTAINER, OLD_CONTAINER][..]), ("/spec/volumes", &[VOLUME])] {
+        if let Some(Value::Array(entries)) = pod.pointer_mut(pointer) {
+            entries.retain(|entry| !names.contains(&text(entry, "/name")));
+        }
+    }
+    remove(pod, "/metadata/annotations", READY);
+    remove(pod, "/metadata/labels", AWAITS);
+}
+
+pub(super) fn add(pod: &mut Value, image: &str, restore_uid: &str) {
+    let mut container = helper::container(CONTAINER, image, "await-volumes");
+    container["volumeMounts"] = json!([{"name": VOLUME, "mountPath": SIGNAL_FOLDER, "readOnly": true}]);
+    let item = json!({"path": SIGNAL_FILE, "fieldRef": {"fieldPath": format!("metadata.annotations['{READY}']")}});
+    let volume = json!({"name": VOLUME, "downwardAPI": {"items": [item]}});
+    let containers = [container].into_iter().chain(list(pod, "/spec/initContainers").to_vec()).collect();
+    let volumes = list(pod, "/spec/volumes").iter().cloned().chain([volume]).collect();
+    set(pod, &["spec", "initContainers"], containers);
+    set(pod, &["spec", "volumes"], volumes);
+    set(pod, &["metadata", "labels", AWAITS], restore_uid.into());
+}
+
+/// That it runs proves that the volumes are mounted and the application has not started.
+pub(super) fn is_waiting(pod: &Value) -> bool {
+    let statuses = list(pod, "/status/initContainerStatuses");
+    statuses.iter().any(|status| status["name"] == CONTAINER && status["state"]["running"].is_object())
+}
+
+pub(super) async fn open(pods: &Objects, name: &str) -> Result<()> {
+    pods.patch(name, json!({"metadata": {"annotations": {READY: "true"}, "labels": {AWAITS: null}}})).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gate_goes_first_and_comes_off_without_a_trace() {
+        let original = json!({
+            "metadata": {"labels": {}},
+            "spec": {"initContainers": [{"name": "migrate"}], "volumes": [{"name": "cache"}]},
+        });
+        let mut pod = original.clone();
+        add(&mut pod, "ark", "uid");
+        assert_eq!(pod["spec"]["initContainers"][0]["name"], CONTAINER);
+        strip(&mut pod);
+        assert_eq!(pod, original);
+    }
+}

@@ -1,0 +1,136 @@
+//! Holders: pods that do nothing but keep claims mounted, so that a mover can reach them.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::helper;
+use super::json::{self, list, set, text};
+use super::objects::{Kind, Objects, Wait, poll};
+use super::placement;
+use crate::api::labels;
+use crate::run::Run;
+
+pub(super) const COMPONENT: &str = "holder";
+/// Label on a holder: its own name, for others that must share its node.
+pub(super) const NAME: &str = "ark.heptio.com/holder";
+
+/// Enough to provision and attach a disk, on a node that has to be created first.
+const START_LIMIT: Duration = Duration::from_secs(600);
+
+pub(super) struct Holder {
+    pods: Objects,
+    pub(super) manifest: Value,
+}
+
+impl Holder {
+    /// `claims` are the objects to mount. `pod` is the one to stand in for, or null.
+    pub(super) fn new(run: &Run, namespace: &str, claims: &[&Value], pod: &Value) -> Self {
+        let name = format!("ark-holder-{:010x}", rand::random::<u64>() >> 24);
+        let mut manifest = manifest(&name, &run.settings.image, &run.uid, claims);
+        placement::imitate(&mut manifest, pod);
+        // With SELinux a mount takes its pod's level, and the files must stay the workload's.
+        if let Some(level) = pod.pointer("/spec/securityContext/seLinuxOptions/level") {
+            set(&mut manifest, &["spec", "securityContext", "seLinuxOptions", "level"], level.clone());
+        }
+        Self { pods: Objects::new(&run.cluster, Kind::Pod, namespace), manifest }
+    }
+
+    /// Asks for what `pod` asks for, so that a volume tied to one node lands where the pod fits.
+    pub(super) fn reserve_room_for(&mut self, pod: &Value) {
+        let Some(Value::Array(containers)) = self.manifest.pointer_mut("/spec/containers") else { return };
+        let template = containers[0].clone();
+        let sized =
+            list(pod, "/spec/containers").iter().filter(|container| container["resources"]["requests"].is_object());
+        for (index, original) in sized.enumerate() {
+            let mut resources = original["resources"].clone();
+            json::remove(&mut resources, "", "claims");
+            if index > 0 {
+                containers.push(helper::container(&format!("hold-{index}"), text(&template, "/image"), "hold"));
+            }
+            containers[index]["resources"] = resources;
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        json::name(&self.manifest)
+    }
+
+    pub(super) fn limit(run: &Run) -> Duration {
+        START_LIMIT.min(run.settings.restic_timeout.get())
+    }
+
+    /// Returns the pod once it runs. The caller must `release` it whatever this returns.
+    pub(super) async fn start(&self, run: &Run, limit: Duration) -> Result<Value> {
+        // A new namespace gets its default account a moment late, and pods are refused until then.
+        poll("the namespace's default service account", limit, &run.cancel, || async {
+            match self.pods.ensure(self.manifest.clone()).await {
+                Err(error) if format!("{error:#}").contains("serviceaccount \"default\" not found") => {
+                    Ok(Wait::Not(format!("{error:#}")))
+                }
+                created => created.map(Wait::Done),
+            }
+        })
+        .await?;
+        poll(&format!("holder pod {} to mount it", self.name()), limit, &run.cancel, || async {
+            let Some(pod) = self.pods.get(self.name()).await? else { bail!("holder pod {} was deleted", self.name()) };
+            match text(&pod, "/status/phase") {
+                "Running" => Ok(Wait::Done(pod)),
+                "Failed" | "Succeeded" => bail!("holder pod {} ended: {}", self.name(), why_not_running(&pod)),
+                _ => Ok(Wait::Not(why_not_running(&pod))),
+            }
+        })
+        .await
+    }
+
+    /// Waits until it is gone, since a workload may need its volumes on another node.
+    pub(super) async fn release(&self, run: &Run) {
+        if let Err(error) = self.pods.delete_and_wait(self.name()).await {
+            run.report.warn(format!("holder pod {} is left behind: {error:#}", self.name()));
+        }
+    }
+}
+
+/// It sets no `fsGroup`, which would make the kubelet change the owner of every file.
+fn manifest(name: &str, image: &str, run_uid: &str, claims: &[&Value]) -> Value {
+    let (mut volumes, mut mounts, mut devices) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, claim) in claims.iter().enumerate() {
+        let (name, path) = (format!("claim-{index}"), format!("/claims/{index}"));
+        volumes.push(json!({"name": name, "persistentVolumeClaim": {"claimName": json::name(claim)}}));
+        if claim["spec"]["volumeMode"] == "Block" {
+            devices.push(json!({"name": name, "devicePath": path}));
+        } else {
+            mounts.push(json!({"name": name, "mountPath": path, "readOnly": true}));
+        }
+    }
+    let mut container = helper::container("hold", image, "hold");
+    container["volumeMounts"] = mounts.into();
+    container["volumeDevices"] = devices.into();
+    json!({
+        "metadata": {
+            "name": name,
+            "labels": {labels::COMPONENT: COMPONENT, labels::RUN_UID: run_uid, NAME: name, "sidecar.istio.io/inject": "false"},
+            "annotations": {"linkerd.io/inject": "disabled", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+        },
+        "spec": {
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "terminationGracePeriodSeconds": 1,
+            "containers": [container],
+            "volumes": volumes,
+        },
+    })
+}
+
+/// The scheduler's or the kubelet's own words.
+pub(super) fn why_not_running(pod: &Value) -> String {
+    let statuses = list(pod, "/status/initContainerStatuses").iter().chain(list(pod, "/status/containerStatuses"));
+    let states = statuses.flat_map(|status| [&status["state"]["waiting"], &status["state"]["terminated"]]);
+    let conditions =
+        list(pod, "/status/conditions").iter().filter(|c| c["type"] == "PodScheduled" && c["status"] != "True");
+    let cause = conditions.chain([&pod["status"]]).chain(states).find(|cause| !text(cause, "/reason").is_empty());
+    let words = cause.map(|cause| format!("{} {}", text(cause, "/reason"), text(cause, "/message")));
+    words.map_or_else(|| "it is pending".to_owned(), |words| words.trim().to_owned())
+}

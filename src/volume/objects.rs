@@ -1,0 +1,192 @@
+//! The few kinds that volume work touches, as raw JSON, and waiting on them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::json;
+use crate::api;
+use crate::cluster::{Cluster, ListOptions, PatchKind, ResourceType, WriteOptions};
+
+const DELETION_LIMIT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Node,
+    Pod,
+    Claim,
+    Volume,
+    Secret,
+    ConfigMap,
+    Job,
+    Snapshot,
+    SnapshotContent,
+    SnapshotClass,
+    PodVolumeBackup,
+    PodVolumeRestore,
+    Repository,
+    Location,
+    SnapshotLocation,
+}
+
+impl Kind {
+    fn resource(self) -> ResourceType {
+        let (group, kind, plural, namespaced) = match self {
+            Self::Node => ("", "Node", "nodes", false),
+            Self::Pod => ("", "Pod", super::PODS, true),
+            Self::Claim => ("", "PersistentVolumeClaim", super::CLAIMS, true),
+            Self::Volume => ("", "PersistentVolume", "persistentvolumes", false),
+            Self::Secret => ("", "Secret", "secrets", true),
+            Self::ConfigMap => ("", "ConfigMap", "configmaps", true),
+            Self::Job => ("batch", "Job", "jobs", true),
+            Self::Snapshot => (super::csi::GROUP, "VolumeSnapshot", "volumesnapshots", true),
+            Self::SnapshotContent => (super::csi::GROUP, "VolumeSnapshotContent", "volumesnapshotcontents", false),
+            Self::SnapshotClass => (super::csi::GROUP, "VolumeSnapshotClass", "volumesnapshotclasses", false),
+            Self::PodVolumeBackup => (api::GROUP, "PodVolumeBackup", "podvolumebackups", true),
+            Self::PodVolumeRestore => (api::GROUP, "PodVolumeRestore", "podvolumerestores", true),
+            Self::Repository => (api::GROUP, "BackupRepository", "backuprepositories", true),
+            Self::Location => (api::GROUP, "BackupStorageLocation", "backupstoragelocations", true),
+            Self::SnapshotLocation => (api::GROUP, "VolumeSnapshotLocation", "volumesnapshotlocations", true),
+        };
+        let [group, version, kind, plural] = [group, "v1", kind, plural].map(str::to_owned);
+        ResourceType { group, version, kind, plural, namespaced, ..ResourceType::default() }
+    }
+}
+
+/// One kind in one namespace, or with an empty one, across the cluster.
+pub(super) struct Objects {
+    cluster: Cluster,
+    resource: ResourceType,
+    namespace: String,
+}
+
+impl Objects {
+    pub(super) fn new(cluster: &Cluster, kind: Kind, namespace: &str) -> Self {
+        let resource = kind.resource();
+        let namespace = if resource.namespaced { namespace } else { "" }.to_owned();
+        Self { cluster: cluster.clone(), resource, namespace }
+    }
+
+    /// Another kind, in the same namespace.
+    pub(super) fn of(&self, kind: Kind) -> Self {
+        Self::new(&self.cluster, kind, &self.namespace)
+    }
+
+    /// The same kind, in the namespace of `object`.
+    pub(super) fn beside(&self, object: &Value) -> Self {
+        let namespace = json::namespace(object).to_owned();
+        Self { cluster: self.cluster.clone(), resource: self.resource.clone(), namespace }
+    }
+
+    fn cannot(&self, verb: &str, name: &str) -> String {
+        format!("cannot {verb} {} {name}", self.resource.kind)
+    }
+
+    pub(super) async fn get(&self, name: &str) -> Result<Option<Value>> {
+        if name.is_empty() {
+            return Ok(None);
+        }
+        self.cluster.get(&self.resource, &self.namespace, name).await.with_context(|| self.cannot("read", name))
+    }
+
+    pub(super) async fn require(&self, name: &str) -> Result<Value> {
+        self.get(name).await?.with_context(|| format!("{} {name:?} does not exist", self.resource.kind))
+    }
+
+    /// A kind that the cluster does not serve has no objects.
+    pub(super) async fn list(&self, selector: &str) -> Result<Vec<Value>> {
+        self.list_where(selector, |_| true).await
+    }
+
+    pub(super) async fn list_where(&self, selector: &str, wanted: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
+        let options = ListOptions { label_selector: selector.to_owned(), ..ListOptions::default() };
+        let mut pages = self.cluster.list(&self.resource, &self.namespace, options);
+        let mut found = Vec::new();
+        loop {
+            let page = match pages.next_page().await {
+                Err(error) if error.is_not_found() => None,
+                page => page.with_context(|| format!("cannot list {}", self.resource.plural))?,
+            };
+            let Some(page) = page else { return Ok(found) };
+            for object in page {
+                found.extend(Some(object.value()?).filter(&wanted));
+            }
+        }
+    }
+
+    /// Creates the object, or returns the one that has its name.
+    pub(super) async fn ensure(&self, mut object: Value) -> Result<Value> {
+        json::set(&mut object, &["apiVersion"], self.resource.api_version().into());
+        json::set(&mut object, &["kind"], self.resource.kind.as_str().into());
+        let name = json::name(&object);
+        match self.cluster.create(&self.resource, &self.namespace, &object, WriteOptions::default()).await {
+            Err(error) if error.is_already_exists() => self.require(name).await,
+            Err(error) if error.is_not_found() && !self.resource.group.is_empty() => {
+                bail!("{}: the cluster does not serve {}", self.cannot("create", name), self.resource.id())
+            }
+            created => created.with_context(|| self.cannot("create", name)),
+        }
+    }
+
+    /// A merge patch. An object that is gone needs none.
+    pub(super) async fn patch(&self, name: &str, patch: Value) -> Result<()> {
+        let options = WriteOptions::default();
+        match self.cluster.patch(&self.resource, &self.namespace, name, PatchKind::Merge, &patch, options).await {
+            Err(error) if !error.is_not_found() => Err(error).with_context(|| self.cannot("change", name)),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn patch_status(&self, name: &str, patch: Value) -> Result<()> {
+        let path = self.resource.path(&self.namespace, name) + "/status";
+        let sent =
+            self.cluster.send(http::Method::PATCH, &path, "application/merge-patch+json", patch.to_string()).await;
+        sent.map(drop).with_context(|| self.cannot("write the status of", name))
+    }
+
+    pub(super) async fn delete(&self, name: &str) -> Result<()> {
+        self.cluster.delete(&self.resource, &self.namespace, name).await.with_context(|| self.cannot("delete", name))
+    }
+
+    /// Cleaning up goes on after a cancel, so this ignores one.
+    pub(super) async fn delete_and_wait(&self, name: &str) -> Result<()> {
+        self.delete(name).await?;
+        poll(&format!("{} {name} to go", self.resource.kind), DELETION_LIMIT, &CancellationToken::new(), || async {
+            Ok(match self.get(name).await? {
+                None => Wait::Done(()),
+                Some(object) => Wait::Not(format!("its finalizers are {}", object["metadata"]["finalizers"])),
+            })
+        })
+        .await
+    }
+}
+
+pub(super) enum Wait<T> {
+    Done(T),
+    /// With the reason, for the error if time runs out.
+    Not(String),
+}
+
+/// Looks again and again, quickly at first, until `look` is done or `limit` has passed.
+pub(super) async fn poll<T, F: Future<Output = Result<Wait<T>>>>(
+    awaited: &str,
+    limit: Duration,
+    cancel: &CancellationToken,
+    look: impl Fn() -> F,
+) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match cancel.run_until_cancelled(look()).await.context("the run was cancelled")?? {
+            Wait::Done(value) => return Ok(value),
+            Wait::Not(why) if start.elapsed() > limit => {
+                bail!("waited {} for {awaited}: {why}", api::Duration::from(limit))
+            }
+            Wait::Not(_) => {}
+        }
+        let pause = (start.elapsed() / 10).clamp(Duration::from_millis(100), Duration::from_secs(2));
+        cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
+    }
+}

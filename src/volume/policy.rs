@@ -1,0 +1,164 @@
+//! Velero's volume policies: the first policy whose conditions all hold decides a volume's method.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::json::{quantity, text};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Policies {
+    version: String,
+    volume_policies: Vec<Policy>,
+    include_exclude_policy: Option<Value>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Policy {
+    #[serde(default)]
+    conditions: Conditions,
+    action: ActionSpec,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ActionSpec {
+    #[serde(rename = "type")]
+    action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Action {
+    Skip,
+    Snapshot,
+    FsBackup,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Conditions {
+    capacity: String,
+    storage_class: Vec<String>,
+    csi: Option<Csi>,
+    nfs: Option<Nfs>,
+    volume_types: Vec<String>,
+    pvc_labels: BTreeMap<String, String>,
+    pvc_phase: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Csi {
+    driver: String,
+    volume_attributes: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Nfs {
+    server: String,
+    path: String,
+}
+
+impl Policies {
+    pub(super) fn from_config_map(config_map: &Value) -> Result<Self> {
+        let values: Vec<_> = config_map["data"].as_object().into_iter().flat_map(|data| data.values()).collect();
+        let [Value::String(yaml)] = values.as_slice() else { bail!("it must have exactly one data key") };
+        let policies: Self = serde_saphyr::from_str(yaml.trim_start_matches('\u{feff}'))?;
+        ensure!(policies.version == "v1", "its version is {:?}, and must be v1", policies.version);
+        ensure!(
+            policies.include_exclude_policy.is_none(),
+            "includeExcludePolicy is not supported; put the scoped resource lists in the Backup"
+        );
+        for policy in &policies.volume_policies {
+            policy.conditions.capacity_range()?;
+        }
+        Ok(policies)
+    }
+
+    /// `source` is a PersistentVolume's spec or a pod's volume. `claim` is null for a volume without one.
+    pub(super) fn action(&self, source: &Value, claim: &Value) -> Option<Action> {
+        let policy = self.volume_policies.iter().find(|policy| policy.conditions.hold(source, claim))?;
+        Some(policy.action.action)
+    }
+}
+
+impl Conditions {
+    fn capacity_range(&self) -> Result<Option<(u64, u64)>> {
+        if self.capacity.trim().is_empty() {
+            return Ok(None);
+        }
+        let bound = |text: &str, open| if text.trim().is_empty() { Some(open) } else { quantity(text) };
+        let range =
+            self.capacity.split_once(',').and_then(|(low, high)| Some((bound(low, 0)?, bound(high, u64::MAX)?)));
+        // Velero reads an upper bound of zero as none.
+        let range = range.map(|(low, high)| (low, if high == 0 { u64::MAX } else { high }));
+        let range = range.filter(|(low, high)| low <= high);
+        Ok(Some(range.with_context(|| format!("capacity {:?} is not a range like \"10Gi,100Gi\"", self.capacity))?))
+    }
+
+    fn hold(&self, source: &Value, claim: &Value) -> bool {
+        let among = |wanted: &[String], found: &str| wanted.is_empty() || wanted.iter().any(|one| one == found);
+        let is = |wanted: &str, pointer| wanted.is_empty() || wanted == text(source, pointer);
+        let has_all = |wanted: &BTreeMap<String, String>, found: &Value| wanted.iter().all(|(k, v)| found[k] == *v);
+        let capacity = quantity(text(source, "/capacity/storage")).unwrap_or_default();
+        self.capacity_range().ok().flatten().is_none_or(|(low, high)| (low..=high).contains(&capacity))
+            && among(&self.storage_class, text(source, "/storageClassName"))
+            && among(&self.pvc_phase, text(claim, "/status/phase"))
+            && has_all(&self.pvc_labels, &claim["metadata"]["labels"])
+            && (self.volume_types.is_empty() || self.volume_types.iter().any(|kind| source[kind].is_object()))
+            && self.csi.as_ref().is_none_or(|csi| {
+                source["csi"].is_object()
+                    && is(&csi.driver, "/csi/driver")
+                    && has_all(&csi.volume_attributes, &source["csi"]["volumeAttributes"])
+            })
+            && self.nfs.as_ref().is_none_or(|nfs| {
+                source["nfs"].is_object() && is(&nfs.server, "/nfs/server") && is(&nfs.path, "/nfs/path")
+            })
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    pub(in crate::volume) fn parse(policies: &str) -> Result<Policies> {
+        let yaml = format!("\u{feff}version: v1\r\nvolumePolicies: {policies}\r\n");
+        Policies::from_config_map(&json!({"data": {"policy.yaml": yaml}}))
+    }
+
+    #[test]
+    fn the_first_policy_whose_conditions_all_hold_wins() {
+        let policies = parse(
+            "[{conditions: {capacity: '10Gi,', csi: {driver: ebs}}, action: {type: snapshot}}, \
+              {conditions: {nfs: {}}, action: {type: skip}}, \
+              {conditions: {pvcLabels: {tier: db}, volumeTypes: [csi, local]}, action: {type: fs-backup}}]",
+        )
+        .unwrap();
+        let disk = |size: &str| json!({"capacity": {"storage": size}, "csi": {"driver": "ebs"}});
+        let database = json!({"metadata": {"labels": {"tier": "db"}}});
+        assert_eq!(policies.action(&disk("10Gi"), &database), Some(Action::Snapshot));
+        assert_eq!(policies.action(&disk("9Gi"), &database), Some(Action::FsBackup));
+        assert_eq!(policies.action(&disk("9Gi"), &Value::Null), None);
+        assert_eq!(policies.action(&json!({"nfs": {"server": "a"}}), &database), Some(Action::Skip));
+    }
+
+    #[test]
+    fn what_is_not_understood_is_refused_by_name() {
+        for (policies, named) in [
+            ("[{conditions: {storageClas: [a]}, action: {type: skip}}]", "storageClas"),
+            ("[{action: {type: custom}}]", "custom"),
+            ("[{conditions: {capacity: '5Gi'}, action: {type: skip}}]", "5Gi"),
+            ("[]\nincludeExcludePolicy: {}", "includeExcludePolicy"),
+        ] {
+            assert!(format!("{:#}", parse(policies).unwrap_err()).contains(named), "{named}");
+        }
+    }
+}

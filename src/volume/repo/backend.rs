@@ -1,0 +1,139 @@
+//! The blocking storage interface of `rustic_core`, over an `ObjectStore`.
+//!
+//! `rustic_core` cannot be cancelled, so every call here fails once `stop` fires. That is also what keeps a
+//! half-read volume from becoming a snapshot: the snapshot file is the last write.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::{Bytes, BytesMut};
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
+use rustic_core::{BytesList, ErrorKind, FileType, Id, ReadBackend, RusticError, RusticResult, WriteBackend};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+/// Small files lie side by side in a pack, so one read of this size saves hundreds of requests.
+const WINDOW: u64 = 1 << 20;
+const WINDOWS_KEPT: usize = 16;
+/// Blobs from this size up are worth a request of their own.
+const LARGE_BLOB: u32 = 128 << 10;
+
+pub(super) struct Backend {
+    objects: Arc<dyn ObjectStore>,
+    runtime: Handle,
+    stop: CancellationToken,
+    windows: Mutex<VecDeque<(Id, u64, Bytes)>>,
+}
+
+impl Backend {
+    /// `objects` is rooted at the repository. A failed write fires `stop`, since nothing after it can count.
+    pub(super) fn new(objects: Arc<dyn ObjectStore>, runtime: Handle, stop: CancellationToken) -> Self {
+        Self { objects, runtime, stop, windows: Mutex::default() }
+    }
+
+    fn call<T>(&self, what: &str, call: impl Future<Output = object_store::Result<T>>) -> RusticResult<T> {
+        match self.runtime.block_on(self.stop.run_until_cancelled(call)) {
+            Some(Ok(value)) => Ok(value),
+            Some(Err(error)) => Err(RusticError::with_source(ErrorKind::Backend, format!("cannot {what}"), error)),
+            None => Err(RusticError::new(ErrorKind::Backend, "the operation was stopped")),
+        }
+    }
+
+    fn range(&self, kind: FileType, id: &Id, start: u64, length: u64) -> RusticResult<Bytes> {
+        let path = path(kind, id);
+        self.call(&format!("read {path}"), self.objects.get_range(&path, start..start + length))
+    }
+
+    fn window(&self, id: &Id, start: u64) -> RusticResult<Bytes> {
+        let lock = || self.windows.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, _, bytes)) = lock().iter().find(|(pack, at, _)| pack == id && *at == start) {
+            return Ok(bytes.clone());
+        }
+        let bytes = self.range(FileType::Pack, id, start, WINDOW)?;
+        let mut windows = lock();
+        windows.push_front((*id, start, bytes.clone()));
+        windows.truncate(WINDOWS_KEPT);
+        Ok(bytes)
+    }
+
+    fn range_through_windows(&self, id: &Id, start: u64, length: u64) -> RusticResult<Bytes> {
+        let mut out = BytesMut::new();
+        for at in (start - start % WINDOW..start + length).step_by(WINDOW as usize) {
+            let window = self.window(id, at)?;
+            let to = window.len().min((start + length - at) as usize);
+            out.extend_from_slice(window.get(start.saturating_sub(at) as usize..to).unwrap_or_default());
+        }
+        Ok(out.freeze())
+    }
+}
+
+fn path(kind: FileType, id: &Id) -> Path {
+    let hex = id.to_hex();
+    let hex = hex.as_str();
+    match kind {
+        FileType::Config => Path::from("config"),
+        FileType::Pack => Path::from(format!("data/{}/{hex}", &hex[..2])),
+        _ => Path::from(format!("{}/{hex}", kind.dirname())),
+    }
+}
+
+impl ReadBackend for Backend {
+    fn location(&self) -> String {
+        "the volume repository".to_owned()
+    }
+
+    fn list_with_size(&self, kind: FileType) -> RusticResult<Vec<(Id, u32)>> {
+        let size = |bytes: u64| u32::try_from(bytes).unwrap_or(u32::MAX);
+        let folder = Path::from(kind.dirname());
+        self.call(&format!("list {folder}"), async {
+            if kind == FileType::Config {
+                return match self.objects.head(&folder).await {
+                    Err(object_store::Error::NotFound { .. }) => Ok(Vec::new()),
+                    found => Ok(vec![(Id::default(), size(found?.size))]),
+                };
+            }
+            let files = self.objects.list(Some(&folder)).try_filter_map(|file| async move {
+                let id = file.location.filename().and_then(|name| name.parse::<Id>().ok());
+                Ok(id.map(|id| (id, size(file.size))))
+            });
+            files.try_collect().await
+        })
+    }
+
+    fn read_full(&self, kind: FileType, id: &Id) -> RusticResult<Bytes> {
+        let path = path(kind, id);
+        self.call(&format!("read {path}"), async { self.objects.get(&path).await?.bytes().await })
+    }
+
+    fn read_partial(&self, kind: FileType, id: &Id, _: bool, offset: u32, length: u32) -> RusticResult<Bytes> {
+        let bytes = if kind == FileType::Pack && length < LARGE_BLOB {
+            self.range_through_windows(id, offset.into(), length.into())?
+        } else {
+            self.range(kind, id, offset.into(), length.into())?
+        };
+        if bytes.len() < length as usize {
+            return Err(RusticError::new(ErrorKind::Backend, format!("{} is truncated", path(kind, id))));
+        }
+        Ok(bytes)
+    }
+
+    fn warmup_path(&self, kind: FileType, id: &Id) -> String {
+        path(kind, id).to_string()
+    }
+}
+
+impl WriteBackend for Backend {
+    fn write_bytes(&self, kind: FileType, id: &Id, _: bool, content: BytesList) -> RusticResult<()> {
+        let path = path(kind, id);
+        let payload: PutPayload = content.into_vec().into_iter().collect();
+        let written = self.call(&format!("write {path}"), self.objects.put(&path, payload));
+        written.map(drop).inspect_err(|_| self.stop.cancel())
+    }
+
+    fn remove(&self, kind: FileType, id: &Id, _: bool) -> RusticResult<()> {
+        let path = path(kind, id);
+        self.call(&format!("delete {path}"), super::delete(self.objects.as_ref(), &path))
+    }
+}
