@@ -40,7 +40,10 @@ pub(super) fn with_mirrors(root: Command) -> Command {
 pub(super) fn normalize(root: &Command, mut args: Vec<OsString>) -> Vec<OsString> {
     let mut command = root;
     if let [first, second, ..] = words(root, &args)[..]
-        && root.find_subcommand(&args[first]).filter(|c| is_mirror(c)).is_some_and(|c| c.find_subcommand(&args[second]).is_some())
+        && root
+            .find_subcommand(&args[first])
+            .filter(|c| is_mirror(c))
+            .is_some_and(|c| c.find_subcommand(&args[second]).is_some())
     {
         args.swap(first, second);
     }

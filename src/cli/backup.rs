@@ -127,8 +127,13 @@ impl Create {
 
 /// Velero lets a schedule's template override the other flags in silence.
 fn refuse_own_spec(spec: &BackupSpec) -> Result<()> {
-    let fields: Vec<String> = serde_json::to_value(spec)?.as_object().into_iter().flatten().map(|(k, _)| k.clone()).collect();
-    ensure!(fields.is_empty(), "--from-schedule takes the whole spec from the schedule; drop the flags that set {}", fields.join(", "));
+    let fields: Vec<String> =
+        serde_json::to_value(spec)?.as_object().into_iter().flatten().map(|(k, _)| k.clone()).collect();
+    ensure!(
+        fields.is_empty(),
+        "--from-schedule takes the whole spec from the schedule; drop the flags that set {}",
+        fields.join(", ")
+    );
     Ok(())
 }
 
@@ -137,7 +142,10 @@ async fn direct(cx: &Context, backup: Backup) -> Result<Backup> {
     ensure!(!located, "--storage-location and --volume-snapshot-locations do not go with --store");
     let pipeline = crate::backup::Pipeline::new(cx.cluster().await?.client(), cx.settings()?);
     let store = cx.store().await?;
-    runs::direct(backup, async |backup, updates, cancel| pipeline.with_cancel(cancel).direct(backup, store, updates).await).await
+    runs::direct(backup, async |backup, updates, cancel| {
+        pipeline.with_cancel(cancel).direct(backup, store, updates).await
+    })
+    .await
 }
 
 /// Catches a mistyped location while its name is still free to be used again.
@@ -178,7 +186,9 @@ impl Verify {
         let summary = if cx.direct() {
             let (store, _) = cx.stored_backup(&self.name).await?;
             let env = cx.env().await.ok();
-            let verdict = tokio::time::timeout(self.timeout.get(), upkeep::verify::direct(&store, env.as_ref(), &self.name)).await;
+            let verdict =
+                tokio::time::timeout(self.timeout.get(), upkeep::verify::direct(&store, env.as_ref(), &self.name))
+                    .await;
             verdict.ok().with_context(|| format!("gave up verifying after {}; raise --timeout", self.timeout))??
         } else {
             self.in_cluster(cx).await?
@@ -205,22 +215,28 @@ impl Verify {
         let conditions = answered.await?.with_context(|| format!("{title} was deleted"))?;
         match conditions.into_iter().find(|c| c.type_ == condition::VERIFIED) {
             Some(verdict) if verdict.status == "True" => Ok(verdict.message),
-            verdict => bail!("{title} failed verification: {}", clean(&verdict.unwrap_or_default().message)),
+            verdict => bail!("{title} failed verification: {}", clean(&verdict.map(|c| c.message).unwrap_or_default())),
         }
     }
 }
 
 pub(super) fn ensure_stored(backup: &Backup) -> Result<()> {
     let phase = backup.phase();
-    ensure!(matches!(phase, Phase::Completed | Phase::PartiallyFailed), "{} is {phase}, so it has no archive", title(backup));
+    ensure!(
+        matches!(phase, Phase::Completed | Phase::PartiallyFailed),
+        "{} is {phase}, so it has no archive",
+        title(backup)
+    );
     Ok(())
 }
 
 /// A schedule's backups, oldest first. Those that Velero and early Ark releases took count too.
 pub(super) fn of_schedule<'a>(backups: &'a [Backup], schedule: &str) -> Vec<&'a Backup> {
-    let keys = [labels::SCHEDULE_NAME.to_owned(), labels::velero_spelling(labels::SCHEDULE_NAME), "ark-schedule".to_owned()];
+    let keys =
+        [labels::SCHEDULE_NAME.to_owned(), labels::velero_spelling(labels::SCHEDULE_NAME), "ark-schedule".to_owned()];
     let wanted = labels::value(schedule);
-    let mut own: Vec<_> = backups.iter().filter(|b| keys.iter().any(|key| b.labels().get(key) == Some(&wanted))).collect();
+    let mut own: Vec<_> =
+        backups.iter().filter(|b| keys.iter().any(|key| b.labels().get(key) == Some(&wanted))).collect();
     own.sort_by_key(|backup| runs::started(*backup));
     own
 }
@@ -237,7 +253,8 @@ fn expiry(backup: &Backup) -> String {
 }
 
 impl Listed for Backup {
-    const COLUMNS: &'static [&'static str] = &["STATUS", "ITEMS", "ERRORS", "WARNINGS", "STARTED", "EXPIRES", "LOCATION"];
+    const COLUMNS: &'static [&'static str] =
+        &["STATUS", "ITEMS", "ERRORS", "WARNINGS", "STARTED", "EXPIRES", "LOCATION"];
 
     fn cells(&self) -> Vec<String> {
         let status = runs::status_of(self);
@@ -288,7 +305,9 @@ pub(super) fn describe_spec(sheet: &mut Sheet, spec: &BackupSpec) {
     sheet.option("Copy all volumes", spec.default_volumes_to_fs_backup.or(spec.default_volumes_to_restic));
     sheet.option("Volume policies", spec.resource_policy.as_ref().map(|map| &map.name));
     let hooks = spec.hooks.resources.iter();
-    let spell = |set: &crate::api::BackupHookSet| format!("{}: {} pre, {} post", set.scope.name, set.pre.len() + set.hooks.len(), set.post.len());
+    let spell = |set: &crate::api::BackupHookSet| {
+        format!("{}: {} pre, {} post", set.scope.name, set.pre.len() + set.hooks.len(), set.post.len())
+    };
     sheet.each("Hook sets", hooks.map(spell));
     describe_job(sheet, &spec.job);
 }

@@ -85,7 +85,9 @@ impl Context {
     pub(super) fn place(&self) -> String {
         let Some(store) = &self.globals.store else { return format!("namespace {:?}", self.namespace()) };
         match url::Url::parse(store) {
-            Ok(url) if url.has_host() => format!("{}://{}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path()),
+            Ok(url) if url.has_host() => {
+                format!("{}://{}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path())
+            }
             _ => format!("{store:?}"),
         }
     }
@@ -99,9 +101,13 @@ impl Context {
         }
     }
 
-    pub(super) async fn cluster(&self) -> Result<Cluster> {
+    pub(super) fn connection(&self) -> Connection {
         let Globals { kubeconfig, kubecontext, .. } = &self.globals;
-        let connection = Connection { kubeconfig: kubeconfig.clone(), context: kubecontext.clone(), program: "ark" };
+        Connection { kubeconfig: kubeconfig.clone(), context: kubecontext.clone(), program: "ark" }
+    }
+
+    pub(super) async fn cluster(&self) -> Result<Cluster> {
+        let connection = self.connection();
         self.cluster.get_or_try_init(|| Cluster::connect(&connection)).await.cloned()
     }
 

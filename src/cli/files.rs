@@ -44,7 +44,7 @@ impl Transfer {
         if cx.direct() {
             ensure!(
                 self.cacert.is_none() && !self.insecure_skip_tls_verify,
-                "with --store, set SSL_CERT_FILE in place of --cacert, or add ?insecureSkipTLSVerify=true to the URL"
+                "with --store, set AWS_CA_BUNDLE in place of --cacert, or add ?insecureSkipTLSVerify=true to the URL"
             );
             return client::direct(&cx.store().await?, &target).await;
         }
@@ -74,6 +74,10 @@ pub(super) fn records(gzip: impl Read) -> impl Iterator<Item = Result<Record>> {
     lines(gzip).map(|line| serde_json::from_str(&line?).context("the results file is damaged"))
 }
 
+fn print_lines(gzip: impl Read) -> Result<()> {
+    lines(gzip).take_while(|_| !output::closed()).try_for_each(|line| line.map(|line| print_line(&line)))
+}
+
 fn print_line(line: &str) {
     out!("{}", clean_lines(line.trim_end_matches(['\r', '\n'])));
 }
@@ -98,7 +102,7 @@ impl Logs {
             if K::NOUN == "backup" {
                 cx.stored_backup(&self.name).await?;
             }
-            return self.stored::<K>(cx).await;
+            return print_lines(self.open::<K>(cx).await?);
         }
         let objects = Objects::<K>::new(cx).await?;
         let mut run = objects.get(&self.name).await?;
@@ -119,7 +123,15 @@ impl Logs {
             return Ok(());
         }
         if matches!(phase, Phase::Completed | Phase::PartiallyFailed) {
-            return self.stored::<K>(cx).await;
+            return match self.open::<K>(cx).await {
+                Ok(file) => print_lines(file),
+                // A restore from a read-only location stores nothing, and a store can be down.
+                Err(error) if !self.results && print_pod_log(cx, &run, false).await.unwrap_or(false) => {
+                    note!("That was the log of the Job's pod, because the stored log cannot be read: {error:#}");
+                    Ok(())
+                }
+                Err(error) => Err(error),
+            };
         }
         // A run that broke off may have stored no log, but its pod outlives it for a while.
         if !self.results && print_pod_log(cx, &run, false).await? {
@@ -128,15 +140,13 @@ impl Logs {
         let status = runs::status_of(&run);
         let why = clean(&[status.validation_errors.join("; "), status.failure_reason].concat()).into_owned();
         ensure!(phase != Phase::FailedValidation, "{title} never ran, so it has no log: {why}");
-        self.stored::<K>(cx).await.with_context(|| format!("{title} ended {phase} ({why}), and its log cannot be read"))
+        let file = self.open::<K>(cx).await;
+        print_lines(file.with_context(|| format!("{title} ended {phase} ({why}), and its log cannot be read"))?)
     }
 
-    async fn stored<K: Kind>(&self, cx: &Context) -> Result<()> {
+    async fn open<K: Kind>(&self, cx: &Context) -> Result<Box<dyn Read + Send>> {
         let kind = format!("{}{}", K::kind(&()), if self.results { "Results" } else { "Log" });
-        for line in lines(self.transfer.open(cx, &kind, &self.name).await?).take_while(|_| !output::closed()) {
-            print_line(&line?);
-        }
-        Ok(())
+        self.transfer.open(cx, &kind, &self.name).await
     }
 }
 
@@ -144,7 +154,8 @@ impl Logs {
 async fn print_pod_log<K: Kind + RunObject>(cx: &Context, run: &K, follow: bool) -> Result<bool> {
     let pods = cx.cluster().await?.api::<Pod>(cx.namespace());
     let selector = format!("{}={},{}={}", labels::OWNER_UID, run.uid().unwrap_or_default(), labels::VERB, K::VERB);
-    let found = limited(pods.list(&ListParams::default().labels(&selector))).await?.context("cannot list the Job's pods")?;
+    let found =
+        limited(pods.list(&ListParams::default().labels(&selector))).await?.context("cannot list the Job's pods")?;
     let Some(pod) = found.into_iter().max_by_key(|pod| pod.creation_timestamp()) else { return Ok(false) };
     let params = LogParams { follow, container: Some("ark".to_owned()), ..LogParams::default() };
     let name = pod.name_any();
@@ -155,7 +166,8 @@ async fn print_pod_log<K: Kind + RunObject>(cx: &Context, run: &K, follow: bool)
         Err(error) => return Err(error).with_context(|| format!("cannot read the log of pod {name}")),
     };
     let mut line = Vec::new();
-    while !output::closed() && log.read_until(b'\n', &mut line).await.context("the log broke off; run this again")? > 0 {
+    while !output::closed() && log.read_until(b'\n', &mut line).await.context("the log broke off; run this again")? > 0
+    {
         print_line(&String::from_utf8_lossy(&line));
         line.clear();
     }
@@ -213,7 +225,10 @@ pub(super) struct Download {
 impl Download {
     pub(super) async fn run(self, cx: &Context) -> Result<()> {
         let to_stdout = self.output.as_deref() == Some(Path::new("-"));
-        ensure!(!(to_stdout && io::stdout().is_terminal()), "an archive is not for a terminal; pipe it, or name a file");
+        ensure!(
+            !(to_stdout && io::stdout().is_terminal()),
+            "an archive is not for a terminal; pipe it, or name a file"
+        );
         for backup in cx.backups(&Select { names: vec![self.name.clone()], selector: None }).await? {
             backup::ensure_stored(&backup)?;
         }

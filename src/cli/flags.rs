@@ -75,11 +75,13 @@ pub(super) fn entry(text: &str) -> Result<String, String> {
 /// that every stored backup can become a Backup object.
 pub(super) fn name(text: &str) -> Result<String, String> {
     let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let label = |part: &str| part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-');
+    let label =
+        |part: &str| part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-');
     if text.len() <= 253 && text.split('.').all(label) {
         return Ok(text.to_owned());
     }
-    Err("a name has at most 253 lowercase letters, digits, '-' and '.', and starts and ends with a letter or digit".into())
+    Err("a name has at most 253 lowercase letters, digits, '-' and '.', and starts and ends with a letter or digit"
+        .into())
 }
 
 /// An amount of memory or CPU, such as `512Mi` or `500m`.
@@ -101,8 +103,9 @@ pub(super) fn selector(text: &str) -> Result<LabelSelector, String> {
     });
     let mut selector = LabelSelector::default();
     for term in terms {
-        let (key, operator, values) = requirement(term.trim())
-            .ok_or_else(|| format!("cannot read {:?}: expected a=b, a!=b, a in (b,c), a notin (b,c), a or !a", term.trim()))?;
+        let (key, operator, values) = requirement(term.trim()).ok_or_else(|| {
+            format!("cannot read {:?}: expected a=b, a!=b, a in (b,c), a notin (b,c), a or !a", term.trim())
+        })?;
         let taken = selector.match_labels.as_ref().is_some_and(|labels| labels.contains_key(&key));
         if let ("=", [value], false) = (operator, values.as_slice(), taken) {
             selector.match_labels.get_or_insert_default().insert(key, value.clone());
@@ -131,7 +134,8 @@ fn requirement(term: &str) -> Option<(String, &'static str, Vec<String>)> {
     };
     let plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
     let (key, values) = (key.trim(), values.into_iter().map(|value| value.trim().to_owned()).collect::<Vec<_>>());
-    (!key.is_empty() && plain(key) && values.iter().all(|value| plain(value))).then(|| (key.to_owned(), operator, values))
+    (!key.is_empty() && plain(key) && values.iter().all(|value| plain(value)))
+        .then(|| (key.to_owned(), operator, values))
 }
 
 /// Label selectors joined by ` or `.

@@ -5,10 +5,9 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use age::secrecy::ExposeSecret;
 use anyhow::{Context as _, Result, anyhow};
 
-use super::output::{note, out, time};
+use super::output::{note, out};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -27,12 +26,10 @@ pub(super) enum Command {
 impl Command {
     pub(super) fn run(self) -> Result<()> {
         let Self::Generate { output } = self;
-        let identity = age::x25519::Identity::generate();
-        let public = identity.to_public();
-        let created = time(jiff::Timestamp::now());
-        let text = format!("# created: {created}\n# public key: {public}\n{}", identity.to_string().expose_secret());
+        let key = crate::store::generate_key();
+        let (public, text) = (key.recipient, key.file.trim_end());
         if let Some(path) = output {
-            write_private(&path, &text)?;
+            write_private(&path, text)?;
             note!("Wrote the private key to {path:?}. Keep a copy outside the cluster: no restore works without it.");
             out!("{public}");
         } else {

@@ -15,7 +15,9 @@ use super::output::{self, clean, note, out};
 use super::remove::Delete;
 use super::spec::Metadata;
 use super::view::{self, Get, Listed, Manifest};
-use crate::api::{AccessMode, BackupStorageLocation, BackupStorageLocationSpec, Duration, LocationPhase, SecretKey, labels};
+use crate::api::{
+    AccessMode, BackupStorageLocation, BackupStorageLocationSpec, Duration, LocationPhase, SecretKey, labels,
+};
 use crate::store;
 
 #[derive(clap::Subcommand)]

@@ -24,7 +24,13 @@ use crate::api;
 
 /// A kind that the CLI handles.
 pub(super) trait Kind:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned + Send + 'static
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + 'static
 {
     /// The kind as users type it.
     const NOUN: &'static str;
@@ -75,7 +81,11 @@ impl Select {
 }
 
 /// The error for a name that is not among `known`.
-pub(super) fn missing<K: Kind>(name: &str, place: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Error {
+pub(super) fn missing<K: Kind>(
+    name: &str,
+    place: &str,
+    known: impl IntoIterator<Item = impl AsRef<str>>,
+) -> anyhow::Error {
     anyhow!("there is no {} {name:?} in {place}{}", K::NOUN, suggest::hint(name, known))
 }
 
@@ -206,8 +216,7 @@ impl<K: Kind> Objects<K> {
                             return Ok(result);
                         }
                     }
-                    Err(watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error))
-                        if matches!(&error, kube::Error::Api(status) if matches!(status.code, 401 | 403 | 404)) =>
+                    Err(watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error)) if matches!(&error, kube::Error::Api(status) if matches!(status.code, 401 | 403 | 404)) =>
                     {
                         return Err(self.explain("watch", error));
                     }
@@ -230,11 +239,18 @@ impl<K: Kind> Objects<K> {
     fn explain(&self, verb: &str, error: kube::Error) -> anyhow::Error {
         let (noun, place) = (K::NOUN, self.place());
         let kube::Error::Api(status) = &error else {
-            return anyhow!("cannot reach the cluster to {verb} {noun}s: {}; check --kubeconfig and --kubecontext", cause(error));
+            return anyhow!(
+                "cannot reach the cluster to {verb} {noun}s: {}; check --kubeconfig and --kubecontext",
+                cause(error)
+            );
         };
         match (status.code, status.details.as_ref().map_or("", |details| details.kind.as_str())) {
-            (404, "namespaces") => anyhow!("{place} does not exist; run `ark install`, or name Ark's namespace with -n"),
-            (404, "") => anyhow!("Ark is not installed in this cluster; run `ark install`, or use --store to work without it"),
+            (404, "namespaces") => {
+                anyhow!("{place} does not exist; run `ark install`, or name Ark's namespace with -n")
+            }
+            (404, "") => {
+                anyhow!("Ark is not installed in this cluster; run `ark install`, or use --store to work without it")
+            }
             (401, _) => anyhow!("the cluster did not accept your credentials; log in again, or check --kubeconfig"),
             _ => anyhow!("cannot {verb} {noun}s in {place}: {}", status.message),
         }

@@ -47,7 +47,12 @@ pub(super) fn remark(text: fmt::Arguments<'_>) {
 
 /// Prints the error that ends the command.
 pub(super) fn fail(message: &str) {
-    let _ = writeln!(io::stderr().lock(), "{} {}", console::style("error:").red().bold().for_stderr(), clean_lines(message));
+    let _ = writeln!(
+        io::stderr().lock(),
+        "{} {}",
+        console::style("error:").red().bold().for_stderr(),
+        clean_lines(message)
+    );
 }
 
 /// Sends the library's warnings, such as those of retries, to stderr. `ARK_LOG_LEVEL` asks for more.
@@ -66,7 +71,8 @@ pub(super) fn show_warnings() {
     }
 
     // A run's own problems are listed when it ends. Other crates stay silent: kube logs bodies it cannot decode.
-    let filter = std::env::var("ARK_LOG_LEVEL").map_or("ark=warn,ark::run=off".to_owned(), |level| format!("ark={level}"));
+    let filter =
+        std::env::var("ARK_LOG_LEVEL").map_or("ark=warn,ark::run=off".to_owned(), |level| format!("ark={level}"));
     let format = tracing_subscriber::fmt().without_time().with_target(false).with_ansi(false);
     let _ = format.with_env_filter(filter).with_writer(|| Remarks).try_init();
 }
@@ -165,7 +171,8 @@ impl Table {
     }
 
     pub(super) fn lines(&self) -> Vec<String> {
-        let width = |column| self.rows.iter().filter_map(move |row| row.get(column)).map(|c: &String| measure_text_width(c));
+        let width =
+            |column| self.rows.iter().filter_map(move |row| row.get(column)).map(|c: &String| measure_text_width(c));
         let widths: Vec<usize> = (0..self.rows[0].len()).map(|column| width(column).max().unwrap_or(0)).collect();
         let pad = |row: &Vec<String>| {
             let mut line = String::new();

@@ -40,7 +40,11 @@ impl Meter {
         };
         self.bar.set_length(total.max(1));
         self.bar.set_position(done);
-        self.bar.set_message(if status.phase() == Phase::New { "waiting to start".to_owned() } else { summary(status) });
+        self.bar.set_message(if status.phase() == Phase::New {
+            "waiting to start".to_owned()
+        } else {
+            summary(status)
+        });
     }
 }
 

@@ -32,7 +32,9 @@ fn commands() -> Vec<(String, Command)> {
 }
 
 fn children(command: &Command, is_root: bool) -> impl Iterator<Item = &Command> {
-    let shown = move |child: &&Command| !(child.is_hide_set() || child.get_name() == "help" || is_root && argv::is_mirror(child));
+    let shown = move |child: &&Command| {
+        !(child.is_hide_set() || child.get_name() == "help" || is_root && argv::is_mirror(child))
+    };
     command.get_subcommands().filter(shown)
 }
 
@@ -51,7 +53,8 @@ fn flag_row(arg: &Arg) -> String {
     };
     let short = arg.get_short().map(|short| format!("`-{short}`, ")).unwrap_or_default();
     let mut help = arg.get_long_help().or(arg.get_help()).map(ToString::to_string).unwrap_or_default();
-    let choices: Vec<String> = arg.get_possible_values().iter().map(|choice| format!("`{}`", choice.get_name())).collect();
+    let choices: Vec<String> =
+        arg.get_possible_values().iter().map(|choice| format!("`{}`", choice.get_name())).collect();
     if takes_value && !choices.is_empty() && !arg.is_require_equals_set() {
         write!(help, ": {}", choices.join(", ")).unwrap();
     }
@@ -80,7 +83,8 @@ fn cli_page() -> String {
         let about = command.get_long_about().or(command.get_about()).map(ToString::to_string).unwrap_or_default();
         let (summary, rest) = about.split_once("\n\n").unwrap_or((&about, ""));
         let level = "#".repeat(path.split(' ').count().max(2));
-        writeln!(page, "\n{level} {path}\n\n{}", format!("{}. {rest}", summary.trim_end_matches('.')).trim_end()).unwrap();
+        writeln!(page, "\n{level} {path}\n\n{}", format!("{}. {rest}", summary.trim_end_matches('.')).trim_end())
+            .unwrap();
         let link = |child: &Command| format!("[`{0}`](#{1}-{0})", child.get_name(), path.replace(' ', "-"));
         match children(&command, is_root).map(link).collect::<Vec<_>>().as_slice() {
             [] => writeln!(page, "\n```sh\n{}\n```", examples(&command)).unwrap(),
@@ -136,7 +140,8 @@ fn field_rows(prefix: &str, schema: &JSONSchemaProps, rows: &mut String) {
 
 fn api_page() -> String {
     let crds = crate::api::crds();
-    let links: Vec<String> = crds.iter().map(|crd| format!("[{}](#{})", crd.spec.names.kind, crd.spec.names.kind.to_lowercase())).collect();
+    let links: Vec<String> =
+        crds.iter().map(|crd| format!("[{}](#{})", crd.spec.names.kind, crd.spec.names.kind.to_lowercase())).collect();
     let mut page = format!(
         "# API reference\n\n{NOTICE}\n\n\
         Every kind is namespaced and has the `apiVersion` `{}/v1`. The server acts on those in its own namespace. \
@@ -161,7 +166,10 @@ fn the_generated_reference_is_current() {
             std::fs::create_dir_all(repo("docs/reference")).unwrap();
             std::fs::write(repo(path), &page).unwrap();
         }
-        assert!(std::fs::read_to_string(repo(path)).is_ok_and(|saved| saved == page), "{path} is stale: run `make generate`");
+        assert!(
+            std::fs::read_to_string(repo(path)).is_ok_and(|saved| saved == page),
+            "{path} is stale: run `make generate`"
+        );
     }
 }
 
@@ -198,7 +206,11 @@ fn every_command_in_the_manual_parses() {
     let mut errors = Vec::new();
     for page in pages.filter(|path| path.is_file()) {
         let text = std::fs::read_to_string(&page).unwrap();
-        let scripts = text.split("```").skip(1).step_by(2).filter(|block| block.starts_with("sh\n") || block.starts_with("console\n"));
+        let scripts = text
+            .split("```")
+            .skip(1)
+            .step_by(2)
+            .filter(|block| block.starts_with("sh\n") || block.starts_with("console\n"));
         errors.extend(scripts.flat_map(|script| parse_errors(&page.display().to_string(), script)));
     }
     assert!(errors.is_empty(), "{}", errors.join("\n"));

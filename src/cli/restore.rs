@@ -15,7 +15,8 @@ use super::runs::{self, Cancel, Launch};
 use super::spec::RestoreFlags;
 use super::view::{self, Describe, Get, Listed, Sheet};
 use super::{backup, flags, inspect, progress};
-use crate::api::{Backup, DeleteBackupRequestSpec, Phase, Restore};
+use crate::api::{AccessMode, Backup, BackupStorageLocation, DeleteBackupRequestSpec, Phase, Restore, RestoreSpec};
+use crate::store::Store;
 use crate::upkeep;
 
 #[derive(clap::Subcommand)]
@@ -78,7 +79,9 @@ impl Command {
 }
 
 async fn select(cx: &Context, select: &Select) -> Result<Vec<Restore>> {
-    ensure!(!cx.direct(), "a store keeps only the log and results of a restore; read them with `ark restore logs NAME`");
+    if cx.direct() {
+        return select.pick(cx.store().await?.list_restores().await?, &cx.place());
+    }
     Objects::new(cx).await?.select(select).await
 }
 
@@ -130,8 +133,7 @@ impl Create {
         doubt_source(cx, &restore.spec.backup_name).await?;
         let Some(restore) = self.launch.submit(cx, &restore).await? else { return Ok(()) };
         if has_plan(&restore) {
-            let results = Transfer::default().open(cx, "RestoreResults", &name).await;
-            inspect::print_dry_run(files::records(results.context("the dry run ended, but its plan cannot be read")?))?;
+            print_plan(cx, &restore).await.context("the dry run ended, but its plan cannot be read")?;
         }
         runs::conclude(cx, &restore)
     }
@@ -167,17 +169,49 @@ async fn direct(cx: &Context, restore: Restore, changes: Vec<PathBuf>) -> Result
     if !restore.spec.backup_name.is_empty() {
         cx.stored_backup(&restore.spec.backup_name).await?;
     }
+    let store = cx.store().await?;
+    let restore = in_process(cx, restore, store.clone(), changes).await?;
+    if !restore.spec.dry_run
+        && restore.phase() != Phase::FailedValidation
+        && let Err(error) = store.put_restore(&restore).await
+    {
+        note!("warning: `ark restore get` will not list this restore: {error:#}");
+    }
+    runs::conclude(cx, &restore)
+}
+
+/// Runs a restore here, and prints its plan if it is a dry run.
+async fn in_process(cx: &Context, restore: Restore, store: Store, changes: Vec<PathBuf>) -> Result<Restore> {
     let pipeline = crate::restore::Pipeline::new(cx.cluster().await?.client(), cx.settings()?);
     let scratch = tempfile::tempdir().context("cannot create a temporary folder; set TMPDIR to a writable one")?;
     let results = scratch.path().join("results.gz");
     let pipeline = pipeline.with_change_files(changes).with_results_file(results.clone());
-    let store = cx.store().await?;
     let start = async |restore, updates, cancel| pipeline.with_cancel(cancel).direct(restore, store, updates).await;
     let restore = runs::direct(restore, start).await?;
     if has_plan(&restore) {
         inspect::print_dry_run(files::records(std::fs::File::open(results).context("cannot read the plan")?))?;
     }
-    runs::conclude(cx, &restore)
+    Ok(restore)
+}
+
+/// A read-only location could not take the Job's results, so there the plan is worked out again in this process.
+async fn print_plan(cx: &Context, restore: &Restore) -> Result<()> {
+    let Some(location) = read_only_location(cx, restore).await? else {
+        let results = Transfer::default().open(cx, "RestoreResults", &restore.name_any()).await?;
+        return inspect::print_dry_run(files::records(results));
+    };
+    let store = Store::connect(&cx.cluster().await?, &location, &cx.store_options()?).await?;
+    let mut again =
+        Restore::new(&restore.name_any(), RestoreSpec { schedule_name: String::new(), ..restore.spec.clone() });
+    again.metadata.namespace = restore.namespace();
+    let again = in_process(cx, again, store, Vec::new()).await?;
+    if has_plan(&again) { Ok(()) } else { runs::conclude(cx, &again) }
+}
+
+async fn read_only_location(cx: &Context, restore: &Restore) -> Result<Option<BackupStorageLocation>> {
+    let name = restore.status.as_ref().map_or("", |status| &status.storage_location);
+    let location = Objects::<BackupStorageLocation>::new(cx).await?.find(name).await?;
+    Ok(location.filter(|location| location.spec.access_mode == AccessMode::ReadOnly))
 }
 
 fn has_plan(restore: &Restore) -> bool {
@@ -185,12 +219,7 @@ fn has_plan(restore: &Restore) -> bool {
 }
 
 async fn delete(cx: &Context, purge: &Purge) -> Result<()> {
-    let chosen = &purge.delete.targets.select;
-    let doomed = if cx.direct() && !chosen.names.is_empty() {
-        chosen.names.iter().map(|name| Restore::new(name, Default::default())).collect()
-    } else {
-        select(cx, chosen).await?
-    };
+    let doomed = select(cx, &purge.delete.targets.select).await?;
     let one = async |restore: &Restore| {
         let restore_name = restore.name_any();
         if cx.direct() {

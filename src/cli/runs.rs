@@ -49,7 +49,10 @@ impl Launch {
             object.annotations_mut().insert(labels::MANUAL.to_owned(), "true".to_owned());
         }
         let needs_job = self.manual || object.job_options().resources.is_some();
-        ensure!(!(cx.direct() && needs_job), "--manual, --job-memory and --job-cpu do not go with --store, which uses no Job");
+        ensure!(
+            !(cx.direct() && needs_job),
+            "--manual, --job-memory and --job-cpu do not go with --store, which uses no Job"
+        );
         match self.output {
             Some(format) => output::print(format.into(), &object).map(|()| None),
             None => Ok(Some(object)),
@@ -96,7 +99,10 @@ pub(super) async fn finished<K: Kind + RunObject>(objects: &Objects<K>, run: &K,
 }
 
 /// Drives a pipeline in this process. A first Ctrl-C cancels it in good order, and a second abandons it.
-pub(super) async fn direct<K, F>(object: K, start: impl FnOnce(K, watch::Sender<K>, CancellationToken) -> F) -> Result<K>
+pub(super) async fn direct<K, F>(
+    object: K,
+    start: impl FnOnce(K, watch::Sender<K>, CancellationToken) -> F,
+) -> Result<K>
 where
     K: Kind + RunObject,
     F: Future<Output = Result<K>>,
@@ -216,7 +222,8 @@ impl Cancel {
         ensure!(!cx.direct(), "a run in direct mode is cancelled with Ctrl-C or SIGTERM");
         let objects = Objects::<K>::new(cx).await?;
         let select = self.targets.select;
-        let (over, running): (Vec<K>, _) = objects.select(&select).await?.into_iter().partition(|run| run.phase().is_final());
+        let (over, running): (Vec<K>, _) =
+            objects.select(&select).await?.into_iter().partition(|run| run.phase().is_final());
         for run in &running {
             objects.patch(&run.name_any(), serde_json::json!({"spec": {"cancel": true}})).await?;
         }

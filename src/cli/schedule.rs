@@ -21,8 +21,10 @@ pub(super) enum Command {
     /// Take backups on a timetable
     ///
     /// The first backup is taken at the first tick, not at once. For one now, use `ark backup create --from-schedule`.
-    #[command(after_help = "Example:\n  ark schedule create nightly --schedule '0 3 * * *' --time-zone Europe/Berlin \\\n    \
-        --keep-daily 7 --keep-monthly 12")]
+    #[command(
+        after_help = "Example:\n  ark schedule create nightly --schedule '0 3 * * *' --time-zone Europe/Berlin \\\n    \
+        --keep-daily 7 --keep-monthly 12"
+    )]
     Create(Box<Create>),
     /// List schedules
     #[command(after_help = "Example:\n  ark schedule get")]

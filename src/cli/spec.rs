@@ -8,8 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 
 use super::flags::{self, Alternatives, Pairs};
 use crate::api::{
-    BackupSpec, ConfigMapReference, Consistency, Duration, ExistingResourcePolicy, JobOptions,
-    RestoreSpec, RestoreStatusFilter, RestoreUploaderConfig,
+    BackupSpec, ConfigMapReference, Consistency, Duration, ExistingResourcePolicy, JobOptions, RestoreSpec,
+    RestoreStatusFilter, RestoreUploaderConfig,
 };
 
 #[derive(clap::Args)]

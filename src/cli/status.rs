@@ -97,9 +97,14 @@ struct Coverage {
 
 impl Status {
     pub(super) async fn run(self, cx: &Context) -> Result<()> {
-        let (locations, schedules, backups, restores) =
-            tokio::try_join!(all::<BackupStorageLocation>(cx), all::<Schedule>(cx), all::<Backup>(cx), all::<Restore>(cx))?;
-        let server = Server::find(cx).await.inspect_err(|error| note!("warning: cannot look for the server: {error:#}"));
+        let (locations, schedules, backups, restores) = tokio::try_join!(
+            all::<BackupStorageLocation>(cx),
+            all::<Schedule>(cx),
+            all::<Backup>(cx),
+            all::<Restore>(cx)
+        )?;
+        let server =
+            Server::find(cx).await.inspect_err(|error| note!("warning: cannot look for the server: {error:#}"));
         let namespaces = namespaces(cx).await.inspect_err(|error| note!("warning: cannot list namespaces: {error:#}"));
         let overview = Overview {
             server: server.ok(),
@@ -123,10 +128,12 @@ async fn all<K: Kind>(cx: &Context) -> Result<Vec<K>> {
 /// The namespaces that ought to be backed up: not Ark's own, and none that opts out or is on its way out.
 async fn namespaces(cx: &Context) -> Result<Vec<String>> {
     let api = kube::Api::<Namespace>::all(cx.cluster().await?.client());
-    let list = limited(api.list_metadata(&ListParams::default())).await?.map_err(|error| anyhow::anyhow!(cause(error)))?;
+    let list =
+        limited(api.list_metadata(&ListParams::default())).await?.map_err(|error| anyhow::anyhow!(cause(error)))?;
     let opt_outs = [labels::EXCLUDE_FROM_BACKUP.to_owned(), labels::velero_spelling(labels::EXCLUDE_FROM_BACKUP)];
     let wanted = list.into_iter().filter(|namespace| {
-        namespace.metadata.deletion_timestamp.is_none() && !opt_outs.iter().any(|key| labels::is_set(namespace.labels(), key))
+        namespace.metadata.deletion_timestamp.is_none()
+            && !opt_outs.iter().any(|key| labels::is_set(namespace.labels(), key))
     });
     Ok(wanted.map(|namespace| namespace.name_any()).filter(|name| name != cx.namespace()).collect())
 }
@@ -147,7 +154,8 @@ impl Location {
 
 impl Verdict {
     fn of(backup: &Backup) -> Self {
-        let damaged = runs::status_of(backup).conditions.iter().any(|c| c.type_ == condition::VERIFIED && c.status == "False");
+        let damaged =
+            runs::status_of(backup).conditions.iter().any(|c| c.type_ == condition::VERIFIED && c.status == "False");
         match backup.phase() {
             Phase::New | Phase::InProgress => Self::Running,
             Phase::Completed if !damaged => Self::Completed,
@@ -200,9 +208,11 @@ impl Running {
 
 impl Coverage {
     fn of(namespaces: Vec<String>, schedules: &[Schedule]) -> Self {
-        let invalid = |schedule: &Schedule| schedule.status.as_ref().is_some_and(|s| s.phase == SchedulePhase::FailedValidation);
+        let invalid =
+            |schedule: &Schedule| schedule.status.as_ref().is_some_and(|s| s.phase == SchedulePhase::FailedValidation);
         let active = schedules.iter().filter(|schedule| !schedule.spec.paused && !invalid(schedule));
-        let filter = |spec: &BackupSpec| (NameFilter::new(&spec.included_namespaces, &spec.excluded_namespaces), is_whole(spec));
+        let filter =
+            |spec: &BackupSpec| (NameFilter::new(&spec.included_namespaces, &spec.excluded_namespaces), is_whole(spec));
         let filters: Vec<_> = active.map(|schedule| filter(&schedule.spec.template)).collect();
         let mut coverage = Self::default();
         for name in namespaces {
@@ -247,7 +257,10 @@ impl Overview {
         let headings = ["NAME", "STATUS", "SCHEDULE", "HISTORY", "LAST GOOD", "NEXT"];
         section("Schedules", &headings, schedules, "none; add one with `ark schedule create`");
         if self.schedules.iter().any(|history| !history.recent.is_empty()) {
-            out!("  {}", style("newest last: + Completed, ~ PartiallyFailed, x failed or damaged, - Cancelled, > running").dim());
+            out!(
+                "  {}",
+                style("newest last: + Completed, ~ PartiallyFailed, x failed or damaged, - Cancelled, > running").dim()
+            );
         }
         let running = self.running.iter().map(|run| {
             let age = run.since.as_ref().map(|since| output::age(since.0)).unwrap_or_default();
@@ -255,7 +268,11 @@ impl Overview {
         });
         section("Running", &["NAME", "PHASE", "AGE", "PROGRESS"], running, "nothing");
         if let Some(coverage) = &self.coverage {
-            out!("\n{} {}", style("Namespaces that no schedule covers:").bold(), some_of(&coverage.uncovered_namespaces));
+            out!(
+                "\n{} {}",
+                style("Namespaces that no schedule covers:").bold(),
+                some_of(&coverage.uncovered_namespaces)
+            );
             if !coverage.partly_covered_namespaces.is_empty() {
                 out!("{} {}", style("Covered only in part:").bold(), some_of(&coverage.partly_covered_namespaces));
             }
@@ -298,8 +315,14 @@ mod tests {
     fn only_a_schedule_in_force_covers_a_namespace() {
         let schedule = |spec: Value, phase: &str| object::<Schedule>("s", spec, json!({"phase": phase}));
         let schedules = [
-            schedule(json!({"template": {"includedNamespaces": ["app-*"], "excludedNamespaces": ["app-x"]}}), "Enabled"),
-            schedule(json!({"template": {"includedNamespaces": ["db", "app-a"], "includedResources": ["secrets"]}}), "Enabled"),
+            schedule(
+                json!({"template": {"includedNamespaces": ["app-*"], "excludedNamespaces": ["app-x"]}}),
+                "Enabled",
+            ),
+            schedule(
+                json!({"template": {"includedNamespaces": ["db", "app-a"], "includedResources": ["secrets"]}}),
+                "Enabled",
+            ),
             schedule(json!({"paused": true}), "Enabled"),
             schedule(json!({}), "FailedValidation"),
         ];
@@ -311,10 +334,21 @@ mod tests {
     #[test]
     fn a_backup_that_failed_verification_is_not_the_last_good_one() {
         let backup = |day: u8, phase: &str| {
-            object::<Backup>(&format!("b{day}"), json!({}), json!({"phase": phase, "startTimestamp": format!("2026-01-0{day}T00:00:00Z")}))
+            object::<Backup>(
+                &format!("b{day}"),
+                json!({}),
+                json!({"phase": phase, "startTimestamp": format!("2026-01-0{day}T00:00:00Z")}),
+            )
         };
-        let mut backups = [backup(4, "InProgress"), backup(1, "Completed"), backup(3, "PartiallyFailed"), backup(2, "Completed")];
-        crate::api::set_condition(&mut backups[3].run_status_mut().conditions, condition::VERIFIED, false, "Damaged", "");
+        let mut backups =
+            [backup(4, "InProgress"), backup(1, "Completed"), backup(3, "PartiallyFailed"), backup(2, "Completed")];
+        crate::api::set_condition(
+            &mut backups[3].run_status_mut().conditions,
+            condition::VERIFIED,
+            false,
+            "Damaged",
+            "",
+        );
         let history = History::of(&object("nightly", json!({}), json!({})), &backups);
         assert_eq!(history.recent.iter().map(|verdict| verdict.mark()).collect::<String>(), "+x~>");
         assert_eq!(history.last_good_backup.as_deref(), Some("b1"));

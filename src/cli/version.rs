@@ -63,13 +63,15 @@ impl Server {
     pub(super) async fn find(cx: &Context) -> Result<Self> {
         let cluster = cx.cluster().await?;
         let (leases, deployments) = (cluster.api::<Lease>(cx.namespace()), cluster.api::<Deployment>(cx.namespace()));
-        let found = super::objects::limited(async { tokio::try_join!(leases.get_opt(SERVER), deployments.get_opt(SERVER)) });
+        let found =
+            super::objects::limited(async { tokio::try_join!(leases.get_opt(SERVER), deployments.get_opt(SERVER)) });
         let (lease, deployment) = found.await?.map_err(|error| anyhow::anyhow!(super::objects::cause(error)))?;
         let ready = deployment.as_ref().and_then(|deployment| deployment.status.as_ref()?.ready_replicas);
         Ok(Self {
             running: lease.as_ref().and_then(is_held).unwrap_or(false) || ready.unwrap_or(0) > 0,
             version: lease.and_then(|lease| lease.annotations().get("ark.heptio.com/version").cloned()),
-            image: deployment.and_then(|deployment| deployment.spec?.template.spec?.containers.into_iter().next()?.image),
+            image: deployment
+                .and_then(|deployment| deployment.spec?.template.spec?.containers.into_iter().next()?.image),
         })
     }
 

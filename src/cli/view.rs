@@ -187,7 +187,8 @@ impl Sheet {
     }
 
     fn line(&mut self, heading: &str, value: &str) {
-        self.lines.push(format!("{} {value}", style(format!("{:<width$}", clean(heading), width = Self::INDENT)).bold()));
+        self.lines
+            .push(format!("{} {value}", style(format!("{:<width$}", clean(heading), width = Self::INDENT)).bold()));
     }
 
     pub(super) fn print(&self) {
