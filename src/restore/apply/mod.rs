@@ -1,0 +1,200 @@
+//! Carries a plan out, or in a dry run finds out what that would do.
+//!
+//! Types go in the plan's order, and the objects of one type side by side. What is refused is tried again, in passes,
+//! until a pass gains nothing: once before the gates are restored, and once after, when the restore also waits for
+//! servers that it has brought back. A last pass turns what is still refused into errors. Each object gets one outcome.
+
+mod create;
+mod existing;
+mod item;
+mod listing;
+mod owners;
+mod pass;
+mod refusal;
+mod shape;
+mod target;
+mod volumes;
+mod wait;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use self::pass::Round;
+pub(super) use self::shape::Shaper;
+pub(super) use self::target::Target;
+use super::object::kinds::{CLAIMS, pod_spec};
+use super::order::Tier;
+use super::plan::{Plan, Servers, Stage, Step};
+use crate::api::{ExistingResourcePolicy, RestoreSpec};
+use crate::archive::{ItemKey, Reader};
+use crate::hook::RestoreHooks;
+use crate::run::Run;
+use crate::volume::Filler;
+
+const REFUSED: [Stage; 2] = [Stage::Blocked, Stage::Awaiting];
+/// The pause between passes that wait for a server.
+const SERVER_PAUSE: Duration = Duration::from_secs(2);
+
+pub(super) struct Restorer {
+    run: Run,
+    reader: Reader,
+    target: Target,
+    shaper: Shaper,
+    policy: ExistingResourcePolicy,
+    dry_run: bool,
+    filler: Filler,
+    hooks: RestoreHooks,
+    servers: Servers,
+    owners: Mutex<owners::Cache>,
+    notes: Mutex<Notes>,
+}
+
+/// What earlier items tell later ones. It grows with namespaces, CRDs and volumes, never with other objects.
+#[derive(Default)]
+struct Notes {
+    /// Namespaces, CRDs and volumes that this restore has set out to create. In a dry run, what pods need too.
+    new: HashSet<ItemKey>,
+    /// Namespaces that stayed Terminating, and why.
+    stuck: HashMap<String, String>,
+    /// Types, with an `apiVersion`, that CRDs have just established and discovery may not show yet.
+    established: Vec<(String, String)>,
+    /// Claims that were given a new volume, and the name of the archived one.
+    reprovisioned: Vec<(ItemKey, String)>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Restorer {
+    pub(super) fn new(
+        run: &Run,
+        spec: &RestoreSpec,
+        reader: Reader,
+        target: Target,
+        shaper: Shaper,
+        filler: Filler,
+    ) -> Self {
+        Self {
+            hooks: RestoreHooks::new(run, spec),
+            run: run.clone(),
+            policy: spec.existing_resource_policy,
+            dry_run: spec.dry_run,
+            servers: Servers::default(),
+            owners: Mutex::default(),
+            notes: Mutex::default(),
+            reader,
+            target,
+            shaper,
+            filler,
+        }
+    }
+
+    pub(super) async fn carry_out(mut self, plan: Plan) -> Result<()> {
+        let Plan { mut steps, servers } = plan;
+        self.servers = servers;
+        if self.dry_run {
+            return self.preview(&mut steps).await;
+        }
+        let result = self.restore(&mut steps).await;
+        // Both clean up after themselves, so they run after a failure or a cancel too.
+        tokio::join!(self.filler.finish(), self.hooks.finish());
+        result?;
+        self.run.until_cancelled(self.reinstate_volumes()).await
+    }
+
+    async fn preview(&self, steps: &mut [Step]) -> Result<()> {
+        for step in steps {
+            self.pass(step, Round::Preview).await?;
+        }
+        Ok(())
+    }
+
+    async fn restore(&self, steps: &mut [Step]) -> Result<()> {
+        let gates = steps.iter().position(|step| step.tier == Tier::Gates).unwrap_or(steps.len());
+        let workloads = first_workload(&steps[..gates]);
+
+        self.advance(&mut steps[..workloads], 0).await?;
+        self.converge(&mut steps[..workloads], Duration::ZERO).await?;
+        self.fill_volumes(steps).await?;
+
+        self.advance(&mut steps[..gates], workloads).await?;
+        self.converge(&mut steps[..gates], Duration::ZERO).await?;
+
+        self.advance(steps, gates).await?;
+        self.converge(steps, self.run.settings.resource_timeout.get()).await?;
+        for round in [Round::Last, Round::LastLinks] {
+            for step in steps.iter_mut() {
+                self.pass(step, round).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each step from `start` on its first pass. The dependents of its objects are linked straight away, before
+    /// a controller can take them for strangers.
+    async fn advance(&self, steps: &mut [Step], start: usize) -> Result<()> {
+        for place in start..steps.len() {
+            self.pass(&mut steps[place], Round::First).await?;
+            let Some(owner) = self.target.kind(&steps[place].resource) else { continue };
+            for step in steps[..=place].iter_mut().filter(|step| step.owner_kinds.contains(&owner.kind)) {
+                self.pass(step, Round::Links).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Retries what was refused until a pass gains nothing, and then for up to `patience` what awaits a server.
+    async fn converge(&self, steps: &mut [Step], patience: Duration) -> Result<()> {
+        let started = Instant::now();
+        let (mut round, mut announced) = (Round::Again, false);
+        while steps.iter().any(|step| step.has(&REFUSED)) {
+            self.run.until_cancelled(self.target.rediscover()).await?;
+            let mut gained = 0;
+            for step in steps.iter_mut() {
+                gained += self.pass(step, round).await?;
+            }
+            round = if gained > 0 { Round::Again } else { Round::Awaiting };
+            if gained > 0 {
+                continue;
+            }
+            let awaiting: Vec<_> =
+                steps.iter().filter(|step| step.has(&[Stage::Awaiting])).map(|step| &*step.resource).collect();
+            if awaiting.is_empty() || started.elapsed() >= patience {
+                break;
+            }
+            if !std::mem::replace(&mut announced, true) {
+                let (limit, types) = (self.run.settings.resource_timeout, awaiting.join(", "));
+                self.run
+                    .report
+                    .info(format!("waiting up to {limit} for a restored webhook or API to answer for {types}"));
+            }
+            self.pause(SERVER_PAUSE).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether this restore creates the namespace, which therefore holds nothing yet.
+    fn is_new(&self, namespace: &str) -> bool {
+        lock(&self.notes).new.contains(&ItemKey::new(super::object::kinds::NAMESPACES, "", namespace))
+    }
+
+    /// An archived object, or null.
+    async fn archived(&self, key: ItemKey) -> Result<Value> {
+        let reader = self.reader.clone();
+        let entry = tokio::task::spawn_blocking(move || reader.get(&key)).await??;
+        Ok(entry.and_then(|entry| serde_json::from_slice(&entry.json).ok()).unwrap_or_default())
+    }
+}
+
+/// The first step after the claims that could start a pod. Claims are filled before it.
+fn first_workload(steps: &[Step]) -> usize {
+    let claims = steps.iter().position(|step| step.resource == CLAIMS).map_or(0, |place| place + 1);
+    let starts_pods = |step: &Step| pod_spec(&step.resource).is_some() || step.tier >= Tier::Rest;
+    steps[claims..].iter().position(starts_pods).map_or(steps.len(), |place| claims + place)
+}

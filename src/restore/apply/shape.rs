@@ -1,0 +1,140 @@
+//! From an archived entry to the object that is wanted in the target. No request is made here.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::Value;
+
+use super::target::{Address, Kind};
+use crate::api::labels;
+use crate::archive::{Entry, ItemKey};
+use crate::filter::NameFilter;
+use crate::restore::changes::Changes;
+use crate::restore::convert::{self, Conversion};
+use crate::restore::object::fields::FieldOwners;
+use crate::restore::object::json::{self, at, list, set, text};
+use crate::restore::object::mapping::Mapping;
+use crate::restore::object::{fixes, kinds};
+
+const RESTORE_STATUS: &str = "ark.heptio.com/restore-status";
+
+/// Everything that the spec says about how objects change on the way in.
+#[derive(Debug)]
+pub(in crate::restore) struct Shaper {
+    pub(in crate::restore) mapping: Mapping,
+    pub(in crate::restore) changes: Changes,
+    /// Storage classes that are mapped to, but are neither in the cluster nor in the backup.
+    pub(in crate::restore) missing_classes: BTreeSet<String>,
+    pub(in crate::restore) preserve_node_ports: bool,
+    /// The types whose status is restored.
+    pub(in crate::restore) statuses: Option<NameFilter>,
+    pub(in crate::restore) backup_label: String,
+    pub(in crate::restore) restore_label: String,
+}
+
+/// An object as it should be in the target, and what was taken off it to be put back later.
+#[derive(Debug)]
+pub(super) struct Wanted {
+    pub(super) source: ItemKey,
+    pub(super) key: ItemKey,
+    pub(super) object: Value,
+    pub(super) owners: Vec<Value>,
+    pub(super) fields: FieldOwners,
+    /// The archived status, whether or not it is restored.
+    pub(super) status: Value,
+    pub(super) restores_status: bool,
+    pub(super) conversion: Conversion,
+    /// Whether namespace mapping changed anything in it.
+    pub(super) mapped: bool,
+    /// A binding's subjects before mapping.
+    pub(super) unmapped_subjects: Vec<Value>,
+    /// A volume's claim reference as it was archived.
+    pub(super) source_claim: Value,
+}
+
+impl Wanted {
+    pub(super) fn address(&self) -> Address<'_> {
+        Address { api_version: text(&self.object, "apiVersion"), key: &self.key }
+    }
+
+    pub(super) fn resource(&self) -> &str {
+        &self.key.resource
+    }
+
+    /// Whether a copy shares this object with its original: it refers to a mapped namespace, but is not in one.
+    pub(super) fn is_shared(&self) -> bool {
+        self.mapped && self.key == self.source
+    }
+}
+
+impl Shaper {
+    /// `kind` is absent only in a dry run, for a type whose CRD has not been created.
+    pub(super) fn shape(&self, entry: &Entry, kind: Option<&Kind>) -> Result<Wanted> {
+        let resource = convert::successor(&entry.key.resource);
+        let source = ItemKey::new(resource, &entry.key.namespace, &entry.key.name);
+        let mut object: Value = serde_json::from_slice(&entry.json)?;
+        if let Some(kind) = kind.filter(|kind| kind.namespaced == source.namespace.is_empty()) {
+            let scope = if kind.namespaced { "namespaced" } else { "cluster-scoped" };
+            bail!("{resource} is {scope} in this cluster, but was not when it was saved");
+        }
+        let conversion = kind.map_or(Conversion::None, |kind| convert::to_served(resource, &mut object, &kind.served));
+        let owners = list(&object, "metadata/ownerReferences").to_vec();
+        // The record of field owners describes one version's fields.
+        let fields = if conversion == Conversion::None { FieldOwners::of(&object) } else { FieldOwners::default() };
+        let status = json::take(&mut object, "status").unwrap_or_default();
+        let restores_status = !status.is_null() && self.restores_status(resource, &object);
+        let source_claim = at(&object, "spec/claimRef").clone();
+
+        convert::update_references(resource, &mut object);
+        fixes::apply(resource, &mut object, self.preserve_node_ports);
+        fixes::disarm(resource, &mut object);
+        self.change(&source, &mut object)?;
+        let unmapped_subjects = list(&object, "subjects").to_vec();
+        let mapped = self.mapping.apply(resource, &mut object);
+        set(&mut object, "metadata/labels", labels::BACKUP_NAME, self.backup_label.as_str());
+        set(&mut object, "metadata/labels", labels::RESTORE_NAME, self.restore_label.as_str());
+
+        let key = place(&source, &object)?;
+        Ok(Wanted {
+            source,
+            key,
+            object,
+            owners,
+            fields,
+            status,
+            restores_status,
+            conversion,
+            mapped,
+            unmapped_subjects,
+            source_claim,
+        })
+    }
+
+    fn change(&self, source: &ItemKey, object: &mut Value) -> Result<()> {
+        let classes = self.changes.map_storage_classes(&source.resource, object);
+        if let Some(class) = classes.iter().find(|class| self.missing_classes.contains(**class)) {
+            bail!(
+                "its storage class is mapped to {class}, which does not exist; create that class or mend the mapping"
+            );
+        }
+        self.changes.map_images(&source.resource, object);
+        self.changes.modify(source, object)
+    }
+
+    fn restores_status(&self, resource: &str, object: &Value) -> bool {
+        match labels::lookup(at(object, "metadata/annotations"), RESTORE_STATUS).map(str::trim) {
+            Some(choice) if choice.eq_ignore_ascii_case("true") => true,
+            Some(choice) if choice.eq_ignore_ascii_case("false") => false,
+            _ => resource != kinds::NAMESPACES && self.statuses.as_ref().is_some_and(|types| types.allows(resource)),
+        }
+    }
+}
+
+/// The key that the object names for itself, which a modifier may have changed.
+fn place(source: &ItemKey, object: &Value) -> Result<ItemKey> {
+    let namespace = if source.namespace.is_empty() { "" } else { text(object, "metadata/namespace") };
+    let key = ItemKey::new(&source.resource, namespace, json::name(object));
+    let complete = !key.name.is_empty() && key.namespace.is_empty() == source.namespace.is_empty();
+    ensure!(complete && !text(object, "apiVersion").is_empty(), "it lacks its name, its namespace or its apiVersion");
+    Ok(key)
+}

@@ -1,0 +1,148 @@
+//! The cluster that is restored into, addressed by item keys.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::lock;
+use crate::archive::ItemKey;
+use crate::cluster::{Cluster, Discovery, ListOptions, Lister, PatchKind, ResourceType, WriteOptions, query};
+use crate::restore::convert::successor;
+use crate::restore::object::fields::MANAGER;
+use crate::restore::object::json::text;
+
+/// A real write, under Ark's own name.
+pub(super) const PLAIN: WriteOptions<'static> = WriteOptions { dry_run: false, field_manager: MANAGER, strict: false };
+/// The same write, checked by the API server and its admission but not stored.
+pub(super) const TRIAL: WriteOptions<'static> = WriteOptions { dry_run: true, ..PLAIN };
+
+/// A type that the target serves.
+#[derive(Debug)]
+pub(super) struct Kind {
+    pub(super) resource: String,
+    pub(super) kind: String,
+    pub(super) namespaced: bool,
+    /// Its `apiVersion`s, the preferred one first.
+    pub(super) served: Vec<String>,
+    versions: Vec<ResourceType>,
+}
+
+/// An object, and the version to read or write it in.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Address<'a> {
+    pub(super) api_version: &'a str,
+    pub(super) key: &'a ItemKey,
+}
+
+pub(in crate::restore) struct Target {
+    cluster: Cluster,
+    kinds: Mutex<HashMap<String, Arc<Kind>>>,
+}
+
+fn index(discovery: &Discovery) -> HashMap<String, Arc<Kind>> {
+    let kinds = discovery.types().map(|best| {
+        let resource = best.id();
+        let versions: Vec<_> = discovery.versions(&resource).cloned().collect();
+        let served = versions.iter().map(ResourceType::api_version).collect();
+        (
+            resource.clone(),
+            Arc::new(Kind { resource, kind: best.kind.clone(), namespaced: best.namespaced, served, versions }),
+        )
+    });
+    kinds.collect()
+}
+
+impl Target {
+    pub(in crate::restore) fn new(cluster: Cluster, discovery: &Discovery) -> Self {
+        Self { cluster, kinds: Mutex::new(index(discovery)) }
+    }
+
+    pub(super) async fn rediscover(&self) -> Result<()> {
+        let discovery = self.cluster.discover().await.context("cannot discover the cluster's types")?;
+        *lock(&self.kinds) = index(&discovery);
+        Ok(())
+    }
+
+    pub(super) fn kind(&self, resource: &str) -> Option<Arc<Kind>> {
+        lock(&self.kinds).get(resource).cloned()
+    }
+
+    /// The type that an owner reference points at. An old one may name the group that the type has since left.
+    pub(super) fn kind_of_reference(&self, reference: &Value) -> Option<Arc<Kind>> {
+        let group = text(reference, "apiVersion").rsplit_once('/').map_or("", |(group, _)| group);
+        let is_in_group = |served: &ResourceType| {
+            served.group == group || successor(&format!("{}.{group}", served.plural)) == served.id()
+        };
+        let is_it = |kind: &&Arc<Kind>| reference["kind"] == kind.kind && kind.versions.iter().any(is_in_group);
+        lock(&self.kinds).values().find(is_it).cloned()
+    }
+
+    /// The type at `api_version` if that is served, and else at the preferred version.
+    fn resolve(&self, resource: &str, api_version: &str) -> Result<ResourceType> {
+        let version = self.kind(resource).and_then(|kind| {
+            let place = kind.served.iter().position(|served| served == api_version);
+            kind.versions.get(place.unwrap_or_default()).cloned()
+        });
+        version.with_context(|| format!("the cluster does not serve {resource}"))
+    }
+
+    pub(super) async fn get(&self, at: Address<'_>) -> Result<Option<Value>> {
+        let of = self.resolve(&at.key.resource, at.api_version)?;
+        Ok(self.cluster.get(&of, &at.key.namespace, &at.key.name).await?)
+    }
+
+    /// Reads an object in the preferred version.
+    pub(in crate::restore) async fn find(&self, key: &ItemKey) -> Result<Option<Value>> {
+        self.get(Address { api_version: "", key }).await
+    }
+
+    pub(super) fn list(&self, resource: &str, api_version: &str, namespace: &str) -> Result<Lister> {
+        Ok(self.cluster.list(&self.resolve(resource, api_version)?, namespace, ListOptions::default()))
+    }
+
+    pub(super) async fn create(&self, at: Address<'_>, object: &Value, options: WriteOptions<'_>) -> Result<Value> {
+        let of = self.resolve(&at.key.resource, at.api_version)?;
+        Ok(self.cluster.create(&of, &at.key.namespace, object, options).await?)
+    }
+
+    pub(super) async fn patch(&self, at: Address<'_>, patch: &Value, options: WriteOptions<'_>) -> Result<Value> {
+        let of = self.resolve(&at.key.resource, at.api_version)?;
+        Ok(self.cluster.patch(&of, &at.key.namespace, &at.key.name, PatchKind::Merge, patch, options).await?)
+    }
+
+    /// A merge patch carries no resource version, so it cannot conflict with the object's controller.
+    pub(super) async fn patch_status(&self, at: Address<'_>, status: &Value) -> Result<()> {
+        let of = self.resolve(&at.key.resource, at.api_version)?;
+        let subresource = if of.has_status { "/status" } else { "" };
+        let path = of.path(&at.key.namespace, &at.key.name) + subresource + &query(&[("fieldManager", MANAGER)]);
+        self.cluster
+            .send(Method::PATCH, &path, "application/merge-patch+json", json!({"status": status}).to_string())
+            .await?;
+        Ok(())
+    }
+
+    /// Deletes the object that has `uid`, and no later one of the same name.
+    pub(super) async fn delete(
+        &self,
+        at: Address<'_>,
+        uid: &Value,
+        with_dependents: bool,
+        dry_run: bool,
+    ) -> Result<()> {
+        let path = self.resolve(&at.key.resource, at.api_version)?.path(&at.key.namespace, &at.key.name);
+        let options = json!({
+            "apiVersion": "v1",
+            "kind": "DeleteOptions",
+            "preconditions": {"uid": uid},
+            "propagationPolicy": if with_dependents { "Background" } else { "Orphan" },
+            "dryRun": dry_run.then_some(["All"]),
+        });
+        match self.cluster.send(Method::DELETE, &path, "application/json", options.to_string()).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}

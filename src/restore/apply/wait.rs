@@ -1,0 +1,111 @@
+//! The waits of a restore. Each has a limit, ends at a cancel, and says what it waited for.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::shape::Wanted;
+use super::{Restorer, lock};
+use crate::restore::object::json::{list, text};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// How far discovery may lag behind an Established CRD.
+const DISCOVERY_LAG: Duration = Duration::from_secs(30);
+
+/// The object stayed in the cluster for as long as a restore may wait. Trying again would only wait again.
+#[derive(Debug, thiserror::Error)]
+#[error("it is still being deleted after {limit}, held by {holders}; release that, then restore again")]
+pub(super) struct StillTerminating {
+    limit: crate::api::Duration,
+    holders: String,
+}
+
+impl Restorer {
+    pub(super) async fn pause(&self, length: Duration) -> Result<()> {
+        let sleep = async {
+            tokio::time::sleep(length).await;
+            Ok(())
+        };
+        self.run.until_cancelled(sleep).await
+    }
+
+    /// Pauses for longer as a wait goes on. Returns false, at once, when `limit` has passed.
+    pub(super) async fn back_off(&self, since: Instant, limit: Duration) -> Result<bool> {
+        let waited = since.elapsed();
+        if waited < limit {
+            self.pause((waited / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await?;
+        }
+        Ok(waited < limit)
+    }
+
+    /// Waits until `old` has gone. Returns the object that has taken its name since, if there is one.
+    pub(super) async fn await_gone(&self, wanted: &Wanted, old: &Value, since: Instant) -> Result<Option<Value>> {
+        let limit = self.run.settings.resource_timeout;
+        loop {
+            match self.target.get(wanted.address()).await? {
+                Some(live) if live["metadata"]["uid"] == old["metadata"]["uid"] => {
+                    if !self.back_off(since, limit.get()).await? {
+                        bail!(StillTerminating { limit, holders: holders(&live) });
+                    }
+                }
+                successor => return Ok(successor),
+            }
+        }
+    }
+
+    pub(super) async fn await_established(&self, wanted: &Wanted, mut crd: Value, since: Instant) -> Result<()> {
+        let limit = self.run.settings.resource_timeout;
+        while !(condition(&crd, "Established")["status"] == "True"
+            && condition(&crd, "NamesAccepted")["status"] == "True")
+        {
+            let names = condition(&crd, "NamesAccepted");
+            if names["status"] == "False" {
+                bail!("its names clash with another type's: {}", text(names, "message"));
+            }
+            if !self.back_off(since, limit.get()).await? {
+                bail!("it was not Established within {limit} (--resource-timeout)");
+            }
+            crd = self.target.get(wanted.address()).await?.unwrap_or_default();
+        }
+        let served = list(&crd, "spec/versions").iter().filter(|version| version["served"] == true);
+        let types = served.map(|version| {
+            (wanted.key.name.clone(), format!("{}/{}", text(&crd, "spec/group"), text(version, "name")))
+        });
+        lock(&self.notes).established.extend(types);
+        Ok(())
+    }
+
+    /// Waits until discovery shows the types of the CRDs that were just restored. Any that it never shows is reported
+    /// with its objects.
+    pub(super) async fn await_discovery(&self) -> Result<()> {
+        let (types, since) = (std::mem::take(&mut lock(&self.notes).established), Instant::now());
+        let is_shown = |(resource, version): &(String, String)| {
+            self.target.kind(resource).is_some_and(|kind| kind.served.contains(version))
+        };
+        while !types.iter().all(is_shown) && self.back_off(since, DISCOVERY_LAG).await? {
+            self.run.until_cancelled(self.target.rediscover()).await?;
+        }
+        Ok(())
+    }
+}
+
+fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    list(object, "status/conditions").iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+/// What keeps a deleted object in the cluster. A namespace's conditions name the finalizers of the objects in it.
+pub(super) fn holders(live: &Value) -> String {
+    let finalizers = list(live, "metadata/finalizers").iter().chain(list(live, "spec/finalizers"));
+    let finalizers = finalizers.map(|finalizer| format!("finalizer {}", text(finalizer, "")));
+    let is_obstacle =
+        |condition: &&Value| condition["status"] == "True" && text(condition, "type").starts_with("Namespace");
+    let obstacles = list(live, "status/conditions")
+        .iter()
+        .filter(is_obstacle)
+        .map(|condition| text(condition, "message").to_owned());
+    let all: Vec<_> = finalizers.chain(obstacles).collect();
+    if all.is_empty() { "its grace period".to_owned() } else { all.join("; ") }
+}

@@ -1,0 +1,158 @@
+//! Compares objects by what a user means, not by what a cluster assigned.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde_json::{Map, Value, json};
+
+use super::fixes::{self, LAST_APPLIED};
+use super::json::{at, each, list, remove, set, set_default, text};
+use super::kinds::*;
+use crate::api::labels;
+
+/// Labels that restores write, Ark's old ones and Velero's included.
+const RESTORE_LABELS: [&str; 5] =
+    [labels::BACKUP_NAME, labels::RESTORE_NAME, "ark-restore", "velero.io/backup-name", "velero.io/restore-name"];
+
+/// Annotations in which controllers and clients keep their own books.
+const BOOKKEEPING: [&str; 13] = [
+    LAST_APPLIED,
+    "autoscaling.alpha.kubernetes.io/conditions",
+    "autoscaling.alpha.kubernetes.io/current-metrics",
+    "batch.kubernetes.io/job-tracking",
+    "control-plane.alpha.kubernetes.io/leader",
+    "deployment.kubernetes.io/desired-replicas",
+    "deployment.kubernetes.io/max-replicas",
+    "deployment.kubernetes.io/revision",
+    "deployment.kubernetes.io/revision-history",
+    "deprecated.daemonset.template.generation",
+    "endpoints.kubernetes.io/last-change-trigger-time",
+    "pv.kubernetes.io/migrated-to",
+    "volume.kubernetes.io/storage-resizer",
+];
+
+const TOKEN_VOLUME: &str = "kube-api-access-";
+
+/// What a user means by an object that is exactly as a cluster or an archive has it.
+pub(crate) fn meaning(resource: &str, mut object: Value, preserve_node_ports: bool) -> Value {
+    fixes::apply(resource, &mut object, preserve_node_ports);
+    meaning_of_fixed(resource, object)
+}
+
+/// What a user means by an object that has been through [`fixes::apply`].
+pub(crate) fn meaning_of_fixed(resource: &str, mut object: Value) -> Value {
+    remove(&mut object, "", &["apiVersion", "kind"]);
+    // Controllers add and remove finalizers as they go.
+    remove(&mut object, "metadata", &["finalizers"]);
+    remove(&mut object, "metadata/labels", &RESTORE_LABELS);
+    remove(&mut object, "metadata/annotations", &BOOKKEEPING);
+    match resource {
+        NAMESPACES => remove(&mut object, "", &["spec"]),
+        SECRETS => remove(&mut object, "metadata/labels", &["kubernetes.io/legacy-token-last-used"]),
+        _ => {}
+    }
+    drop_absent(&mut object);
+    // With both maps always there, a patch changes single keys and never removes the ones that were left out above.
+    set_default(&mut object, "metadata", "labels", json!({}));
+    set_default(&mut object, "metadata", "annotations", json!({}));
+    object
+}
+
+/// To Kubernetes a null or an empty list is the same as no field. An empty map is not: `emptyDir: {}` means something.
+fn drop_absent(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, field| !field.is_null() && !field.as_array().is_some_and(Vec::is_empty));
+            map.values_mut().for_each(drop_absent);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_absent),
+        _ => {}
+    }
+}
+
+/// Gives `wanted` what the cluster has settled for `live` and no update could change. Both are meanings.
+pub(crate) fn accept_settled(resource: &str, live: &Value, wanted: &mut Value) {
+    let settled: &[&str] = match resource {
+        CLAIMS if wanted["spec"]["storageClassName"].is_null() => {
+            &["volumeName", "dataSource", "dataSourceRef", "selector", "storageClassName"]
+        }
+        CLAIMS => &["volumeName", "dataSource", "dataSourceRef", "selector"],
+        VOLUMES => &["claimRef"],
+        PODS => return accept_token_volume(live, wanted),
+        _ => return,
+    };
+    remove(wanted, "spec", settled);
+    for field in settled.iter().filter(|field| !live["spec"][**field].is_null()) {
+        set(wanted, "spec", field, live["spec"][*field].clone());
+    }
+}
+
+/// Admission gives each pod's token volume a random suffix.
+fn accept_token_volume(live: &Value, wanted: &mut Value) {
+    let mut names = list(live, "spec/volumes").iter().map(|volume| text(volume, "name"));
+    let Some(live_name) = names.find(|name| name.starts_with(TOKEN_VOLUME)) else { return };
+    for path in ["spec/volumes/*/name", "spec/*/*/volumeMounts/*/name"] {
+        each(wanted, path, |name| {
+            if text(name, "").starts_with(TOKEN_VOLUME) {
+                *name = live_name.into();
+            }
+        });
+    }
+}
+
+/// A hash of a meaning and the names of the object's owners, so that a list of any length can be compared in 16
+/// bytes an object.
+pub(crate) fn fingerprint(meaning: &Value, owners: &[Value]) -> u64 {
+    let mut names: Vec<_> = owners.iter().map(|owner| (text(owner, "kind"), text(owner, "name"))).collect();
+    names.sort_unstable();
+    hash(&(meaning, names))
+}
+
+pub(crate) fn hash(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// The JSON merge patch that turns `from` into `to`.
+pub(crate) fn merge_patch(from: &Value, to: &Value) -> Value {
+    let (Some(from), Some(to)) = (from.as_object(), to.as_object()) else { return to.clone() };
+    let removed = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = to.iter().filter(|(key, value)| from.get(*key) != Some(value));
+    let changed = changed.map(|(key, value)| (key.clone(), merge_patch(from.get(key).unwrap_or(&Value::Null), value)));
+    Value::Object(removed.chain(changed).collect::<Map<_, _>>())
+}
+
+/// Adds to a patch the notes that go with `wanted`'s content: which restore wrote it, and what `kubectl apply` last sent.
+pub(crate) fn add_provenance(patch: &mut Value, wanted: &Value) {
+    let notes = [("labels", labels::BACKUP_NAME), ("labels", labels::RESTORE_NAME), ("annotations", LAST_APPLIED)];
+    for (map, key) in notes {
+        let path = format!("metadata/{map}");
+        set(patch, &path, key, at(wanted, &path)[key].clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_lives_of_a_service_mean_the_same() {
+        let service = |n: u32| {
+            json!({
+                "metadata": {"name": "web", "uid": n, "labels": {labels::RESTORE_NAME: n.to_string()}, "finalizers": [n]},
+                "spec": {"clusterIP": format!("10.0.0.{n}"), "ports": [{"port": 80, "nodePort": 30000 + n}]},
+                "status": {"loadBalancer": n},
+            })
+        };
+        assert_eq!(meaning(SERVICES, service(1), false), meaning(SERVICES, service(2), false));
+        assert_ne!(meaning(SERVICES, service(1), true), meaning(SERVICES, service(2), true));
+    }
+
+    #[test]
+    fn a_patch_removes_single_annotations() {
+        let live = json!({"metadata": {"annotations": {"deployment.kubernetes.io/revision": "3", "new": "x"}}, "spec": {"a": 1, "b": 2}});
+        let wanted = json!({"metadata": {}, "spec": {"a": 1, "b": 3}});
+        let patch = merge_patch(&meaning(DEPLOYMENTS, live, false), &meaning(DEPLOYMENTS, wanted, false));
+        assert_eq!(patch, json!({"metadata": {"annotations": {"new": null}}, "spec": {"b": 3}}));
+    }
+}

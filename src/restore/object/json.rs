@@ -1,0 +1,110 @@
+//! Small tools for reading and editing raw JSON.
+//!
+//! A path is a list of keys joined by `/`, in which `*` stands for every element of a list or map. A path that leads
+//! nowhere does nothing: an archive may hold any shape, and none may cause a panic.
+
+use serde_json::{Map, Value};
+
+/// The value at `path`, which has no `*`.
+pub(crate) fn at<'a>(value: &'a Value, path: &str) -> &'a Value {
+    steps(path).fold(value, |value, key| &value[key])
+}
+
+/// The string at `path`, or an empty one.
+pub(crate) fn text<'a>(value: &'a Value, path: &str) -> &'a str {
+    at(value, path).as_str().unwrap_or_default()
+}
+
+/// The list at `path`, or an empty one.
+pub(crate) fn list<'a>(value: &'a Value, path: &str) -> &'a [Value] {
+    at(value, path).as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+pub(crate) fn name(object: &Value) -> &str {
+    text(object, "metadata/name")
+}
+
+pub(crate) fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["labels"][key].as_str()
+}
+
+pub(crate) fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["annotations"][key].as_str()
+}
+
+/// Calls `edit` on every value that `path` reaches.
+pub(crate) fn each(value: &mut Value, path: &str, mut edit: impl FnMut(&mut Value)) {
+    walk(value, &steps(path).collect::<Vec<_>>(), &mut edit);
+}
+
+fn walk(value: &mut Value, path: &[&str], edit: &mut dyn FnMut(&mut Value)) {
+    match (path.split_first(), value) {
+        (None, value) => edit(value),
+        (Some((&"*", rest)), Value::Array(items)) => items.iter_mut().for_each(|item| walk(item, rest, edit)),
+        (Some((&"*", rest)), Value::Object(map)) => map.values_mut().for_each(|item| walk(item, rest, edit)),
+        (Some((key, rest)), value) => value.get_mut(*key).into_iter().for_each(|item| walk(item, rest, edit)),
+    }
+}
+
+/// Removes `keys` from every map that `path` reaches.
+pub(crate) fn remove(value: &mut Value, path: &str, keys: &[&str]) {
+    each(value, path, |map| keys.iter().for_each(|key| drop(take(map, key))));
+}
+
+/// Removes `key` from a map and returns its value.
+pub(crate) fn take(map: &mut Value, key: &str) -> Option<Value> {
+    map.as_object_mut()?.remove(key).filter(|value| !value.is_null())
+}
+
+/// Keeps the elements that pass `keep`, in every list that `path` reaches.
+pub(crate) fn retain(value: &mut Value, path: &str, keep: impl Fn(&Value) -> bool) {
+    each(value, path, |items| items.as_array_mut().into_iter().for_each(|items| items.retain(&keep)));
+}
+
+/// Sets `key` in the map at `path`, making the maps on the way.
+pub(crate) fn set(value: &mut Value, path: &str, key: &str, new: impl Into<Value>) {
+    let map = steps(path).fold(value, child);
+    *child(map, key) = new.into();
+}
+
+/// Like [`set`], unless the key already has a value.
+pub(crate) fn set_default(value: &mut Value, path: &str, key: &str, new: impl Into<Value>) {
+    if at(value, path)[key].is_null() {
+        set(value, path, key, new);
+    }
+}
+
+fn child<'a>(map: &'a mut Value, key: &str) -> &'a mut Value {
+    if !map.is_object() {
+        *map = Value::Object(Map::new());
+    }
+    &mut map[key]
+}
+
+fn steps(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter(|step| !step.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_path_through_the_wrong_shape_changes_nothing() {
+        let mut value = json!({"spec": {"ports": 7}, "list": [{"a": 1}, "text"]});
+        remove(&mut value, "spec/ports/*", &["nodePort"]);
+        remove(&mut value, "list/*", &["a"]);
+        assert_eq!(value, json!({"spec": {"ports": 7}, "list": [{}, "text"]}));
+        assert_eq!(text(&value, "spec/ports/name"), "");
+    }
+
+    #[test]
+    fn set_makes_the_maps_on_the_way() {
+        let mut value = json!({"metadata": {"labels": null}});
+        set(&mut value, "metadata/labels", "a/b", "c");
+        set_default(&mut value, "metadata/labels", "a/b", "d");
+        assert_eq!(label(&value, "a/b"), Some("c"));
+    }
+}

@@ -1,0 +1,128 @@
+//! The order in which types are restored.
+//!
+//! CRDs and namespaces come first, since nothing can be created without them. Then come the high priorities, the rest
+//! alphabetically, and the low priorities. Gates, which can refuse other objects, come after all of those.
+
+use super::object::kinds::*;
+
+/// Dependencies precede their users. Accounts precede Secrets, or token Secrets would be deleted. Pods precede their
+/// controllers, which then adopt them instead of making replacements, and precede LimitRanges, which could refuse one
+/// that is older than the range.
+const HIGH: &[&str] = &[
+    STORAGE_CLASSES,
+    "volumeattributesclasses.storage.k8s.io",
+    "csidrivers.storage.k8s.io",
+    "volumesnapshotclasses.snapshot.storage.k8s.io",
+    "volumesnapshotcontents.snapshot.storage.k8s.io",
+    "volumesnapshots.snapshot.storage.k8s.io",
+    VOLUMES,
+    CLAIMS,
+    CLUSTER_ROLES,
+    "roles.rbac.authorization.k8s.io",
+    ACCOUNTS,
+    CLUSTER_ROLE_BINDINGS,
+    ROLE_BINDINGS,
+    SECRETS,
+    "configmaps",
+    PRIORITY_CLASSES,
+    "runtimeclasses.node.k8s.io",
+    NETWORK_POLICIES,
+    PODS,
+    "limitranges",
+    REVISIONS,
+    REPLICA_SETS,
+    "clusterclasses.cluster.x-k8s.io",
+    ENDPOINTS,
+    SERVICES,
+];
+
+/// These start reconciling at once, and would make what they do not find.
+const LOW: &[&str] = &[
+    "clusterbootstraps.run.tanzu.vmware.com",
+    "clusters.cluster.x-k8s.io",
+    "clusterresourcesets.addons.cluster.x-k8s.io",
+    "apps.kappctrl.k14s.io",
+    "packageinstalls.packaging.carvel.dev",
+];
+
+/// Types that can make the API server refuse other objects.
+const GATES: &[&str] = &[
+    "resourcequotas",
+    API_SERVICES,
+    "mutatingadmissionpolicies.admissionregistration.k8s.io",
+    "validatingadmissionpolicies.admissionregistration.k8s.io",
+    "mutatingadmissionpolicybindings.admissionregistration.k8s.io",
+    "validatingadmissionpolicybindings.admissionregistration.k8s.io",
+    MUTATING_WEBHOOKS,
+    VALIDATING_WEBHOOKS,
+];
+
+/// The parts of a restore, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tier {
+    Definitions,
+    Namespaces,
+    High,
+    Rest,
+    Low,
+    Gates,
+}
+
+#[derive(Debug)]
+pub(super) struct Order {
+    high: Vec<String>,
+    low: Vec<String>,
+}
+
+impl Order {
+    /// The order for `--restore-resource-priorities`, in which `-` parts high from low. No entries mean the default.
+    pub(super) fn new(priorities: &[String]) -> Self {
+        if priorities.is_empty() {
+            let owned = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
+            return Self { high: owned(HIGH), low: owned(LOW) };
+        }
+        let mut parts = priorities.splitn(2, |name| name == "-").map(<[String]>::to_vec);
+        Self { high: parts.next().unwrap_or_default(), low: parts.next().unwrap_or_default() }
+    }
+
+    /// Sorts before the rank of every type that is restored later. Ties go alphabetically.
+    pub(super) fn rank(&self, resource: &str) -> (Tier, usize) {
+        let within = |tier, names: &[String]| Some((tier, names.iter().position(|name| name == resource)?));
+        match resource {
+            CRDS => (Tier::Definitions, 0),
+            NAMESPACES => (Tier::Namespaces, 0),
+            _ => within(Tier::High, &self.high)
+                .or_else(|| within(Tier::Low, &self.low))
+                .or_else(|| Some((Tier::Gates, GATES.iter().position(|gate| *gate == resource)?)))
+                .unwrap_or((Tier::Rest, 0)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_order(priorities: &[&str], expected: &[&str]) {
+        let order = Order::new(&priorities.iter().map(|name| name.to_string()).collect::<Vec<_>>());
+        let mut sorted = expected.to_vec();
+        sorted.reverse();
+        sorted.sort_by_key(|resource| (order.rank(resource), *resource));
+        assert_eq!(sorted, expected);
+    }
+
+    #[test]
+    fn gates_come_after_everything_that_they_could_refuse() {
+        let rest =
+            [DEPLOYMENTS, "zebras.example.com", "clusters.cluster.x-k8s.io", "resourcequotas", VALIDATING_WEBHOOKS];
+        assert_order(&[], &[&[CRDS, NAMESPACES, CLAIMS, ACCOUNTS, SECRETS, PODS, REPLICA_SETS][..], &rest].concat());
+    }
+
+    #[test]
+    fn a_dash_parts_high_from_low() {
+        assert_order(
+            &[SERVICES, "-", CLAIMS, CRDS],
+            &[CRDS, NAMESPACES, SERVICES, PODS, SECRETS, CLAIMS, API_SERVICES],
+        );
+    }
+}

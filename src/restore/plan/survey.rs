@@ -1,0 +1,210 @@
+//! Makes the plan, in one pass over the archive. It reports what is skipped, and what was asked for but is not there.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::selection::Choice;
+use super::{Item, Plan, Selection, Servers, Stage, Step, related};
+use crate::archive::{Entry, ItemKey, Reader};
+use crate::restore::convert::successor;
+use crate::restore::object::compare::hash;
+use crate::restore::object::json::{list, text};
+use crate::restore::object::kinds::*;
+use crate::restore::object::mapping::Mapping;
+use crate::restore::object::skip;
+use crate::restore::order::Order;
+use crate::run::{Outcome, Run};
+
+const NOT_DUE: Item = Item { stage: Stage::Done, dependency: false };
+
+struct Survey<'a> {
+    run: &'a Run,
+    reader: &'a Reader,
+    selection: &'a Selection,
+    mapping: &'a Mapping,
+    /// Hashes of the keys that due objects need.
+    needed: HashSet<u64>,
+    /// Hashes of the keys of due accounts and Jobs, and of Services that have a selector.
+    noted: HashSet<u64>,
+    /// Source namespaces that hold a due object, and whose own object has not been seen yet.
+    homes: BTreeSet<String>,
+    /// Every namespace that the archive knows of.
+    known_namespaces: BTreeSet<String>,
+    /// The places of the `includedItems` that have matched.
+    matched: HashSet<usize>,
+    servers: Servers,
+}
+
+impl Plan {
+    /// Blocks while it reads the archive.
+    pub(in crate::restore) fn survey(
+        run: &Run,
+        reader: &Reader,
+        selection: &Selection,
+        mapping: &Mapping,
+        order: &Order,
+    ) -> Result<Self> {
+        let mut survey = Survey {
+            run,
+            reader,
+            selection,
+            mapping,
+            needed: HashSet::new(),
+            noted: HashSet::new(),
+            homes: BTreeSet::new(),
+            known_namespaces: BTreeSet::new(),
+            matched: HashSet::new(),
+            servers: Servers::default(),
+        };
+        let mut types: Vec<_> = reader.resources().into_iter().map(|(resource, _)| resource).collect();
+        if !types.iter().any(|resource| resource == NAMESPACES) {
+            types.push(NAMESPACES.to_owned());
+        }
+        types.sort_by_key(|resource| related::NEEDED_LAST.iter().position(|last| last == resource));
+
+        let mut steps = Vec::new();
+        for archived in types {
+            let resource = successor(&archived).to_owned();
+            let (tier, _) = order.rank(&resource);
+            let (items, invented, namespaces, owner_kinds) = Default::default();
+            let mut step = Step { archived, resource, tier, items, invented, namespaces, owner_kinds };
+            survey.fill(&mut step)?;
+            if step.has(&[Stage::Due]) {
+                steps.push(step);
+            }
+        }
+        steps.sort_by_cached_key(|step| (order.rank(&step.resource), step.resource.clone()));
+        survey.report_unmet(steps.is_empty());
+        Ok(Self { steps, servers: survey.servers })
+    }
+}
+
+/// The Ark that runs this restore must keep its own CRDs, its locations writable and its Schedules running.
+fn is_arks_setup(key: &ItemKey) -> bool {
+    group(if key.resource == CRDS { &key.name } else { &key.resource }) == crate::api::GROUP
+}
+
+impl Survey<'_> {
+    fn fill(&mut self, step: &mut Step) -> Result<()> {
+        for entry in self.reader.entries(&step.archived) {
+            ensure!(!self.run.cancel.is_cancelled(), "cancelled while reading the archive");
+            let item = self.consider(step, entry?)?;
+            step.items.push(item);
+        }
+        if step.resource == NAMESPACES {
+            for name in std::mem::take(&mut self.homes) {
+                let bare = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+                step.invented.push(Entry { key: ItemKey::new(NAMESPACES, "", name), json: bare.to_string().into() });
+                step.items.push(Item { stage: Stage::Due, dependency: true });
+                *step.namespaces.entry(String::new()).or_default() += 1;
+            }
+        } else if step.has(&[Stage::Due]) {
+            self.needed.insert(hash(&ItemKey::new(CRDS, "", &step.resource)));
+        }
+        Ok(())
+    }
+
+    fn consider(&mut self, step: &mut Step, entry: Entry) -> Result<Item> {
+        let key = ItemKey { resource: step.resource.clone(), ..entry.key };
+        let namespace = if key.resource == NAMESPACES { &key.name } else { &key.namespace };
+        if !self.known_namespaces.contains(namespace) {
+            self.known_namespaces.insert(namespace.clone());
+        }
+        // Old archives can hold one object under two groups.
+        let doubled = step.archived != step.resource && self.reader.contains(&key)?;
+        let is_home = key.resource == NAMESPACES && self.homes.contains(&key.name);
+        if doubled || !(is_home || self.selection.allows(&key)) {
+            return Ok(NOT_DUE);
+        }
+        let target = self.mapping.key(&key);
+        let object = match serde_json::from_slice::<Value>(&entry.json) {
+            Ok(object) => object,
+            Err(error) => {
+                self.run.report.item(&target, Outcome::Failed, format!("the archived object is not JSON: {error}"));
+                return Ok(NOT_DUE);
+            }
+        };
+        let dependency = match self.selection.choose(&key, &object) {
+            Choice::Asked(patterns) => {
+                self.matched.extend(patterns);
+                is_arks_setup(&key)
+            }
+            Choice::IfNeeded if is_home || self.is_needed(&key, &object) => true,
+            Choice::IfNeeded => return Ok(NOT_DUE),
+        };
+        if let Some(reason) = self.skip_reason(&key, &object) {
+            self.run.report.item(&target, Outcome::Skipped, reason);
+            return Ok(NOT_DUE);
+        }
+        self.note(&key, &object);
+        *step.namespaces.entry(target.namespace).or_default() += 1;
+        step.owner_kinds
+            .extend(list(&object, "metadata/ownerReferences").iter().map(|owner| text(owner, "kind").to_owned()));
+        Ok(Item { stage: Stage::Due, dependency })
+    }
+
+    fn is_needed(&self, key: &ItemKey, object: &Value) -> bool {
+        self.needed.contains(&hash(key))
+            || (key.resource == CLUSTER_ROLE_BINDINGS
+                && related::bound_accounts(object).any(|account| self.noted.contains(&hash(&account))))
+    }
+
+    fn skip_reason(&self, key: &ItemKey, object: &Value) -> Option<&'static str> {
+        let is_noted =
+            |resource: &str, name: &str| self.noted.contains(&hash(&ItemKey::new(resource, &key.namespace, name)));
+        let is_due_job = |owner: &Value| owner["kind"] == "Job" && is_noted(JOBS, text(owner, "name"));
+        skip::arks_own(key, object, &self.run.namespace).or_else(|| skip::object(key, object)).or_else(|| {
+            match key.resource.as_str() {
+                // The new Job selects by its new UID, so it would run a second pod beside this one.
+                PODS if list(object, "metadata/ownerReferences").iter().any(is_due_job) => {
+                    Some("its Job starts a new one")
+                }
+                // Before Kubernetes 1.33 no label marks the Endpoints that a controller writes.
+                ENDPOINTS if is_noted(SERVICES, &key.name) => Some(skip::DERIVED),
+                _ => None,
+            }
+        })
+    }
+
+    fn note(&mut self, key: &ItemKey, object: &Value) {
+        self.needed.extend(related::needs(key, object).iter().map(hash));
+        let has_selector = object["spec"]["selector"].as_object().is_some_and(|selector| !selector.is_empty());
+        match key.resource.as_str() {
+            ACCOUNTS | JOBS => drop(self.noted.insert(hash(key))),
+            SERVICES if has_selector => drop(self.noted.insert(hash(key))),
+            NAMESPACES => drop(self.homes.remove(&key.name)),
+            API_SERVICES => drop(self.servers.groups.insert(text(object, "spec/group").to_owned())),
+            _ => {}
+        }
+        if key.resource == SERVICES || pod_spec(&key.resource).is_some() {
+            self.servers.namespaces.insert(self.mapping.target(&key.namespace).to_owned());
+        }
+        if !key.namespace.is_empty() && !self.homes.contains(&key.namespace) {
+            self.homes.insert(key.namespace.clone());
+        }
+    }
+
+    /// A typing mistake must not end as a Completed restore of nothing.
+    fn report_unmet(&self, nothing_is_due: bool) {
+        let report = &self.run.report;
+        let is_unknown = |namespace: &&String| !self.known_namespaces.contains(*namespace);
+        for namespace in self.selection.literal_namespaces().iter().filter(is_unknown) {
+            report.error(format!("the backup holds no namespace {namespace}; `ark backup ls` shows what it holds"));
+        }
+        for (_, pattern) in self.selection.items().iter().enumerate().filter(|(place, _)| !self.matched.contains(place))
+        {
+            report.error(format!(
+                "no selected object in the backup matches {}; `ark backup ls` shows what it holds",
+                pattern.written()
+            ));
+        }
+        for namespace in self.mapping.0.keys().filter(is_unknown) {
+            report.warn(format!("namespaceMapping names {namespace}, which is not in the backup"));
+        }
+        if nothing_is_due {
+            report.warn("there was nothing to restore: the filters select no object that can be restored");
+        }
+    }
+}

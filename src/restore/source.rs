@@ -1,0 +1,180 @@
+//! What a Restore refers to: its backup, and its modifiers and mappings.
+//!
+//! The locations themselves are searched, so a new cluster can restore before its first sync.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+
+use super::changes::{Changes, SETTINGS_LABEL};
+use crate::api::{Backup, Phase, Restore, RestoreSpec, labels};
+use crate::cluster::{ApiError, ListOptions, ResourceType, retry};
+use crate::run::{Env, Locations};
+use crate::store::{Store, StoredBackup};
+
+pub(super) struct Source {
+    pub(super) store: Store,
+    pub(super) stored: StoredBackup,
+    pub(super) warnings: Vec<String>,
+}
+
+pub(super) enum Problem {
+    /// The spec refers to something that is missing or wrong.
+    Invalid(String),
+    /// It could not be found out.
+    Unreachable(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Problem {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Unreachable(error)
+    }
+}
+
+fn invalid(error: anyhow::Error) -> Problem {
+    Problem::Invalid(format!("{error:#}"))
+}
+
+pub(super) async fn in_store(store: Store, spec: &RestoreSpec) -> Result<Source, Problem> {
+    choose(spec, Vec::from_iter(search(store, spec).await?), Vec::new())
+}
+
+pub(super) async fn in_locations(env: &Env, restore: &Restore, locations: &Locations) -> Result<Source, Problem> {
+    let names = match named_location(env, restore).await? {
+        Some(name) => {
+            locations.usable(&name).map_err(|errors| Problem::Invalid(errors.join("; ")))?;
+            vec![name]
+        }
+        None => locations.storage.iter().map(ResourceExt::name_any).collect(),
+    };
+    let (mut found, mut failures) = (Vec::new(), Vec::new());
+    for name in names {
+        match search_location(env, locations, &name, &restore.spec).await {
+            Ok(source) => found.extend(source),
+            Err(error) => failures.push(format!("cannot search location {name}: {error:#}")),
+        }
+    }
+    choose(&restore.spec, found, failures)
+}
+
+/// The location that the Restore's label, or else the Backup object, points at.
+async fn named_location(env: &Env, restore: &Restore) -> Result<Option<String>, Problem> {
+    let (chosen, name) = (restore.labels().get(labels::STORAGE_LOCATION), &restore.spec.backup_name);
+    if chosen.is_some() || name.is_empty() {
+        return Ok(chosen.cloned());
+    }
+    let backups = env.cluster.api::<Backup>(&restore.namespace().unwrap_or_default());
+    let backup = retry(|| backups.get_opt(name)).await.with_context(|| format!("cannot read backup {name}"))?;
+    match backup.as_ref().map(Backup::phase) {
+        Some(Phase::Completed | Phase::PartiallyFailed) => {
+            Ok(backup.map(|backup| backup.spec.storage_location).filter(|name| !name.is_empty()))
+        }
+        Some(Phase::Deleting) => Err(Problem::Invalid(format!("backup {name} is being deleted"))),
+        Some(phase @ Phase::InProgress) => {
+            Err(Problem::Invalid(format!("backup {name} is still {phase}; wait for it to end")))
+        }
+        // The object may be a failed attempt to reuse the name of a good stored backup, or one that is being synced.
+        _ => Ok(None),
+    }
+}
+
+async fn search_location(env: &Env, locations: &Locations, name: &str, spec: &RestoreSpec) -> Result<Option<Source>> {
+    let location = locations.usable(name).map_err(|errors| anyhow!(errors.join("; ")))?;
+    search(Store::connect(&env.cluster, location, &env.settings.store_options()).await?, spec).await
+}
+
+async fn search(store: Store, spec: &RestoreSpec) -> Result<Option<Source>> {
+    if !spec.backup_name.is_empty() {
+        let stored = store.find_backup(&spec.backup_name).await?;
+        return Ok(stored.map(|stored| Source { store, stored, warnings: Vec::new() }));
+    }
+    let listing = store.list_backups().await?;
+    let damaged = listing.damaged.iter().filter(|damaged| damaged.name.starts_with(&spec.schedule_name));
+    let warnings = damaged
+        .map(|damaged| format!("backup {} may be later, but cannot be read: {}", damaged.name, damaged.cause))
+        .collect();
+    let good = listing.backups.into_iter().filter(|stored| stored.backup.phase() == Phase::Completed);
+    let latest = good
+        .filter(|stored| is_of_schedule(&stored.backup, &spec.schedule_name))
+        .max_by_key(|stored| start(&stored.backup));
+    Ok(latest.map(|stored| Source { store, stored, warnings }))
+}
+
+fn is_of_schedule(backup: &Backup, schedule: &str) -> bool {
+    let keys = [labels::SCHEDULE_NAME, "velero.io/schedule-name", "ark-schedule"];
+    keys.iter().any(|key| backup.labels().get(*key) == Some(&labels::value(schedule)))
+}
+
+/// Times are whole seconds, and a schedule's names sort in time too.
+fn start(backup: &Backup) -> (Option<jiff::Timestamp>, String) {
+    let started = backup.status.as_ref().and_then(|status| status.run.start_timestamp.as_ref());
+    (started.or(backup.metadata.creation_timestamp.as_ref()).map(|time| time.0), backup.name_any())
+}
+
+fn choose(spec: &RestoreSpec, found: Vec<Source>, failures: Vec<String>) -> Result<Source, Problem> {
+    let name = &spec.backup_name;
+    // Two locations on one bucket show the same backup twice, which is no ambiguity.
+    if !name.is_empty() && found.windows(2).any(|pair| pair[0].stored.backup.uid() != pair[1].stored.backup.uid()) {
+        let places: Vec<_> = found.iter().map(|source| source.store.name()).collect();
+        let (places, label) = (places.join(", "), labels::STORAGE_LOCATION);
+        return Err(Problem::Invalid(format!(
+            "locations {places} each hold a backup {name}; choose one with the label {label}"
+        )));
+    }
+    let Some(mut source) = found.into_iter().max_by_key(|source| start(&source.stored.backup)) else {
+        return Err(match (failures.is_empty(), name.is_empty()) {
+            (false, _) => Problem::Unreachable(anyhow!(failures.join("; "))),
+            (true, false) => {
+                Problem::Invalid(format!("no location holds a backup {name}; `ark backup get` lists them"))
+            }
+            (true, true) => Problem::Invalid(format!(
+                "schedule {} has no Completed backup; `ark backup get` lists them",
+                spec.schedule_name
+            )),
+        });
+    };
+    let name = source.stored.backup.name_any();
+    match source.stored.backup.phase() {
+        Phase::Completed => {}
+        Phase::PartiallyFailed => {
+            source.warnings.push(format!("backup {name} is PartiallyFailed; `ark backup describe` says what it lacks"))
+        }
+        phase => return Err(Problem::Invalid(format!("backup {name} is {phase}, and cannot be restored"))),
+    }
+    source.warnings.extend(failures);
+    Ok(source)
+}
+
+/// The modifiers that the Restore names, the mappings in its namespace, and whatever `files` hold.
+pub(super) async fn changes(env: &Env, restore: &Restore, files: &[PathBuf]) -> Result<Changes, Problem> {
+    let (namespace, config_maps) = (restore.namespace().unwrap_or_default(), ResourceType::of::<ConfigMap>(true));
+    let mut changes = Changes::default();
+    if let Some(name) = restore.spec.resource_modifier.as_ref().map(|modifier| &modifier.name) {
+        let found = env
+            .cluster
+            .get(&config_maps, &namespace, name)
+            .await
+            .with_context(|| format!("cannot read ConfigMap {name}"))?;
+        let missing =
+            || Problem::Invalid(format!("resourceModifier: there is no ConfigMap {name} in namespace {namespace}"));
+        changes.add_modifiers(&found.ok_or_else(missing)?).map_err(invalid)?;
+    }
+    for label_selector in [SETTINGS_LABEL.to_owned(), labels::velero_spelling(SETTINGS_LABEL)] {
+        let mut lister =
+            env.cluster.list(&config_maps, &namespace, ListOptions { label_selector, ..ListOptions::default() });
+        loop {
+            let page = match lister.next_page().await {
+                // In direct mode the user may have no rights in Ark's namespace, which need not even exist.
+                Ok(None) | Err(ApiError { code: 403, .. }) => break,
+                page => page.context("cannot look for mappings of storage classes and images")?,
+            };
+            for config_map in page.unwrap_or_default() {
+                changes.add_settings(&config_map.value().map_err(anyhow::Error::from)?).map_err(invalid)?;
+            }
+        }
+    }
+    files.iter().try_for_each(|file| changes.add_file(file)).map_err(invalid)?;
+    Ok(changes)
+}
