@@ -27,8 +27,5 @@ pub use run::Settings;
 /// The version of this library and of the programs built from it.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The commit that this was built from, where the build could tell.
-const COMMIT: &str = match option_env!("ARK_COMMIT") {
-    Some(commit) => commit,
-    None => "unknown",
-};
+/// The commit that this was built from.
+const COMMIT: &str = env!("ARK_COMMIT");

@@ -38,7 +38,10 @@ fn freeze_started_spec(root: &mut JSONSchemaProps) {
         "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New']";
     let spec = root.properties.as_ref().and_then(|fields| fields.get("spec")?.properties.as_ref());
     let rules = spec.into_iter().flatten().filter(|(name, _)| *name != "cancel").map(|(name, _)| ValidationRule {
-        rule: format!("{NOT_STARTED} || self.spec.?{name} == oldSelf.spec.?{name}"),
+        rule: format!(
+            "{NOT_STARTED} || (has(self.spec.{name}) ? has(oldSelf.spec.{name}) && self.spec.{name} == oldSelf.spec.{name} \
+             : !has(oldSelf.spec.{name}))"
+        ),
         message: Some(format!("spec.{name} cannot change once the run has started; create a new object")),
         ..ValidationRule::default()
     });

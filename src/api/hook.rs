@@ -66,7 +66,7 @@ api_struct! {
 api_struct! {
     /// A command to run in a container.
     pub struct ExecHook {
-        /// The program and its arguments. No shell is involved.
+        /// The program and its arguments. No shell interprets them.
         pub command: Vec<String>,
         /// The container. Defaults to the pod's first.
         pub container: String,
@@ -107,7 +107,7 @@ api_struct! {
 api_struct! {
     /// A command to run in a restored container.
     pub struct RestoreExecHook {
-        /// The program and its arguments. No shell is involved.
+        /// The program and its arguments. No shell interprets them.
         pub command: Vec<String>,
         /// The container. Defaults to the pod's first.
         pub container: String,

@@ -35,7 +35,9 @@ pub const SYNCED: &str = "ark.heptio.com/synced";
 pub const SYNC: &str = "ark.heptio.com/sync";
 /// Annotation on a Backup: a new token asks for a verification.
 pub const VERIFY: &str = "ark.heptio.com/verify";
-/// Annotation on a pod: the post hooks that backups owe it.
+/// Annotation on a Backup: its Schedule's retention rules decide when it goes, not its TTL.
+pub const RETAINED: &str = "ark.heptio.com/retained";
+/// Annotation on a pod: the post hooks that a backup owes it. A label of the same name makes such pods easy to find.
 pub const OWED_HOOKS: &str = "ark.heptio.com/owed-hooks";
 
 /// Finalizer that keeps a running Backup or Restore until it has been cleaned up after.

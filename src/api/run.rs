@@ -130,6 +130,8 @@ api_struct! {
 /// The types of condition that Ark sets.
 pub(crate) mod condition {
     pub const QUEUED: &str = "Queued";
+    /// Set before a backup is committed. Without it, `finalize` knows that no commit can still arrive.
+    pub const COMMITTING: &str = "Committing";
     pub const FINISHED: &str = "Finished";
     pub const COMPLETED: &str = "Completed";
     pub const VERIFIED: &str = "Verified";
@@ -184,7 +186,7 @@ impl RunStatus {
         if matches!(phase, Phase::Failed | Phase::Cancelled) {
             self.failure_reason = clip(reason, 1024);
         }
-        self.conditions.retain(|old| old.type_ != condition::QUEUED);
+        self.conditions.retain(|old| ![condition::QUEUED, condition::COMMITTING].contains(&&*old.type_));
         set_condition(&mut self.conditions, condition::FINISHED, true, phase.as_str(), "");
         set_condition(&mut self.conditions, condition::COMPLETED, phase == Phase::Completed, phase.as_str(), reason);
     }

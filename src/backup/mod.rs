@@ -1,1 +1,196 @@
-//! Backup.
+//! The backup pipeline.
+//!
+//! `prepare` defaults and validates the spec. `scope` decides which types and objects it covers, `collect` streams
+//! them into the archive with whatever `related` says they need, and then volumes are saved between their hooks.
+//! Nothing is restorable until the commit record is written, which is the last thing that happens in the store.
+
+mod collect;
+mod moment;
+mod namespaces;
+mod prepare;
+mod related;
+mod scope;
+mod trim;
+
+use anyhow::{Context, Result};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+pub(crate) use prepare::{prepare, validate};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::{
+    Error, Settings,
+    api::{self, Backup, BackupSpec, BackupStatus, Phase, labels},
+    cluster::Cluster,
+    run::{Claim, Env, Lifecycle, Locations, Run},
+    store::{Attempt, File, Store},
+    volume,
+};
+
+/// The inner layout of the archive, by Velero's numbering.
+const LAYOUT: (u32, &str) = (1, "1.1.0");
+
+/// Runs Backup objects in this process, as `ark-run backup` does.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let pipeline = ark::backup::Pipeline::new(kube::Client::try_default().await?, ark::Settings::default());
+/// let backup = pipeline.execute("heptio-ark", "nightly").await?;
+/// assert_eq!(backup.phase(), ark::api::Phase::Completed);
+/// # Ok(()) }
+/// ```
+pub struct Pipeline {
+    env: Env,
+}
+
+impl Pipeline {
+    /// A pipeline that reads the cluster, and Ark's objects in it, through `client`.
+    pub fn new(client: kube::Client, settings: Settings) -> Self {
+        Self::from_env(Env::new(Cluster::new(client), settings))
+    }
+
+    pub(crate) fn from_env(env: Env) -> Self {
+        Self { env }
+    }
+
+    /// Stops a running backup when `cancel` fires. It then cleans up and ends as Cancelled.
+    #[must_use]
+    pub fn with_cancel(mut self, cancel: CancellationToken) -> Self {
+        self.env.cancel = cancel;
+        self
+    }
+
+    /// Takes a New Backup to a final phase, and returns it. Check that phase: only Completed means complete.
+    ///
+    /// Fails if there is no such object, it has already started, or its status cannot be written.
+    pub async fn execute(&self, namespace: &str, name: &str) -> Result<Backup, Error> {
+        let run = async {
+            let life = Lifecycle::<Backup>::fetch(&self.env, namespace, name).await?;
+            let locations = Locations::load(&self.env.cluster, namespace).await?;
+            let prepared = prepare(life.object(), &locations, &self.env.settings);
+            self.run(life, prepared, &locations, None).await
+        };
+        Ok(run.instrument(tracing::error_span!("backup", object = %format!("{namespace}/{name}"))).await?)
+    }
+
+    /// The same for a Backup that is in no cluster. Its status goes to `updates`.
+    pub(crate) async fn direct(&self, backup: Backup, store: Store, updates: watch::Sender<Backup>) -> Result<Backup> {
+        let life = Lifecycle::direct(&self.env, backup, updates);
+        let prepared = prepare::prepare_direct(life.object(), &self.env.settings);
+        // Only to learn which Secrets are keys, should Ark be installed.
+        let locations = Locations::load(&self.env.cluster, &life.object().namespace().unwrap_or_default()).await;
+        self.run(life, prepared, &locations.unwrap_or_default(), Some(store)).await
+    }
+
+    async fn run(
+        &self,
+        life: Lifecycle<Backup>,
+        prepared: Result<BackupSpec, Vec<String>>,
+        locations: &Locations,
+        store: Option<Store>,
+    ) -> Result<Backup> {
+        let spec = match prepared {
+            Ok(spec) => spec,
+            Err(errors) => return life.reject(&errors).await,
+        };
+        let claim = life.claim(|backup| start(backup, &spec)).await?;
+        let stored = async {
+            let store = match store {
+                Some(store) => store,
+                None => {
+                    let location = locations.get(&spec.storage_location).context("the storage location is gone")?;
+                    Store::connect(&self.env.cluster, location, &self.env.settings.store_options()).await?
+                }
+            };
+            store_backup(&claim, &claim.run(store), locations).await
+        };
+        let ended = Box::pin(stored).await.unwrap_or_else(|error| claim.conclude(Err(error)));
+        claim.finish(ended).await
+    }
+}
+
+/// Gives a Backup what it has from the moment it is claimed.
+fn start(backup: &mut Backup, spec: &BackupSpec) {
+    backup.spec = spec.clone();
+    backup.labels_mut().extend(spec.metadata.labels.clone());
+    if !spec.storage_location.is_empty() {
+        backup.labels_mut().insert(labels::STORAGE_LOCATION.to_owned(), labels::value(&spec.storage_location));
+    }
+    let status = backup.status.get_or_insert_default();
+    (status.version, status.format_version) = (LAYOUT.0, LAYOUT.1.to_owned());
+    status.expiration = spec.ttl.map(|ttl| Time(ttl.after(api::now().0)));
+}
+
+/// Gives the Backup as it was committed. On an error nothing of the attempt is left.
+async fn store_backup(claim: &Claim<Backup>, run: &Run, locations: &Locations) -> Result<Backup> {
+    let attempt = run.until_cancelled(run.store.begin_backup(&run.name, &run.attempt, claim.deadline())).await?;
+    let committed = async {
+        let mut details = claim.object().status.clone().unwrap_or_default();
+        save(run, claim.object(), locations, &attempt, &mut details).await?;
+        commit(claim, run, &attempt, details).await
+    };
+    let error = match committed.await {
+        Ok(backup) => return Ok(backup),
+        Err(error) => error,
+    };
+    // A commit may have gone through although its reply did not.
+    if let Ok(Some(stored)) = run.store.find_backup(&run.name).await
+        && stored.attempt() == Some(&run.attempt)
+    {
+        return Ok(stored.backup);
+    }
+    if let Err(left) = discard(&run.cluster, &run.store, &run.name, &run.attempt).await {
+        run.report.warn(left);
+    }
+    Err(error)
+}
+
+async fn save(
+    run: &Run,
+    backup: &Backup,
+    locations: &Locations,
+    attempt: &Attempt,
+    details: &mut BackupStatus,
+) -> Result<()> {
+    let mut saver = run.until_cancelled(volume::Saver::new(run, backup)).await?;
+    let mut sink = attempt.archive().await?;
+    match collect::collect(run, &backup.spec, locations, &mut sink, &mut saver).await {
+        Ok(version) => details.resource_version = version,
+        Err(error) => {
+            sink.abort().await;
+            return Err(error);
+        }
+    }
+    details.archive_bytes = run.until_cancelled(sink.finish()).await?;
+    let volumes = saver.save().await?;
+    details.volumes = volumes.status;
+    attempt.put_bytes(File::Volumes, volumes.file).await
+}
+
+async fn commit(claim: &Claim<Backup>, run: &Run, attempt: &Attempt, details: BackupStatus) -> Result<Backup> {
+    anyhow::ensure!(!run.cancel.is_cancelled(), "the run was stopped");
+    let mut ended = claim.conclude(Ok(()));
+    let outcome = ended.status.take().unwrap_or_default().run;
+    anyhow::ensure!(matches!(outcome.phase(), Phase::Completed | Phase::PartiallyFailed), "the run was stopped");
+    ended.status = Some(BackupStatus { run: outcome, ..details });
+
+    let files = run.report.close()?;
+    let upload = async {
+        tokio::try_join!(attempt.put_file(File::Log, &files.log), attempt.put_file(File::Results, &files.results))
+    };
+    run.until_cancelled(upload).await?;
+    claim.begin_commit().await?;
+    attempt.commit(&ended).await?;
+    Ok(ended)
+}
+
+/// Removes the snapshots and files of an attempt that was never committed.
+pub(crate) async fn discard(cluster: &Cluster, store: &Store, name: &str, attempt: &str) -> Result<()> {
+    let removed = async {
+        volume::discard(cluster, store, name, attempt).await?;
+        store.abandon_attempt(name, attempt).await
+    };
+    removed.await.context("what this attempt wrote could not be removed yet, and is left for a later sync to sweep")
+}

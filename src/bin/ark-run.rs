@@ -1,2 +1,5 @@
-//! x
-fn main(){}
+//! The program that Ark's Jobs run.
+
+fn main() -> std::process::ExitCode {
+    ark::runner::main()
+}

@@ -1,2 +1,5 @@
-//! x
-fn main(){}
+//! The `ark` command.
+
+fn main() -> std::process::ExitCode {
+    ark::cli::main()
+}

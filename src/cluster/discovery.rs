@@ -145,9 +145,9 @@ impl Discovery {
             })
         };
         let mut candidates = self.served.iter().filter(in_group);
-        let by_full_name = candidates.clone().find(|served| {
-            served.plural == word || served.singular == word || served.kind.eq_ignore_ascii_case(word)
-        });
+        let by_full_name = candidates
+            .clone()
+            .find(|served| served.plural == word || served.singular == word || served.kind.eq_ignore_ascii_case(word));
         by_full_name.or_else(|| candidates.find(|served| served.short_names.iter().any(|short| short == word)))
     }
 }
@@ -159,10 +159,9 @@ mod tests {
     use super::*;
 
     fn discovery() -> Discovery {
-        let resource = |plural: &str, kind: &str, short: &str| {
-            json!({"resource": plural, "responseKind": {"kind": kind}, "scope": "Namespaced", "shortNames": [short]})
-        };
-        let core = json!({"items": [{"versions": [{"version": "v1", "resources": [resource("events", "Event", "ev")]}]}]});
+        let resource = |plural: &str, kind: &str, short: &str| json!({"resource": plural, "responseKind": {"kind": kind}, "scope": "Namespaced", "shortNames": [short]});
+        let core =
+            json!({"items": [{"versions": [{"version": "v1", "resources": [resource("events", "Event", "ev")]}]}]});
         let groups = json!({"items": [
             {"metadata": {"name": "x.io"}, "versions": [
                 {"version": "v2", "resources": [resource("events", "Event", "xe")]},
@@ -192,7 +191,8 @@ mod tests {
 
     #[test]
     fn an_unaggregated_list_gives_the_same_facts() {
-        let entry = |name: &str| json!({"name": name, "kind": "Pod", "namespaced": true, "singularName": "", "verbs": []});
+        let entry =
+            |name: &str| json!({"name": name, "kind": "Pod", "namespaced": true, "singularName": "", "verbs": []});
         let list = json!({"groupVersion": "v1", "resources": [entry("pods"), entry("pods/status")]});
         let types = from_resource_list("", "v1", &serde_json::from_value(list).unwrap());
         assert!(matches!(&types[..], [pods] if pods.id() == "pods" && pods.has_status));

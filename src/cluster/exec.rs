@@ -1,46 +1,111 @@
-//! Runs a command in a container.
+//! Runs a command in a container, and ends it if it takes too long.
+//!
+//! Kubernetes cannot signal an exec'd process, and closing the connection leaves it running. So where the image has
+//! a shell, the command is started through one that first prints its process ID, and a second exec can kill it.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::sync::CancellationToken;
 
-use super::{ApiError, Cluster};
+use super::{Cluster, retry};
 
 /// How much of each output stream is kept.
 const OUTPUT_LIMIT: usize = 16 << 10;
+const PID_MARK: &str = "ark-pid=";
+/// The command is in `$@`, so the shell never interprets it.
+const ANNOUNCE: &str = r#"echo "ark-pid=$$"; exec "$@""#;
+/// The runtime makes each exec a process group, which takes the command's children along.
+const KILL: &str = r#"kill -KILL "-$1" || kill -KILL "$1""#;
+const KILL_LIMIT: Duration = Duration::from_secs(10);
 
-/// What a command printed, and whether it succeeded.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Ending {
+    Succeeded,
+    /// It failed, or could not be started in the container.
+    Failed(String),
+    /// It ran out of time or was stopped.
+    Cut {
+        killed: bool,
+    },
+    /// The connection failed, so it may or may not have run.
+    Unknown(String),
+}
+
 pub(crate) struct Executed {
     pub stdout: String,
     pub stderr: String,
-    pub result: Result<()>,
+    pub ending: Ending,
 }
 
 impl Cluster {
-    /// Runs a command once: a lost connection says nothing of whether it ran, so there is no retry.
-    pub async fn exec(&self, pod: (&str, &str), container: &str, command: &[String], limit: Duration) -> Executed {
+    /// `pod` is a namespace and a name.
+    pub async fn exec(
+        &self,
+        pod: (&str, &str),
+        container: &str,
+        command: &[String],
+        limit: Duration,
+        stop: &CancellationToken,
+    ) -> Executed {
+        let mut run = self.exec_once(pod, container, &through_shell(ANNOUNCE, command), limit, stop).await;
+        let Some((pid, stdout)) = split_pid(&run.stdout) else {
+            // The shell's first act is to print, so a failure without that line means that there is no shell.
+            let no_shell = matches!(run.ending, Ending::Failed(_));
+            return if no_shell { self.exec_once(pod, container, command, limit, stop).await } else { run };
+        };
+        run.stdout = stdout;
+        if let Ending::Cut { killed } = &mut run.ending {
+            let kill = through_shell(KILL, &[pid.to_string()]);
+            let ending = self.exec_once(pod, container, &kill, KILL_LIMIT, &CancellationToken::new()).await.ending;
+            *killed = ending == Ending::Succeeded;
+        }
+        run
+    }
+
+    async fn exec_once(
+        &self,
+        (namespace, name): (&str, &str),
+        container: &str,
+        command: &[String],
+        limit: Duration,
+        stop: &CancellationToken,
+    ) -> Executed {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let run = async {
-            let params = AttachParams::default().container(container).stdout(true).stderr(true);
-            let mut process = self.api::<Pod>(pod.0).exec(pod.1, command, &params).await.map_err(ApiError::from)?;
-            let status = process.take_status().context("the connection has no status channel")?;
-            // The pipes are tiny, and a command blocks once either is full.
-            let (status, (), ()) =
-                tokio::join!(status, drain(process.stdout(), &mut stdout), drain(process.stderr(), &mut stderr));
-            match status.context("the connection closed before the command ended")? {
-                status if status.status.as_deref() == Some("Success") => Ok(()),
-                status => Err(anyhow!(status.message.unwrap_or_else(|| "the command failed".into()))),
+        let pods = self.api::<Pod>(namespace);
+        let params = AttachParams::default().container(container).stdout(true).stderr(true);
+        let ending = match stop.run_until_cancelled(retry(|| pods.exec(name, command, &params))).await {
+            None => Ending::Cut { killed: true },
+            Some(Err(error)) if error.is_passing() || error.code == 401 => Ending::Unknown(error.to_string()),
+            Some(Err(error)) => Ending::Failed(error.to_string()),
+            Some(Ok(mut process)) => {
+                // The pipes are tiny, and a command blocks once either is full.
+                let (out, err) = (drain(process.stdout(), &mut stdout), drain(process.stderr(), &mut stderr));
+                let status = futures::future::OptionFuture::from(process.take_status());
+                let ended = tokio::time::timeout(limit, async { tokio::join!(status, out, err).0.flatten() });
+                match stop.run_until_cancelled(ended).await {
+                    None | Some(Err(_)) => Ending::Cut { killed: false },
+                    Some(Ok(None)) => Ending::Unknown("the connection closed before the command ended".into()),
+                    Some(Ok(Some(status))) if status.status.as_deref() == Some("Success") => Ending::Succeeded,
+                    Some(Ok(Some(status))) => Ending::Failed(status.message.unwrap_or_default()),
+                }
             }
         };
-        let result = tokio::time::timeout(limit, run).await.unwrap_or_else(|_| {
-            Err(anyhow!("the command did not end within {}, and may still be running", crate::api::Duration::from(limit)))
-        });
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
-        Executed { stdout: text(&stdout), stderr: text(&stderr), result }
+        Executed { stdout: text(&stdout), stderr: text(&stderr), ending }
     }
+}
+
+fn through_shell(script: &str, arguments: &[String]) -> Vec<String> {
+    ["sh", "-c", script, "sh"].into_iter().map(str::to_owned).chain(arguments.iter().cloned()).collect()
+}
+
+/// Process 1 is the container itself, and `kill -1` means everything, so neither counts.
+fn split_pid(stdout: &str) -> Option<(u32, String)> {
+    let (line, rest) = stdout.split_once('\n').unwrap_or((stdout, ""));
+    Some((line.strip_prefix(PID_MARK)?.parse().ok().filter(|pid| *pid > 1)?, rest.to_owned()))
 }
 
 async fn drain(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {

@@ -28,6 +28,7 @@ const MAX_EXPIRIES: u32 = 100;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ListOptions {
     pub label_selector: String,
+    pub field_selector: String,
     /// Read the objects as they were at exactly this resource version.
     pub at_version: String,
 }
@@ -85,6 +86,14 @@ struct Envelope {
     metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta,
 }
 
+/// What a server has told of a collection. Aggregated APIs may tell nothing.
+pub(crate) struct Probe {
+    /// The present version of the store behind it.
+    pub version: Option<u64>,
+    /// How many objects it has.
+    pub at_most: Option<u64>,
+}
+
 struct Page {
     body: Body,
     splitter: Splitter,
@@ -124,10 +133,15 @@ impl Cluster {
         }
     }
 
-    /// The present resource version of the store behind a type.
-    pub async fn resource_version(&self, of: &ResourceType, namespace: &str) -> Result<String, ApiError> {
+    /// Learns about a collection for the price of one object.
+    pub async fn probe(&self, of: &ResourceType, namespace: &str) -> Result<Probe, ApiError> {
         let reply = self.send(http::Method::GET, &(of.path(namespace, "") + "?limit=1"), JSON, "").await?;
-        Ok(parse::<Envelope>(&reply)?.metadata.resource_version.unwrap_or_default())
+        let list = parse::<Envelope>(&reply)?.metadata;
+        let more = list.continue_.is_some_and(|token| !token.is_empty());
+        Ok(Probe {
+            version: list.resource_version.and_then(|version| version.parse().ok()),
+            at_most: if more { list.remaining_item_count.map(|rest| rest.unsigned_abs() + 1) } else { Some(1) },
+        })
     }
 }
 
@@ -208,6 +222,7 @@ impl Lister {
                 ("limit", &self.limit.to_string()),
                 ("continue", &self.token),
                 ("labelSelector", &self.options.label_selector),
+                ("fieldSelector", &self.options.field_selector),
                 ("resourceVersion", version),
                 ("resourceVersionMatch", if version.is_empty() { "" } else { "Exact" }),
             ])

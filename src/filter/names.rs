@@ -129,7 +129,8 @@ mod tests {
     #[test]
     fn globs_select_and_a_typo_selects_nothing() {
         let filter = NameFilter::new(&list("team-[a-c] shop?"), &list("team-b"));
-        let allowed: Vec<_> = ["team-a", "team-b", "team-d", "shop", "shop1"].into_iter().filter(|n| filter.allows(n)).collect();
+        let allowed: Vec<_> =
+            ["team-a", "team-b", "team-d", "shop", "shop1"].into_iter().filter(|n| filter.allows(n)).collect();
         assert_eq!(allowed, ["team-a", "shop1"]);
         assert!(!ResourceFilter::new(&list("pdos"), &[], &Discovery::default()).allows("pods"));
     }

@@ -1,10 +1,11 @@
 //! Label selectors: one, or a union of several.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::SelectorExt;
-use regex::Regex;
+
+use super::syntax::label_mistakes;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Selector {
@@ -56,10 +57,6 @@ pub(crate) fn validate_selectors(one: Option<&LabelSelector>, any: &[LabelSelect
 
 /// Keys and values are checked here because they end up in a query, where a comma would change the meaning.
 fn mistakes(selector: &LabelSelector) -> Vec<String> {
-    const NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
-    static KEY: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&format!("^([-a-z0-9.]+/)?{NAME}$")).ok());
-    static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&format!("^({NAME})?$")).ok());
-
     let mut errors = Vec::new();
     let mut terms: Vec<(&String, &[String])> = Vec::new();
     terms.extend(selector.match_labels.iter().flatten().map(|(key, value)| (key, std::slice::from_ref(value))));
@@ -73,14 +70,7 @@ fn mistakes(selector: &LabelSelector) -> Vec<String> {
         }
         terms.push((&term.key, values));
     }
-    let breaks = |rule: &Option<Regex>, text: &str| rule.as_ref().is_some_and(|rule| !rule.is_match(text));
-    for (key, values) in terms {
-        if breaks(&KEY, key) {
-            errors.push(format!("{key:?} is not a valid label key"));
-        }
-        let bad = values.iter().filter(|value| breaks(&VALUE, value));
-        errors.extend(bad.map(|value| format!("{value:?} is not a valid label value")));
-    }
+    errors.extend(terms.into_iter().flat_map(|(key, values)| label_mistakes(key, values)));
     errors
 }
 
@@ -106,7 +96,8 @@ mod tests {
 
     #[test]
     fn text_that_would_change_a_query_is_refused() {
-        let bad = selector(json!({"matchLabels": {"a b": "x,y=z"}, "matchExpressions": [{"key": "k", "operator": "Is"}]}));
+        let bad =
+            selector(json!({"matchLabels": {"a b": "x,y=z"}, "matchExpressions": [{"key": "k", "operator": "Is"}]}));
         assert_eq!(validate_selectors(Some(&bad), &[]).len(), 3);
         let good = selector(json!({"matchLabels": {"app.kubernetes.io/name": "Web_1", "empty": ""}}));
         assert_eq!(validate_selectors(Some(&good), &[]), [""; 0]);

@@ -19,21 +19,18 @@ use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
-use super::{Env, Progress, Report, Run, lifecycle::Home};
+use super::{Env, Progress, Report, Run, Taken, lifecycle::Home};
 use crate::{
-    api::{self, Phase, RunObject, RunStatus},
+    api::{self, Phase, RunObject, RunStatus, condition::COMMITTING},
     cluster::ApiError,
     store::Store,
 };
-
-/// The condition that a runner sets before it commits. Without it, `finalize` knows that no commit can still arrive.
-pub(crate) const COMMITTING: &str = "Committing";
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 
 /// Why a run stops early.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Stop {
+enum Stop {
     Cancelled(&'static str),
     Terminated,
     Deadline(api::Duration),
@@ -138,7 +135,10 @@ impl<K: RunObject> Claim<K> {
         let Self { held, _supervisor } = self;
         drop(_supervisor);
         let name = held.object.name_any();
-        if held.stop_reason() == Some(Stop::Terminated) && held.env.settings.supervised && ended.phase() == Phase::Failed {
+        if held.stop_reason() == Some(Stop::Terminated)
+            && held.env.settings.supervised
+            && ended.phase() == Phase::Failed
+        {
             bail!("stopped by SIGTERM; the controller records why");
         }
         let finish = |live: &mut K| {
@@ -148,9 +148,13 @@ impl<K: RunObject> Claim<K> {
         };
         match held.home.update_status(&name, finish).await {
             Ok(live) if live.phase() == ended.phase() && live.uid() == ended.uid() => Ok(live),
-            Ok(live) => bail!("{} {name} was taken from this runner, and is now {}", K::VERB, live.phase()),
+            Ok(live) => {
+                bail!(Taken(format!("{} {name} was taken from this runner, and is now {}", K::VERB, live.phase())))
+            }
             Err(error) if is_gone(&error) => Ok(ended),
-            Err(error) => Err(error).with_context(|| format!("it ended {}, but that cannot be recorded", ended.phase())),
+            Err(error) => {
+                Err(error).with_context(|| format!("it ended {}, but that cannot be recorded", ended.phase()))
+            }
         }
     }
 }
@@ -186,10 +190,12 @@ impl<K: RunObject> Held<K> {
     }
 
     fn stop_reason(&self) -> Option<Stop> {
-        self.stop.get().cloned().or_else(|| match (self.env.terminated.is_cancelled(), self.env.cancel.is_cancelled()) {
-            (true, _) => Some(Stop::Terminated),
-            (_, true) => Some(Stop::Cancelled("it was interrupted")),
-            _ => None,
+        self.stop.get().cloned().or_else(|| {
+            match (self.env.terminated.is_cancelled(), self.env.cancel.is_cancelled()) {
+                (true, _) => Some(Stop::Terminated),
+                (_, true) => Some(Stop::Cancelled("it was interrupted")),
+                _ => None,
+            }
         })
     }
 

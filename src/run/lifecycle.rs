@@ -129,7 +129,12 @@ fn check_unstarted<K: RunObject>(object: &K) -> Result<()> {
     Ok(())
 }
 
-fn taken<K: RunObject>(object: &K) -> String {
+/// Somebody else has run the object, or is running it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Taken(pub String);
+
+fn taken<K: RunObject>(object: &K) -> Taken {
     let (verb, name, phase) = (K::VERB, object.name_any(), object.phase());
-    format!("{verb} {name} is already {phase}, and each runs only once; create a new {verb} to run it again")
+    Taken(format!("{verb} {name} is already {phase}, and each runs only once; create a new {verb} to run it again"))
 }

@@ -1,5 +1,7 @@
 //! The locations of an installation, as validation sees them.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result};
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 
@@ -31,6 +33,17 @@ impl Locations {
 
     pub fn get(&self, name: &str) -> Option<&BackupStorageLocation> {
         self.storage.iter().find(|location| location.metadata.name.as_deref() == Some(name))
+    }
+
+    /// The names of the Secrets that hold a location's credentials or private keys.
+    pub fn key_secrets(&self) -> HashSet<String> {
+        let storage = self.storage.iter().flat_map(|BackupStorageLocation { spec, .. }| {
+            let identity = spec.encryption.as_ref().and_then(|encryption| encryption.identity.as_ref());
+            let customer_key = spec.config.get("customerKeyEncryptionSecret").and_then(|path| path.split('/').next());
+            spec.credential.iter().chain(identity).map(|secret| &*secret.name).chain(customer_key)
+        });
+        let snapshot = self.snapshot.iter().filter_map(|location| Some(&*location.spec.credential.as_ref()?.name));
+        storage.chain(snapshot).map(str::to_owned).collect()
     }
 
     /// The location marked as the default, or else the one that the settings name.

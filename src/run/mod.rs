@@ -13,8 +13,8 @@ mod status;
 
 use std::sync::Arc;
 
-pub(crate) use claim::{COMMITTING, Claim, Stop};
-pub(crate) use lifecycle::Lifecycle;
+pub(crate) use claim::Claim;
+pub(crate) use lifecycle::{Lifecycle, Taken};
 pub(crate) use locations::Locations;
 pub(crate) use progress::Progress;
 pub(crate) use report::{Change, Outcome, Record, Report};

@@ -226,7 +226,8 @@ impl Report {
         let mut state = self.lock();
         *state.counts.entry(outcome).or_default() += 1;
         state.results.line(|file| Ok(serde_json::to_writer(file, &record)?));
-        let (first, word) = if outcome.is_error() { (&mut state.errors, "error") } else { (&mut state.warnings, "warning") };
+        let (first, word) =
+            if outcome.is_error() { (&mut state.errors, "error") } else { (&mut state.warnings, "warning") };
         if let Some(text) = problem.filter(|_| first.len() < STATUS_PROBLEMS) {
             first.push(api::clip(&format!("{word}: {text}"), PROBLEM_BYTES));
         }
@@ -258,6 +259,18 @@ impl Report {
         status.warnings = count(Outcome::is_warning);
         status.problems = state.errors.iter().chain(&state.warnings).take(STATUS_PROBLEMS).cloned().collect();
         status.hook_status = state.hooks.clone();
+    }
+
+    /// Adds to a status that another process began.
+    pub fn add_to(&self, status: &mut RunStatus) {
+        let mut own = RunStatus::default();
+        self.summarise(&mut own);
+        status.errors += own.errors;
+        status.warnings += own.warnings;
+        status.hook_status.hooks_attempted += own.hook_status.hooks_attempted;
+        status.hook_status.hooks_failed += own.hook_status.hooks_failed;
+        status.problems.splice(..0, own.problems);
+        status.problems.truncate(STATUS_PROBLEMS);
     }
 
     /// Ends both files. Whatever is reported later reaches only the status and the process's log.

@@ -82,6 +82,12 @@ pub struct Settings {
     #[serde(skip_serializing)]
     pub identity: Vec<PathBuf>,
 
+    /// The kubeconfig context, where it is not the current one.
+    #[arg(skip)]
+    #[serde(skip_serializing)]
+    #[serde(rename = "kubecontext")]
+    pub(crate) context: Option<String>,
+
     /// Where a mover's Job has mounted the volume.
     #[arg(skip)]
     #[serde(skip_serializing)]
@@ -145,6 +151,7 @@ impl Default for Settings {
             log_level: LogLevel::default(),
             log_format: LogFormat::default(),
             identity: Vec::new(),
+            context: None,
             volume_mount: None,
             supervised: false,
             kind: String::new(),
@@ -214,7 +221,8 @@ impl Settings {
         }
     }
 
-    /// Sends the process's log to stdout. Libraries are held at `warn` or quieter: below that some log request bodies.
+    /// Sends the process's log to stdout, and opens it with the version. Libraries are held at `warn` or quieter:
+    /// below that some log request bodies.
     pub(crate) fn start_logging(&self) {
         use tracing_subscriber::{filter::LevelFilter, prelude::*};
         let level = match self.log_level {
@@ -236,6 +244,7 @@ impl Settings {
         };
         // Not `init`, which would also claim the `log` crate: a mover reads rustic's warnings from there.
         let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(targets));
+        tracing::info!(version = crate::VERSION, commit = crate::COMMIT, "starting");
     }
 }
 

@@ -1,0 +1,461 @@
+//! Streams the selected objects into the archive, then whatever they need.
+//!
+//! A type or object that cannot be read is reported and the rest goes on. Only the archive failing, or the API
+//! server going away for good, ends the backup.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Mutex;
+
+use super::{
+    moment::{Moment, Pin},
+    namespaces::{Namespaces, few_names},
+    prepare, related,
+    scope::{NAMESPACES, Scope},
+    trim::trim,
+};
+use crate::{
+    api::BackupSpec,
+    archive::{self, Entry, ItemKey},
+    cluster::{ApiError, Discovery, ListOptions, RawObject, ResourceType},
+    filter::{NameFilter, is_glob},
+    hook,
+    run::{Locations, Outcome, Run},
+    store::ArchiveSink,
+    volume::Saver,
+};
+
+const PARALLEL_READS: usize = 4;
+
+struct Collector<'a> {
+    run: &'a Run,
+    scope: Scope,
+    discovery: Discovery,
+    moment: Moment,
+    state: Mutex<State<'a>>,
+}
+
+struct State<'a> {
+    sink: &'a mut ArchiveSink,
+    saver: &'a mut Saver,
+    namespaces: Namespaces,
+    /// Objects that could come up again, and whether each was saved.
+    decided: HashMap<ItemKey, bool>,
+    /// Objects still to fetch, each with the first that needed it.
+    needed: BTreeMap<ItemKey, ItemKey>,
+    pins: HashMap<String, Pin>,
+    saved_types: HashSet<String>,
+    compacted: BTreeSet<String>,
+}
+
+/// Gives the resource version of a PointInTime backup.
+pub(super) async fn collect(
+    run: &Run,
+    spec: &BackupSpec,
+    locations: &Locations,
+    sink: &mut ArchiveSink,
+    saver: &mut Saver,
+) -> Result<String> {
+    let discovery = run.until_cancelled(async { Ok(run.cluster.discover().await?) }).await;
+    let discovery = discovery.context("cannot learn which types the API server has")?;
+    let spec = with_policy_filters(spec, None)?;
+    let scope = Scope::new(&spec, &discovery, &run.namespace, locations.key_secrets());
+    // Before all else, because a pod that a dead backup left frozen is an outage.
+    match few_names(&scope.namespaces) {
+        Some(names) => stream::iter(names).for_each(|namespace| hook::settle_abandoned(run, namespace)).await,
+        None => hook::settle_abandoned(run, "").await,
+    }
+    run.until_cancelled(async {
+        let moment = Moment::choose(&run.cluster, spec.consistency).await?;
+        let (namespaces, decided, needed, pins, saved_types, compacted) = Default::default();
+        let state = Mutex::new(State { sink, saver, namespaces, decided, needed, pins, saved_types, compacted });
+        let collector = Collector { run, scope, discovery, moment, state };
+        collector.collect(&spec).await?;
+        Ok(collector.moment.version())
+    })
+    .await
+}
+
+/// A resource policy can hold scoped filters too. Where the Backup has a pair of its own, that wins.
+fn with_policy_filters(spec: &BackupSpec, policy: Option<&BackupSpec>) -> Result<BackupSpec> {
+    let mut spec = spec.clone();
+    let Some(policy) = policy.filter(|policy| prepare::has_scoped_filters(policy)).cloned() else { return Ok(spec) };
+    anyhow::ensure!(
+        !prepare::has_classic_filters(&spec),
+        "the resource policy has an includeExcludePolicy, which cannot be mixed with includedResources, \
+         excludedResources or includeClusterResources"
+    );
+    if spec.included_cluster_scoped_resources.is_empty() && spec.excluded_cluster_scoped_resources.is_empty() {
+        spec.included_cluster_scoped_resources = policy.included_cluster_scoped_resources;
+        spec.excluded_cluster_scoped_resources = policy.excluded_cluster_scoped_resources;
+    }
+    if spec.included_namespace_scoped_resources.is_empty() && spec.excluded_namespace_scoped_resources.is_empty() {
+        spec.included_namespace_scoped_resources = policy.included_namespace_scoped_resources;
+        spec.excluded_namespace_scoped_resources = policy.excluded_namespace_scoped_resources;
+    }
+    let errors = prepare::validate(&spec);
+    anyhow::ensure!(errors.is_empty(), "the resource policy's includeExcludePolicy is wrong: {}", errors.join("; "));
+    Ok(spec)
+}
+
+impl Collector<'_> {
+    async fn collect(&self, spec: &BackupSpec) -> Result<()> {
+        self.report_blind_spots();
+        let types = self.scope.types(&self.discovery);
+        self.read_namespaces().await?;
+        self.save_ordered(spec, &types).await?;
+
+        let lists = stream::iter(&types).map(|of| self.places(of)).buffered(PARALLEL_READS).flat_map(stream::iter);
+        let lists: Vec<_> = lists.collect().await;
+        let lists = stream::iter(lists).map(|(of, namespace)| self.save_listed(of, namespace));
+        lists.buffer_unordered(PARALLEL_READS).try_collect::<()>().await?;
+
+        self.save_account_bindings(&types).await?;
+        self.save_needed().await?;
+        self.save_namespaces().await?;
+        self.report_unpinned().await;
+        Ok(())
+    }
+
+    fn report_blind_spots(&self) {
+        let report = &self.run.report;
+        for (group, version) in &self.discovery.down {
+            let down = format!("the API {group}/{version} does not answer");
+            match self.scope.misses_group(group, &self.discovery) {
+                true => report.error(format!(
+                    "{down}, so its objects are not saved; see `kubectl describe apiservice {version}.{group}`, or \
+                     exclude \"*.{group}\""
+                )),
+                false => report.warn(format!("{down}; it holds nothing that this backup is to save")),
+            }
+        }
+        self.scope.surprises(&self.discovery).into_iter().for_each(|surprise| report.warn(surprise));
+    }
+
+    async fn report_unpinned(&self) {
+        let state = self.state.lock().await;
+        let separate =
+            state.pins.iter().filter(|(id, pin)| **pin == Pin::SeparateStore && state.saved_types.contains(*id));
+        for id in separate.map(|(id, _)| id).collect::<BTreeSet<_>>() {
+            self.run
+                .report
+                .warn(format!("{id} lives in a separate store, so it was not read at the same point in time"));
+        }
+        if !state.compacted.is_empty() {
+            self.run.report.error(format!(
+                "the point in time was compacted away, so these were read later than the rest: {}; back up less at \
+                 once, or raise the API server's --etcd-compaction-interval",
+                Vec::from_iter(state.compacted.iter().cloned()).join(", ")
+            ));
+        }
+    }
+
+    /// Reports a failed read. With no API server, or no valid credentials, every other read would fail too.
+    fn unread(&self, what: impl std::fmt::Display, error: ApiError) -> Result<()> {
+        if matches!(error.code, 0 | 401) && (error.is_passing() || error.code == 401) {
+            return Err(error).with_context(|| format!("cannot read {what}"));
+        }
+        self.run.report.error(format!("{what} could not be read, and is not saved: {error}"));
+        Ok(())
+    }
+
+    async fn pin(&self, of: &ResourceType, namespace: &str) -> Result<Pin, ApiError> {
+        if let Some(pin) = self.state.lock().await.pins.get(&of.id()) {
+            return Ok(*pin);
+        }
+        let pin = self.moment.pin(of, namespace).await?;
+        self.state.lock().await.pins.insert(of.id(), pin);
+        Ok(pin)
+    }
+
+    async fn get(&self, of: &ResourceType, namespace: &str, name: &str) -> Result<Option<RawObject>, ApiError> {
+        let pin = self.pin(of, namespace).await?;
+        let (object, pinned) = self.moment.get(of, pin, namespace, name).await?;
+        self.note_pinned(of, pin, pinned).await;
+        Ok(object)
+    }
+
+    async fn note_pinned(&self, of: &ResourceType, pin: Pin, pinned: bool) {
+        if matches!(pin, Pin::At(_)) && !pinned {
+            self.state.lock().await.compacted.insert(of.id());
+        }
+    }
+
+    /// Hands each batch of a list to `take`. The inner error is the API server's, and the outer one is `take`'s.
+    async fn list<F>(
+        &self,
+        of: &ResourceType,
+        namespace: &str,
+        label_selector: String,
+        take: impl Fn(Vec<RawObject>) -> F,
+    ) -> Result<Result<(), ApiError>>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let pin = match self.pin(of, namespace).await {
+            Ok(pin) => pin,
+            Err(error) => return Ok(Err(error)),
+        };
+        let mut list = self.run.cluster.list(of, namespace, ListOptions { label_selector, ..pin.options() });
+        loop {
+            match list.next_page().await {
+                Ok(Some(objects)) => take(objects).await?,
+                Ok(None) => break,
+                Err(error) => return Ok(Err(error)),
+            }
+        }
+        self.note_pinned(of, pin, list.pinned()).await;
+        Ok(Ok(()))
+    }
+
+    fn namespace_type(&self) -> Result<&ResourceType> {
+        self.discovery.get(NAMESPACES).context("the API server does not serve namespaces")
+    }
+
+    async fn read_namespaces(&self) -> Result<()> {
+        let (of, filter, report) = (self.namespace_type()?, &self.scope.namespaces, &self.run.report);
+        if let Some(names) = few_names(filter) {
+            for name in names.iter().filter(|name| filter.allows(name)) {
+                let found = self.get(of, "", name).await;
+                let namespaces = &mut self.state.lock().await.namespaces;
+                match found {
+                    Ok(found) => found.into_iter().for_each(|found| namespaces.add(&self.scope, found, false)),
+                    Err(error) => {
+                        self.unread(format!("the object of namespace {name}"), error)?;
+                        namespaces.open.insert(name.clone(), None);
+                    }
+                }
+            }
+        } else {
+            let take = |objects: Vec<RawObject>| async {
+                let namespaces = &mut self.state.lock().await.namespaces;
+                objects.into_iter().for_each(|object| namespaces.add(&self.scope, object, true));
+                Ok(())
+            };
+            self.list(of, "", String::new(), take).await?.context("cannot list namespaces")?;
+        }
+
+        let namespaces = &self.state.lock().await.namespaces;
+        for (name, why) in &namespaces.closed {
+            let outcome = if filter.entries().contains(name) { Outcome::Failed } else { Outcome::Skipped };
+            report.item(&ItemKey::new(NAMESPACES, "", name), outcome, format!("{why}, so nothing in it is saved"));
+        }
+        for entry in filter.entries().iter().filter(|entry| !filter.excludes(entry)) {
+            let known = |name: &String| namespaces.open.contains_key(name) || namespaces.closed.contains_key(name);
+            if is_glob(entry) {
+                let pattern = NameFilter::new(std::slice::from_ref(entry), &[]);
+                if !namespaces.open.keys().any(|name| pattern.allows(name)) {
+                    report.warn(format!("the pattern {entry:?} matches no namespace that can be saved"));
+                }
+            } else if !known(entry) {
+                let key = ItemKey::new(NAMESPACES, "", entry);
+                report.item(&key, Outcome::Failed, "it does not exist; check the name with `kubectl get namespaces`");
+            }
+        }
+        Ok(())
+    }
+
+    /// The namespaces to list a type in, where an empty one stands for the whole cluster.
+    async fn places<'t>(&self, of: &'t ResourceType) -> Vec<(&'t ResourceType, String)> {
+        let decided = if of.namespaced { self.state.lock().await.namespaces.list_across() } else { Some(true) };
+        let size = match decided {
+            Some(_) => None,
+            None => self.run.cluster.probe(of, "").await.ok().and_then(|probe| probe.at_most),
+        };
+        let namespaces = &self.state.lock().await.namespaces;
+        match decided.unwrap_or(size.is_some_and(|size| namespaces.is_small_enough_to_list_across(size))) {
+            true => vec![(of, String::new())],
+            false => namespaces.open.keys().map(|namespace| (of, namespace.clone())).collect(),
+        }
+    }
+
+    async fn save_listed(&self, of: &ResourceType, namespace: String) -> Result<()> {
+        let take = |objects| self.save_selected(of, objects);
+        let Err(error) = self.list(of, &namespace, self.scope.selector.for_server(), take).await? else {
+            return Ok(());
+        };
+        let what = if namespace.is_empty() { of.id() } else { format!("{} in namespace {namespace}", of.id()) };
+        // Its CRD was deleted since discovery, and its objects with it.
+        if error.is_not_found()
+            && self.run.cluster.discover().await.is_ok_and(|now| now.down.is_empty() && now.get(&of.id()).is_none())
+        {
+            self.run.report.info(format!("{what} is no longer served"));
+            return Ok(());
+        }
+        self.unread(what, error)
+    }
+
+    async fn save_selected(&self, of: &ResourceType, mut objects: Vec<RawObject>) -> Result<()> {
+        let mut state = self.state.lock().await;
+        objects.retain(|object| {
+            self.scope.selector.matches(&object.labels)
+                && (!of.namespaced || state.namespaces.covers(&self.scope, &object.namespace))
+        });
+        self.save(&mut state, of, objects).await
+    }
+
+    async fn save_ordered(&self, spec: &BackupSpec, types: &[ResourceType]) -> Result<()> {
+        for (resource, list) in &spec.ordered_resources {
+            let Some(of) =
+                self.discovery.resolve(resource).and_then(|named| types.iter().find(|of| of.id() == named.id()))
+            else {
+                self.run.report.warn(format!("orderedResources names {resource}, which this backup does not list"));
+                continue;
+            };
+            for (namespace, name) in prepare::ordered_names(list) {
+                let key = ItemKey::new(&of.id(), namespace, name);
+                let addressable = of.namespaced != namespace.is_empty();
+                match if addressable { self.get(of, namespace, name).await } else { Ok(None) } {
+                    Ok(Some(object)) => {
+                        self.save_selected(of, vec![object]).await?;
+                        self.state.lock().await.decided.entry(key).or_default();
+                    }
+                    Ok(None) => {
+                        self.run.report.item(&key, Outcome::Warning, "it is in orderedResources, but does not exist")
+                    }
+                    Err(error) => self.unread(key, error)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing on a service account points at its cluster-wide grants, so all bindings are searched.
+    async fn save_account_bindings(&self, listed: &[ResourceType]) -> Result<()> {
+        let Some(of) = self.discovery.get(related::CLUSTER_BINDINGS) else { return Ok(()) };
+        let all_saved = listed.contains(of) && self.scope.selector.selects_all();
+        if all_saved
+            || !self.scope.allows_related(of)
+            || !self.state.lock().await.saved_types.contains(related::ACCOUNTS)
+        {
+            return Ok(());
+        }
+        let take = |bindings: Vec<RawObject>| async {
+            let mut state = self.state.lock().await;
+            let mut granting = Vec::new();
+            for binding in bindings {
+                let key = ItemKey::new(related::CLUSTER_BINDINGS, "", &binding.name);
+                let grants =
+                    related::accounts_in(&binding.value()?).any(|account| state.decided.get(&account) == Some(&true));
+                if grants && !related::is_in_every_cluster(&key, &binding) {
+                    granting.push(binding);
+                }
+            }
+            self.save(&mut state, of, granting).await
+        };
+        self.list(of, "", String::new(), take).await?.or_else(|error| self.unread(of.id(), error))
+    }
+
+    async fn save_needed(&self) -> Result<()> {
+        loop {
+            let wave: Vec<_> = {
+                let mut state = self.state.lock().await;
+                std::mem::take(&mut state.needed)
+                    .into_iter()
+                    .filter(|(key, _)| !state.decided.contains_key(key))
+                    .collect()
+            };
+            if wave.is_empty() {
+                return Ok(());
+            }
+            let fetches = stream::iter(wave).map(|(key, by)| self.save_related(key, by));
+            fetches.buffer_unordered(PARALLEL_READS).try_collect::<()>().await?;
+        }
+    }
+
+    async fn save_related(&self, key: ItemKey, by: ItemKey) -> Result<()> {
+        let Some(of) = self.discovery.get(&key.resource).filter(|of| self.scope.allows_related(of)) else {
+            return Ok(());
+        };
+        let found = self.get(of, &key.namespace, &key.name).await;
+        let mut state = self.state.lock().await;
+        match found {
+            Ok(Some(object)) if related::is_in_every_cluster(&key, &object) => {}
+            Ok(Some(object)) => self.save(&mut state, of, vec![object]).await?,
+            Ok(None) if related::may_be_missing(&key) => {}
+            Ok(None) => self.run.report.item(&key, Outcome::Warning, format!("{by} needs it, but it does not exist")),
+            Err(error) => self.unread(format!("{key}, which {by} needs,"), error)?,
+        }
+        state.decided.entry(key).or_default();
+        Ok(())
+    }
+
+    async fn save_namespaces(&self) -> Result<()> {
+        if !self.scope.saves_namespaces() {
+            return Ok(());
+        }
+        let of = self.namespace_type()?;
+        let (mut objects, late): (Vec<_>, Vec<_>) = {
+            let namespaces = &mut self.state.lock().await.namespaces;
+            let late = namespaces.holding.iter().filter(|name| !namespaces.open.contains_key(*name)).cloned().collect();
+            let known = std::mem::take(&mut namespaces.open).into_values().flatten();
+            (known.filter(|namespace| namespaces.is_saved(&self.scope, namespace)).collect(), late)
+        };
+        for name in late {
+            match self.get(of, "", &name).await {
+                Ok(object) => objects.extend(object),
+                Err(error) => self.unread(format!("the object of namespace {name}"), error)?,
+            }
+        }
+        self.save(&mut *self.state.lock().await, of, objects).await
+    }
+
+    /// The one way into the archive.
+    async fn save(&self, state: &mut State<'_>, of: &ResourceType, objects: Vec<RawObject>) -> Result<()> {
+        let (id, mut entries) = (of.id(), Vec::with_capacity(objects.len()));
+        for object in objects {
+            let key = ItemKey::new(&id, &object.namespace, &object.name);
+            if state.decided.contains_key(&key) {
+                continue;
+            }
+            let entry = match self.scope.skip_reason(&key, &object) {
+                Some(reason) => Err((Outcome::Skipped, reason.to_owned())),
+                None => state.admit(&key, object).map_err(|error| (Outcome::Failed, format!("{error:#}"))),
+            };
+            if related::can_be_needed(&id) {
+                state.decided.insert(key.clone(), entry.is_ok());
+            }
+            match entry {
+                Ok(entry) => {
+                    self.run.report.item(&key, Outcome::Saved, "");
+                    entries.push(entry);
+                }
+                Err((outcome, why)) => self.run.report.item(&key, outcome, why),
+            }
+        }
+        let Some(first) = entries.first() else { return Ok(()) };
+        if state.saved_types.insert(id.clone()) {
+            state.needed.extend(related::definition_of(&id).map(|crd| (crd, first.key.clone())));
+        }
+        let count = entries.len() as u64;
+        self.run.progress.add_total(count);
+        state.sink.add(entries).await?;
+        self.run.progress.add_backed_up(count);
+        Ok(())
+    }
+}
+
+impl State<'_> {
+    /// Turns an object into an entry, and notes what follows from saving it.
+    fn admit(&mut self, key: &ItemKey, object: RawObject) -> Result<Entry> {
+        let mut value = related::has_needs(&key.resource).then(|| object.value()).transpose()?;
+        let trimmed = value.as_mut().and_then(|value| trim(&key.resource, value).then(|| value.to_string()));
+        let json = trimmed.map_or(object.json, Into::into);
+        let entry = Entry { key: key.clone(), json };
+        archive::admit(&entry)?;
+        if let Some(value) = &value {
+            for needed in related::needs(key, value) {
+                self.needed.entry(needed).or_insert_with(|| key.clone());
+            }
+            if [related::PODS, related::CLAIMS, related::VOLUMES].contains(&&*key.resource) {
+                self.saver.observe(key, value);
+            }
+        }
+        if !key.namespace.is_empty() && !self.namespaces.holding.contains(&key.namespace) {
+            self.namespaces.holding.insert(key.namespace.clone());
+        }
+        Ok(entry)
+    }
+}
