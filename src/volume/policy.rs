@@ -7,13 +7,23 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::json::{quantity, text};
+use crate::api::BackupSpec;
+
+const SCOPED_LISTS: [&str; 4] = [
+    "includedClusterScopedResources",
+    "excludedClusterScopedResources",
+    "includedNamespaceScopedResources",
+    "excludedNamespaceScopedResources",
+];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Policies {
     version: String,
     volume_policies: Vec<Policy>,
-    include_exclude_policy: Option<Value>,
+    include_exclude_policy: Option<BTreeMap<String, Vec<String>>>,
+    #[serde(skip)]
+    pub(super) scoped_lists: Option<Box<BackupSpec>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -69,12 +79,14 @@ impl Policies {
     pub(super) fn from_config_map(config_map: &Value) -> Result<Self> {
         let values: Vec<_> = config_map["data"].as_object().into_iter().flat_map(|data| data.values()).collect();
         let [Value::String(yaml)] = values.as_slice() else { bail!("it must have exactly one data key") };
-        let policies: Self = serde_saphyr::from_str(yaml.trim_start_matches('\u{feff}'))?;
+        let mut policies: Self = serde_saphyr::from_str(yaml.trim_start_matches('\u{feff}'))?;
         ensure!(policies.version == "v1", "its version is {:?}, and must be v1", policies.version);
-        ensure!(
-            policies.include_exclude_policy.is_none(),
-            "includeExcludePolicy is not supported; put the scoped resource lists in the Backup"
-        );
+        if let Some(lists) = policies.include_exclude_policy.take() {
+            if let Some(unknown) = lists.keys().find(|key| !SCOPED_LISTS.contains(&key.as_str())) {
+                bail!("includeExcludePolicy has no field {unknown:?}");
+            }
+            policies.scoped_lists = Some(serde_json::from_value(serde_json::to_value(lists)?)?);
+        }
         for policy in &policies.volume_policies {
             policy.conditions.capacity_range()?;
         }
@@ -156,7 +168,7 @@ pub(super) mod tests {
             ("[{conditions: {storageClas: [a]}, action: {type: skip}}]", "storageClas"),
             ("[{action: {type: custom}}]", "custom"),
             ("[{conditions: {capacity: '5Gi'}, action: {type: skip}}]", "5Gi"),
-            ("[]\nincludeExcludePolicy: {}", "includeExcludePolicy"),
+            ("[]\nincludeExcludePolicy: {includedNamespaces: [a]}", "includedNamespaces"),
         ] {
             assert!(format!("{:#}", parse(policies).unwrap_err()).contains(named), "{named}");
         }

@@ -143,17 +143,13 @@ impl Filler {
 
     async fn fill_pod(&self, pod: &Pod, wanted: &[(String, Files)]) {
         let pods = Objects::new(&self.run.cluster, Kind::Pod, &pod.namespace);
-        let waiting =
-            poll(&format!("pod {} to mount it", pod.name), Holder::limit(&self.run), &self.run.cancel, || async {
-                let Some(live) = pods.get(&pod.name).await?.filter(|live| json::uid(live) == pod.uid) else {
-                    bail!("pod {} was deleted", pod.name);
-                };
-                Ok(if gate::is_waiting(&live) {
-                    Wait::Done(Pod::new(&live))
-                } else {
-                    Wait::Not(why_not_running(&live))
-                })
-            });
+        let awaited = format!("pod {} to mount it", pod.name);
+        let waiting = poll(&awaited, Holder::limit(&self.run), &self.run.cancel, || async {
+            let Some(live) = pods.get(&pod.name).await?.filter(|live| json::uid(live) == pod.uid) else {
+                bail!("pod {} was deleted", pod.name);
+            };
+            Ok(if gate::is_waiting(&live) { Wait::Done(Pod::new(&live)) } else { Wait::Not(why_not_running(&live)) })
+        });
         let waiting = waiting.await;
         for (name, files) in wanted {
             let subject = Subject::pod_volume(&pod.namespace, &pod.name, name);

@@ -50,8 +50,6 @@ pub(crate) struct Saved {
 struct Block {
     hooks: Vec<PodHooks>,
     tasks: Vec<Task>,
-    /// Its first pod's place in `orderedResources`.
-    rank: Option<usize>,
 }
 
 impl Saver {
@@ -75,7 +73,12 @@ impl Saver {
         })
     }
 
-    /// Takes note of an object that the backup has saved.
+    /// The four scoped resource lists of the policy ConfigMap, if it has them. No other field is set.
+    pub(crate) fn scoped_lists(&self) -> Option<&BackupSpec> {
+        self.rules.policies.scoped_lists.as_deref()
+    }
+
+    /// Takes note of an object that the backup has saved. Pods are worked through in the order they come.
     pub(crate) fn observe(&mut self, key: &ItemKey, object: &Value) {
         match key.resource.as_str() {
             PODS => self.observe_pod(key, object),
@@ -113,9 +116,9 @@ impl Saver {
         let mut status = VolumeCounts::default();
         blocks.iter().flat_map(|block| &block.tasks).for_each(|task| worker.count_attempt(task, &mut status));
 
-        let (mut in_turn, free): (Vec<_>, Vec<_>) =
-            blocks.into_iter().partition(|b| !b.hooks.is_empty() || b.rank.is_some());
-        in_turn.sort_by_key(|block| block.rank.unwrap_or(usize::MAX));
+        let ordered = !self.spec.ordered_resources.is_empty();
+        let (in_turn, free): (Vec<_>, Vec<_>) =
+            blocks.into_iter().partition(|block| ordered || !block.hooks.is_empty());
         let mut begun = Vec::new();
         for block in in_turn {
             begun.extend(self.run_block(&worker, block).await);
@@ -143,7 +146,7 @@ impl Saver {
         if self.run.cancel.is_cancelled() {
             return Vec::new();
         }
-        let Block { hooks, tasks, .. } = block;
+        let Block { hooks, tasks } = block;
         let work = |failed: Vec<ItemKey>| async move {
             let begins: Vec<_> = tasks.into_iter().map(|task| worker.begin(task, &failed)).collect();
             join_all(begins).await
@@ -159,18 +162,10 @@ impl Saver {
     /// Groups the work. Volumes that get none go straight into `volumes`.
     async fn blocks(&mut self, volumes: &mut Vec<Volume>) -> Result<Vec<Block>> {
         let numbers = plan::blocks(&self.pods);
-        let order: Vec<_> =
-            self.spec.ordered_resources.get(PODS).into_iter().flat_map(|pods| pods.split(',')).collect();
         let mut blocks: BTreeMap<usize, Block> = BTreeMap::new();
         let mut users: BTreeMap<Subject, Vec<usize>> = BTreeMap::new();
-        let rank = |pod: &Pod| {
-            order.iter().position(|named| named.trim().split_once('/') == Some((&pod.namespace, &pod.name)))
-        };
-        let mut indexes: Vec<_> = (0..self.pods.len()).collect();
-        indexes.sort_by_cached_key(|index| rank(&self.pods[*index]).unwrap_or(usize::MAX));
-        for index in indexes {
-            let pod = &self.pods[index];
-            let block = blocks.entry(numbers[index]).or_insert_with(|| Block { rank: rank(pod), ..Block::default() });
+        for (index, pod) in self.pods.iter().enumerate() {
+            let block = blocks.entry(numbers[index]).or_default();
             block.hooks.extend(self.pod_hooks.remove(&index));
             for volume in &pod.volumes {
                 match &volume.claim {
