@@ -1,0 +1,151 @@
+# Cluster-scoped names end in the namespace, so that several installations can share a cluster.
+---
+# The controller reads no Secret and no workload.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ark-server
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: server}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ark-server
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: server}
+rules:
+  - apiGroups: [ark.heptio.com]
+    resources: ["*"]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [list, create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch]
+  - apiGroups: [""]
+    resources: [namespaces] # in a Role, this namespace alone
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ark-server
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: server}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ark-server}
+subjects:
+  - {kind: ServiceAccount, name: ark-server, namespace: heptio-ark}
+---
+# A backup reads everything and a restore may create anything, RBAC included.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ark-runner
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: runner}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ark-runner-heptio-ark
+  labels: {ark.heptio.com/component: runner}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
+subjects:
+  - {kind: ServiceAccount, name: ark-runner, namespace: heptio-ark}
+---
+# Upkeep of buckets, repositories and snapshots.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ark-store
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: upkeep}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ark-store
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: upkeep}
+rules:
+  - apiGroups: [ark.heptio.com]
+    resources: ["*"]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ark-store
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: upkeep}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ark-store}
+subjects:
+  - {kind: ServiceAccount, name: ark-store, namespace: heptio-ark}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ark-store-heptio-ark
+  labels: {ark.heptio.com/component: upkeep}
+rules:
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents, volumesnapshots]
+    verbs: [get, list, watch, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ark-store-heptio-ark
+  labels: {ark.heptio.com/component: upkeep}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ark-store-heptio-ark}
+subjects:
+  - {kind: ServiceAccount, name: ark-store, namespace: heptio-ark}
+---
+# Volume movers.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ark-mover
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: mover}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ark-mover
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: mover}
+rules:
+  - apiGroups: [ark.heptio.com]
+    resources: [podvolumebackups, podvolumerestores]
+    verbs: [get, list, watch]
+  - apiGroups: [ark.heptio.com]
+    resources: [podvolumebackups/status, podvolumerestores/status]
+    verbs: [get, update, patch]
+  - apiGroups: [ark.heptio.com]
+    resources: [backupstoragelocations]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ark-mover
+  namespace: heptio-ark
+  labels: {ark.heptio.com/component: mover}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ark-mover}
+subjects:
+  - {kind: ServiceAccount, name: ark-mover, namespace: heptio-ark}

@@ -1,0 +1,290 @@
+//! Prometheus metrics, under Velero's names with the prefix `ark_`.
+//!
+//! Counters count the changes that the leader sees. Gauges are computed from the cache, so a restart changes none.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
+use prometheus_client::registry::Registry;
+
+use super::context::Context;
+use super::job::{Pool, Verb};
+use super::object::{Key, Kind};
+use super::view::{RunView, Totals, View};
+use crate::api::{LocationPhase, Phase, labels};
+
+type Labels = Vec<(&'static str, String)>;
+type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+
+const SCHEDULE_COUNTERS: &[(&str, &str)] = &[
+    ("backup_attempt", "Backups that ended, in any phase"),
+    ("backup_success", "Backups that ended Completed"),
+    ("backup_partial_failure", "Backups that ended PartiallyFailed"),
+    ("backup_failure", "Backups that ended Failed"),
+    ("backup_validation_failure", "Backups that ended FailedValidation"),
+    ("backup_warning", "Backups that ended with warnings"),
+    ("backup_deletion_attempt", "Deletions that ended"),
+    ("backup_deletion_success", "Deletions that succeeded"),
+    ("backup_deletion_failure", "Deletions that were refused or failed"),
+    ("backup_verification_success", "Verifications that passed"),
+    ("backup_verification_failure", "Verifications that did not pass"),
+    ("restore_attempt", "Restores that ended, in any phase"),
+    ("restore_success", "Restores that ended Completed"),
+    ("restore_partial_failure", "Restores that ended PartiallyFailed"),
+    ("restore_failed", "Restores that ended Failed"),
+    ("restore_validation_failed", "Restores that ended FailedValidation"),
+    ("csi_snapshot_attempt", "CSI snapshots requested"),
+    ("csi_snapshot_success", "CSI snapshots that became ready"),
+    ("csi_snapshot_failure", "CSI snapshots that did not become ready"),
+];
+
+const OTHER_COUNTERS: &[(&str, &str)] = &[
+    ("repo_maintenance_success", "Repository maintenance runs that succeeded"),
+    ("repo_maintenance_failure", "Repository maintenance runs that failed"),
+    ("volume_copy", "File copies of volumes that ended"),
+    ("reconcile", "Reconciliations"),
+];
+
+const GAUGES: &[(&str, &str)] = &[
+    ("backup_total", "Backup objects"),
+    ("restore_total", "Restore objects"),
+    ("backup_last_successful_timestamp", "When the newest Completed backup ended, unless it failed verification"),
+    ("backup_last_status", "1 if the latest backup that ended was Completed"),
+    ("restore_last_status", "1 if the latest restore that ended was Completed"),
+    ("backup_tarball_size_bytes", "The archive size of the newest stored backup"),
+    ("backup_items_total", "Items in the newest stored backup"),
+    ("backup_items_errors", "Errors in the newest stored backup"),
+    ("backup_last_verification_status", "1 if the latest verification passed"),
+    ("backup_location_status_gauge", "1 if the location is Available, 0 if Unavailable"),
+    ("schedule_expected_interval_seconds", "The longest gap between the ticks of a schedule that should be firing"),
+    ("schedule_created_timestamp", "When the schedule was created"),
+    ("schedule_valid", "0 if the schedule failed validation"),
+    ("runs_queued", "Backups and Restores that wait for a slot"),
+    ("jobs_active", "Jobs that have not ended"),
+    ("reconcile_queue_depth", "Objects that are due to be reconciled"),
+    ("leader", "1 if this server holds the lease"),
+];
+
+pub(super) struct Metrics {
+    /// Held while gauges are recomputed, so that no scrape sees half of them.
+    registry: Mutex<Registry>,
+    counters: HashMap<&'static str, Family<Labels, Counter>>,
+    gauges: HashMap<&'static str, Family<Labels, Gauge>>,
+    backup_duration: Histograms,
+    maintenance_duration: Histograms,
+    reconcile_duration: Histograms,
+    /// A deletion ends by removing its Backup, so the schedule is noted when the request appears.
+    deleting: Mutex<HashMap<String, String>>,
+}
+
+fn label(name: &'static str, value: &str) -> Labels {
+    vec![(name, value.to_owned())]
+}
+
+fn long_buckets() -> Histogram {
+    Histogram::new([1.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 180.0, 240.0].map(|minutes| minutes * 60.0))
+}
+
+fn short_buckets() -> Histogram {
+    Histogram::new([0.001, 0.01, 0.1, 1.0, 10.0])
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("ark");
+        let (mut counters, mut gauges) = (HashMap::new(), HashMap::new());
+        for (name, help) in SCHEDULE_COUNTERS.iter().chain(OTHER_COUNTERS) {
+            registry.register(*name, *help, Family::clone(counters.entry(*name).or_default()));
+        }
+        for (name, help) in GAUGES {
+            registry.register(*name, *help, Family::clone(gauges.entry(*name).or_default()));
+        }
+        let mut histogram = |name: &str, help: &str, buckets: fn() -> Histogram| {
+            let family = Histograms::new_with_constructor(buckets);
+            registry.register(name, help, family.clone());
+            family
+        };
+        Self {
+            backup_duration: histogram("backup_duration_seconds", "How long stored backups took", long_buckets),
+            maintenance_duration: histogram(
+                "repo_maintenance_duration_seconds",
+                "How long maintenance took",
+                long_buckets,
+            ),
+            reconcile_duration: histogram("reconcile_duration_seconds", "How long reconciling took", short_buckets),
+            registry: Mutex::new(registry),
+            counters,
+            gauges,
+            deleting: Mutex::default(),
+        }
+    }
+
+    /// The OpenMetrics text.
+    pub fn encode(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &lock(&self.registry))?;
+        Ok(text)
+    }
+
+    fn add(&self, name: &str, labels: &Labels, count: u64) {
+        if let Some(family) = self.counters.get(name) {
+            family.get_or_create(labels).inc_by(count);
+        }
+    }
+
+    fn set(&self, name: &str, labels: &Labels, value: impl TryInto<i64>) {
+        if let Some(family) = self.gauges.get(name) {
+            family.get_or_create(labels).set(value.try_into().unwrap_or(i64::MAX));
+        }
+    }
+
+    pub fn reconciled(&self, kind: &str, result: &str, took: Duration, backlog: usize) {
+        self.add("reconcile", &vec![("kind", kind.to_owned()), ("result", result.to_owned())], 1);
+        self.reconcile_duration.get_or_create(&label("kind", kind)).observe(took.as_secs_f64());
+        self.set("reconcile_queue_depth", &Labels::new(), backlog);
+    }
+
+    /// Counts a change of view.
+    pub fn count(&self, key: &Key, old: Option<&View>, new: &View, world: &super::world::World) {
+        let outcome = |good: bool| if good { "success" } else { "failure" };
+        match (old, new) {
+            (Some(View::Run(old)), View::Run(new)) => {
+                if let (None, Some(totals), false) = (&old.totals, &new.totals, new.synced) {
+                    self.count_run(key.kind, new, totals);
+                }
+                if let (true, false, Some((_, passed))) = (old.verify_pending, new.verify_pending, new.verified) {
+                    self.add(&format!("backup_verification_{}", outcome(passed)), &label("schedule", &new.schedule), 1);
+                }
+            }
+            (None, View::Deletion { backup, processed: false, .. }) => {
+                if let Some(run) = world.run(&Kind::Backup.named(backup)) {
+                    lock(&self.deleting).insert(key.name.clone(), run.schedule.clone());
+                }
+            }
+            (Some(View::Deletion { processed: false, .. }), View::Deletion { backup, processed: true, failed, .. })
+                if !backup.is_empty() =>
+            {
+                let schedule = label("schedule", &lock(&self.deleting).remove(&key.name).unwrap_or_default());
+                self.add("backup_deletion_attempt", &schedule, 1);
+                self.add(&format!("backup_deletion_{}", outcome(!failed)), &schedule, 1);
+            }
+            (Some(View::Mover { finished: false, .. }), View::Mover { finished: true, succeeded, .. }) => {
+                let labels = vec![("kind", key.kind.to_string()), ("result", outcome(*succeeded).to_owned())];
+                self.add("volume_copy", &labels, 1);
+            }
+            (Some(View::Repository { latest: old }), View::Repository { latest: Some(new) })
+                if old.as_ref() != Some(new) =>
+            {
+                let repository = label("repository_name", &key.name);
+                self.add(&format!("repo_maintenance_{}", outcome(new.succeeded)), &repository, 1);
+                self.maintenance_duration.get_or_create(&repository).observe(new.seconds as f64);
+            }
+            _ => {}
+        }
+    }
+
+    fn count_run(&self, kind: Kind, run: &RunView, totals: &Totals) {
+        let schedule = label("schedule", &run.schedule);
+        let (prefix, failed) = if kind == Kind::Backup { ("backup", "failure") } else { ("restore", "failed") };
+        self.add(&format!("{prefix}_attempt"), &schedule, 1);
+        match run.phase {
+            Phase::Completed => self.add(&format!("{prefix}_success"), &schedule, 1),
+            Phase::PartiallyFailed => self.add(&format!("{prefix}_partial_failure"), &schedule, 1),
+            Phase::Failed => self.add(&format!("{prefix}_{failed}"), &schedule, 1),
+            Phase::FailedValidation => self.add(&format!("{prefix}_validation_{failed}"), &schedule, 1),
+            _ => {}
+        }
+        if kind != Kind::Backup {
+            return;
+        }
+        self.add("backup_warning", &schedule, u64::from(totals.warnings > 0));
+        self.add("csi_snapshot_attempt", &schedule, totals.snapshots_attempted);
+        self.add("csi_snapshot_success", &schedule, totals.snapshots_completed);
+        self.add(
+            "csi_snapshot_failure",
+            &schedule,
+            totals.snapshots_attempted.saturating_sub(totals.snapshots_completed),
+        );
+        if let Some(started) = run.started.filter(|_| run.is_stored()) {
+            self.backup_duration.get_or_create(&schedule).observe(totals.ended.duration_since(started).as_secs_f64());
+        }
+    }
+
+    pub fn compute_gauges(&self, cx: &Context) {
+        let _no_scrapes = lock(&self.registry);
+        self.gauges.values().for_each(Family::clear);
+        let (world, none) = (&cx.world, Labels::new());
+        self.set("backup_total", &none, world.of_kind(Kind::Backup).count());
+        self.set("restore_total", &none, world.of_kind(Kind::Restore).count());
+        self.set("runs_queued", &none, cx.line.of(&Pool::Runs).count());
+        self.set("reconcile_queue_depth", &none, if cx.leading { cx.queue.backlog() } else { 0 });
+        self.set("leader", &none, cx.leading);
+        for (verb, name) in Verb::ALL {
+            let active = world.jobs().filter(|(_, job)| job.verb == Some(verb) && job.end.is_none());
+            self.set("jobs_active", &label("verb", name), active.count());
+        }
+        for (name, location) in world.locations().filter(|(_, location)| location.phase != LocationPhase::Unknown) {
+            let available = location.phase == LocationPhase::Available;
+            self.set("backup_location_status_gauge", &label("backup_location_name", name), available);
+        }
+        self.schedule_gauges(cx);
+        for kind in [Kind::Backup, Kind::Restore] {
+            let mut by_schedule = BTreeMap::<_, Vec<_>>::new();
+            for (_, _, run) in world.runs(kind) {
+                by_schedule.entry(&run.schedule).or_default().extend(run.totals.as_ref().map(|totals| (run, totals)));
+            }
+            for (schedule, mut runs) in by_schedule {
+                runs.sort_by_key(|(run, totals)| std::cmp::Reverse((totals.ended, run.started)));
+                self.run_gauges(kind, &label("schedule", schedule), &runs);
+            }
+        }
+    }
+
+    fn schedule_gauges(&self, cx: &Context) {
+        // `increase()` misses the first event of a series that did not start at zero.
+        let start_at_zero =
+            |schedule: &Labels| SCHEDULE_COUNTERS.iter().for_each(|(name, _)| self.add(name, schedule, 0));
+        start_at_zero(&label("schedule", ""));
+        for (key, entry) in cx.world.of_kind(Kind::Schedule) {
+            let name = label("schedule", &labels::value(&key.name));
+            start_at_zero(&name);
+            self.set("schedule_created_timestamp", &name, entry.created.as_second());
+            let View::Schedule(schedule) = &entry.view else {
+                self.set("schedule_valid", &name, false);
+                continue;
+            };
+            self.set("schedule_valid", &name, !schedule.invalid);
+            if let Some(interval) = schedule.interval_seconds.filter(|_| !schedule.paused && !cx.options.restore_only) {
+                self.set("schedule_expected_interval_seconds", &name, interval);
+            }
+        }
+    }
+
+    fn run_gauges(&self, kind: Kind, schedule: &Labels, newest_first: &[(&RunView, &Totals)]) {
+        let runs = || newest_first.iter().filter(|(run, _)| !matches!(run.phase, Phase::Cancelled | Phase::Deleting));
+        let last_status = if kind == Kind::Backup { "backup_last_status" } else { "restore_last_status" };
+        if let Some((run, _)) = runs().next() {
+            self.set(last_status, schedule, run.phase == Phase::Completed);
+        }
+        if kind != Kind::Backup {
+            return;
+        }
+        if let Some((_, totals)) = runs().find(|(run, _)| run.phase == Phase::Completed && !run.is_damaged()) {
+            self.set("backup_last_successful_timestamp", schedule, totals.ended.as_second());
+        }
+        if let Some((_, totals)) = runs().find(|(run, _)| run.is_stored()) {
+            self.set("backup_tarball_size_bytes", schedule, totals.bytes);
+            self.set("backup_items_total", schedule, totals.items);
+            self.set("backup_items_errors", schedule, totals.errors);
+        }
+        if let Some((_, passed)) = runs().filter(|(run, _)| run.is_stored()).filter_map(|(run, _)| run.verified).max() {
+            self.set("backup_last_verification_status", schedule, passed);
+        }
+    }
+}

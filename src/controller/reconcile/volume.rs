@@ -1,0 +1,54 @@
+//! Launches a mover for each volume copy, and `maintain` for each repository that is due.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::api;
+use crate::controller::context::Context;
+use crate::controller::job::state::JobState;
+use crate::controller::job::{Standing, Task, Verb};
+use crate::controller::object::{Kind, Object};
+use crate::controller::view::View;
+
+fn location(object: &Object) -> Option<String> {
+    Some(object.text("/spec/backupStorageLocation").to_owned())
+}
+
+pub(super) async fn copy(cx: &mut Context, object: &mut Object) -> Result<()> {
+    let Some(&View::Mover { finished: false, cancel, .. }) = cx.world.view(&object.key) else { return Ok(()) };
+    let verb = if object.key.kind == Kind::VolumeBackup { Verb::VolumeBackup } else { Verb::VolumeRestore };
+    let task = Task::new(verb, object, location(object));
+    let job = cx.job_state(&task.job_name(0));
+    let (phase, message) = if cancel && job != Some(JobState::Running) {
+        ("Canceled", "cancelled".to_owned())
+    } else if job.is_none() && object.text("/status/phase") == "InProgress" {
+        if !cx.is_job_gone(&task.job_name(0)).await? {
+            return Ok(());
+        }
+        ("Failed", "the mover's Job was deleted".to_owned())
+    } else {
+        let Standing::Failed(cause) = cx.drive(&task).await? else { return Ok(()) };
+        ("Failed", api::clip(&cause, 1024))
+    };
+    cx.patch_status(object, json!({"phase": phase, "message": message, "completionTimestamp": api::now()})).await?;
+    cx.stop_jobs_of(object).await
+}
+
+pub(super) async fn maintain(cx: &mut Context, object: &mut Object) -> Result<()> {
+    let repository: api::BackupRepository = object.parse()?;
+    let Some(due) = repository.maintenance_due_at() else { return Ok(()) };
+    let name = object.text("/spec/backupStorageLocation");
+    let writable = cx.world.locations().any(|(other, location)| other == name && !location.read_only);
+    // Pruning deletes data.
+    if !writable || cx.options.restore_only || !cx.is_due(&object.key, due) {
+        return Ok(());
+    }
+    let task = Task { round: due.to_string(), ..Task::new(Verb::Maintain, object, location(object)) };
+    let Standing::Failed(cause) = cx.drive(&task).await? else { return Ok(()) };
+    let record = |status: &mut api::BackupRepositoryStatus| status.record_maintenance(api::now(), Some(&cause));
+    cx.edit_status(object, record).await?;
+    cx.wake(&object.key, Duration::ZERO);
+    Ok(())
+}

@@ -1,0 +1,201 @@
+//! Which backups have expired. A pure function of the Backups, their Schedules and the time.
+//!
+//! Backups are judged in series: those of one schedule in one location. Only good backups fill retention rules, so
+//! a run of failures never pushes a good one out.
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::view::{RunView, ScheduleView};
+use crate::api::{Phase, Retention};
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Verdict<'a> {
+    pub expired: Vec<&'a str>,
+    /// When the passing of time alone can change the verdict.
+    pub next: Option<Timestamp>,
+}
+
+/// `schedules` is keyed by the label value of each Schedule's name.
+pub(super) fn judge<'a>(
+    backups: impl Iterator<Item = (&'a str, &'a RunView)>,
+    schedules: &BTreeMap<String, &ScheduleView>,
+    now: Timestamp,
+) -> Verdict<'a> {
+    let mut series = BTreeMap::<_, Vec<_>>::new();
+    for (name, run) in backups.filter(|(_, run)| run.phase.is_final()) {
+        series.entry((run.schedule.as_str(), run.location.as_str())).or_default().push((name, run));
+    }
+    let mut verdict = Verdict::default();
+    for ((label, _), mut backups) in series {
+        backups.sort_by_key(|(name, run)| std::cmp::Reverse((run.started, *name)));
+        let schedule = schedules.get(label).copied();
+        let kept = if label.is_empty() { HashSet::new() } else { kept(&backups, schedule) };
+        for (name, run) in backups.into_iter().filter(|(name, _)| !kept.contains(name)) {
+            match expiry(run, schedule) {
+                Some(time) if time <= now => verdict.expired.push(name),
+                Some(time) => verdict.next = Some(verdict.next.map_or(time, |next| next.min(time))),
+                None => {}
+            }
+        }
+    }
+    verdict
+}
+
+fn is_good(run: &RunView) -> bool {
+    run.phase == Phase::Completed && !run.is_damaged() && !run.verify_pending
+}
+
+/// When a backup that no rule keeps expires.
+fn expiry(run: &RunView, schedule: Option<&ScheduleView>) -> Option<Timestamp> {
+    if run.keep_forever || run.verify_pending {
+        return None;
+    }
+    match schedule {
+        Some(ScheduleView { retention: Some(_), zone: None, .. }) => None,
+        Some(ScheduleView { retention: Some(_), has_ttl: false, .. }) if is_good(run) => Some(Timestamp::MIN),
+        // Its rules are not known here, as in a new cluster that has only synced the bucket.
+        None if run.retained && run.phase == Phase::Completed => None,
+        _ => run.expires,
+    }
+}
+
+/// The backups of a series, newest first, that stay whatever their TTL.
+fn kept<'a>(backups: &[(&'a str, &RunView)], schedule: Option<&ScheduleView>) -> HashSet<&'a str> {
+    let good: Vec<_> = backups.iter().filter(|(_, run)| is_good(run)).collect();
+    // A schedule that only ever partly succeeds keeps its newest too.
+    let newest_stored = backups.iter().find(|(_, run)| run.is_stored());
+    let mut kept: HashSet<_> = good.first().copied().into_iter().chain(newest_stored).map(|(name, _)| *name).collect();
+    if let Some(ScheduleView { retention: Some(rules), zone: Some(zone), .. }) = schedule {
+        let times: Vec<_> = good.iter().map(|(_, run)| run.started.unwrap_or_default()).collect();
+        kept.extend(wanted_by_rules(&times, rules, zone).into_iter().map(|index| good[index].0));
+    }
+    kept
+}
+
+/// Each rule keeps the newest backup of each of its latest periods that have one.
+fn wanted_by_rules(newest_first: &[Timestamp], rules: &Retention, zone: &TimeZone) -> Vec<usize> {
+    let mut wanted: Vec<usize> = (0..newest_first.len()).take(rules.keep_last as usize).collect();
+    for (count, period) in [
+        (rules.keep_hourly, "%Y-%j %H %z"),
+        (rules.keep_daily, "%Y-%j"),
+        (rules.keep_weekly, "%G-%V"),
+        (rules.keep_monthly, "%Y-%m"),
+        (rules.keep_yearly, "%Y"),
+    ] {
+        let mut seen = HashSet::new();
+        let periods = newest_first.iter().map(|time| time.to_zoned(zone.clone()).strftime(period).to_string());
+        let firsts = periods.enumerate().filter_map(|(index, period)| seen.insert(period).then_some(index));
+        wanted.extend(firsts.take(count as usize));
+    }
+    wanted
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+    use super::*;
+
+    const DAY: i64 = 86400;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    /// Named after its start time, with a TTL of 30 days.
+    fn backup(start: i64, phase: Phase) -> (String, RunView) {
+        let (started, expires) = (Some(at(start)), Some(at(start + 30 * DAY)));
+        (at(start).to_string(), RunView { phase, started, expires, schedule: "s".into(), ..RunView::default() })
+    }
+
+    fn schedule(retention: Option<Retention>) -> ScheduleView {
+        let zone = Some(TimeZone::UTC);
+        ScheduleView { paused: false, zone, interval_seconds: None, invalid: false, retention, has_ttl: false }
+    }
+
+    fn survivors(backups: &[(String, RunView)], schedule: Option<&ScheduleView>, now: i64) -> Vec<String> {
+        let schedules = schedule.map(|schedule| ("s".to_owned(), schedule)).into_iter().collect();
+        let verdict = judge(backups.iter().map(|(name, run)| (name.as_str(), run)), &schedules, at(now));
+        backups.iter().map(|(name, _)| name.clone()).filter(|name| !verdict.expired.contains(&name.as_str())).collect()
+    }
+
+    fn days(names: Vec<String>) -> Vec<String> {
+        names.into_iter().map(|name| name[..10].to_owned()).collect()
+    }
+
+    #[test]
+    fn rules_keep_the_newest_of_each_period_past_the_default_ttl() {
+        let daily: Vec<_> = (0..400).map(|day| backup(day * DAY, Phase::Completed)).collect();
+        let rules =
+            Retention { keep_daily: 2, keep_weekly: 2, keep_monthly: 3, keep_yearly: 5, ..Retention::default() };
+        let kept = days(survivors(&daily, Some(&schedule(Some(rules))), 400 * DAY));
+        assert_eq!(kept, ["1970-12-31", "1971-01-31", "1971-02-03", "1971-02-04"]);
+    }
+
+    #[test]
+    fn days_begin_in_the_schedules_zone() {
+        let backups = [backup(14 * 3600, Phase::Completed), backup(16 * 3600, Phase::Completed)];
+        let mut schedule = schedule(Some(Retention { keep_daily: 2, ..Retention::default() }));
+        assert_eq!(survivors(&backups, Some(&schedule), DAY).len(), 1);
+        schedule.zone = TimeZone::get("Asia/Tokyo").ok();
+        assert_eq!(survivors(&backups, Some(&schedule), DAY).len(), 2);
+    }
+
+    #[test]
+    fn the_newest_good_backup_outlives_its_ttl_and_later_failures() {
+        let phases = [Phase::Completed, Phase::Completed, Phase::Completed, Phase::PartiallyFailed, Phase::Failed];
+        let mut backups: Vec<_> = (0..).zip(phases).map(|(day, phase)| backup(day * DAY, phase)).collect();
+        backups[2].1.verified = Some((at(0), false));
+        assert_eq!(days(survivors(&backups, Some(&schedule(None)), 999 * DAY)), ["1970-01-02", "1970-01-04"]);
+    }
+
+    #[test]
+    fn a_missing_schedule_expires_nothing_that_its_rules_governed() {
+        let mut backups: Vec<_> = (0..3).map(|day| backup(day * DAY, Phase::Completed)).collect();
+        backups[0].1.retained = true;
+        assert_eq!(days(survivors(&backups, None, 999 * DAY)), ["1970-01-01", "1970-01-03"]);
+    }
+
+    #[test]
+    fn an_ad_hoc_backup_goes_at_its_ttl_unless_kept() {
+        let (name, run) = backup(0, Phase::Completed);
+        let mut run = RunView { schedule: String::new(), ..run };
+        let verdict = |run: &RunView, now| {
+            let verdict = judge([(name.as_str(), run)].into_iter(), &BTreeMap::new(), at(now));
+            (verdict.expired.len(), verdict.next)
+        };
+        assert_eq!(verdict(&run, DAY), (0, Some(at(30 * DAY))));
+        assert_eq!(verdict(&run, 30 * DAY), (1, None));
+        run.keep_forever = true;
+        assert_eq!(verdict(&run, 30 * DAY), (0, None));
+    }
+
+    #[test]
+    fn pruning_after_every_backup_keeps_what_pruning_once_would() {
+        let config = Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, cases: 64, ..Config::default() };
+        let history = prop::collection::vec((1..20 * DAY, prop::bool::weighted(0.7)), 1..40);
+        let outcome = TestRunner::new(config).run(&(history, prop::array::uniform6(0..4u32)), |(history, counts)| {
+            let [keep_last, keep_hourly, keep_daily, keep_weekly, keep_monthly, keep_yearly] = counts;
+            let rules = Retention { keep_last, keep_hourly, keep_daily, keep_weekly, keep_monthly, keep_yearly };
+            let schedule = schedule(Some(rules));
+            let (mut now, mut all, mut pruned, mut newest_good) = (0, Vec::new(), Vec::new(), None);
+            for (gap, good) in history {
+                now += gap;
+                let phase = if good { Phase::Completed } else { Phase::Failed };
+                all.push(backup(now, phase));
+                pruned.push(backup(now, phase));
+                newest_good = good.then(|| at(now).to_string()).or(newest_good);
+                let kept = survivors(&pruned, Some(&schedule), now);
+                pruned.retain(|(name, _)| kept.contains(name));
+                prop_assert!(newest_good.as_ref().is_none_or(|name| kept.contains(name)));
+            }
+            prop_assert_eq!(survivors(&pruned, Some(&schedule), now), survivors(&all, Some(&schedule), now));
+            Ok(())
+        });
+        outcome.unwrap();
+    }
+}
