@@ -26,7 +26,8 @@ install() {
             ;;
         lint) conda_install lint shellcheck ruff mypy -- shellcheck ruff mypy ;;
         rust)
-            command -v cargo >/dev/null || conda_install rust 'rust>=1.95' -- cargo rustc rustdoc
+            command -v cargo >/dev/null ||
+                conda_install rust rust=1.95 -- cargo rustc rustdoc rustfmt cargo-fmt cargo-clippy clippy-driver
             command -v cc >/dev/null || conda_install cc c-compiler -- cc ar
             ;;
         *) die "no set of programs is called $set" ;;
