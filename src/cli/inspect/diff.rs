@@ -1,0 +1,182 @@
+//! `ark backup diff`: a backup against a later one, or against the cluster.
+//!
+//! Objects are compared as a restore compares them, by what a user means. The older side is reduced to fingerprints,
+//! the newer one streams past them, and only an object that differs is read a second time.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::contents::Contents;
+use super::plan::{Mark, print_changes, print_item};
+use super::{Patterns, live, modern};
+use crate::archive::{Entry, ItemKey, Reader};
+use crate::cli::context::Context;
+use crate::cli::output::{self, Format, out};
+use crate::restore::convert;
+use crate::restore::object::compare::{accept_settled, hash, meaning};
+use crate::restore::object::json::text;
+use crate::restore::object::{diff, skip};
+use crate::restore::plan::names::Names;
+use crate::run::Change;
+
+/// Show what has changed since a backup. A Secret's values are hidden
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ark backup diff monday tuesday\n  ark backup diff monday --only configmaps")]
+pub(in crate::cli) struct Diff {
+    /// The backup to start from
+    backup: String,
+    /// The backup to compare it with [default: the cluster as it is now]
+    other: Option<String>,
+    /// Compare only these: types, or `resource/namespace/name` globs
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
+    only: Vec<String>,
+    /// The form of the output
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t)]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Fate {
+    Added,
+    Removed,
+    Changed,
+}
+
+#[derive(Serialize)]
+struct Difference {
+    #[serde(flatten)]
+    key: ItemKey,
+    difference: Fate,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    changes: Vec<Change>,
+}
+
+/// The older side, and what has been found so far.
+pub(super) struct Comparison {
+    older: Reader,
+    patterns: Patterns,
+    /// The older objects not met yet: the name of their type in the archive, and their fingerprint.
+    unmet: BTreeMap<ItemKey, (String, u64)>,
+    /// The `apiVersion` that each type was saved in.
+    pub(super) versions: BTreeMap<String, String>,
+    found: Vec<Difference>,
+    same: u64,
+}
+
+impl Diff {
+    pub(in crate::cli) async fn run(self, cx: &Context) -> Result<()> {
+        let older = Contents::open(cx, &self.backup).await?;
+        let newer = match &self.other {
+            Some(name) => Some(Contents::open(cx, name).await?.reader().await?),
+            None => None,
+        };
+        let reader = older.reader().await?;
+        let types: Vec<_> = [Some(&reader), newer.as_ref()].into_iter().flatten().flat_map(Reader::resources).collect();
+        let patterns = Patterns::new(&self.only, &Names::new(types.iter().map(|(resource, _)| resource.as_str())))?;
+        let mut comparison = Comparison::new(reader, patterns)?;
+        match newer {
+            Some(newer) => objects(&newer)
+                .try_for_each(|found| found.and_then(|(key, object)| comparison.meet(modern(&key), object, true)))?,
+            None => live::compare(&cx.cluster().await?, cx.namespace(), &older.backup.spec, &mut comparison).await?,
+        }
+        comparison.print(self.output)
+    }
+}
+
+fn objects(reader: &Reader) -> impl Iterator<Item = Result<(ItemKey, Value)>> {
+    reader.resources().into_iter().flat_map(|(resource, _)| reader.entries(&resource)).map(|entry| parse(entry?))
+}
+
+fn parse(entry: Entry) -> Result<(ItemKey, Value)> {
+    let object = serde_json::from_slice(&entry.json).with_context(|| format!("{} is not JSON", entry.key))?;
+    Ok((entry.key, object))
+}
+
+impl Comparison {
+    fn new(older: Reader, patterns: Patterns) -> Result<Self> {
+        let (unmet, versions, found, same) = Default::default();
+        let mut comparison = Self { older: older.clone(), patterns, unmet, versions, found, same };
+        for found in objects(&older) {
+            let (archived, object) = found?;
+            let key = modern(&archived);
+            if comparison.counts(&key, &object) {
+                comparison
+                    .versions
+                    .entry(key.resource.clone())
+                    .or_insert_with(|| text(&object, "apiVersion").to_owned());
+                let print = hash(&meaning(&key.resource, object, false));
+                comparison.unmet.insert(key, (archived.resource, print));
+            }
+        }
+        Ok(comparison)
+    }
+
+    /// Events, and what Kubernetes maintains by itself, change all the time and mean nothing.
+    fn counts(&self, key: &ItemKey, object: &Value) -> bool {
+        self.patterns.allow(key) && skip::whole_type(&key.resource).is_none() && skip::derived(key, object).is_none()
+    }
+
+    /// The namespaces in which the older side has objects that are still unmet.
+    pub(super) fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.unmet.keys().map(|key| if key.resource == "namespaces" { &*key.name } else { &*key.namespace })
+    }
+
+    /// Takes one object of the newer side. Unless it is `in_scope`, the older side's lack of it says nothing.
+    pub(super) fn meet(&mut self, key: ItemKey, object: Value, in_scope: bool) -> Result<()> {
+        let older = self.unmet.remove(&key);
+        if !self.counts(&key, &object) {
+            return Ok(());
+        }
+        let Some((archived, print)) = older else {
+            self.found.extend(in_scope.then_some(Difference { key, difference: Fate::Added, changes: Vec::new() }));
+            return Ok(());
+        };
+        let version = text(&object, "apiVersion").to_owned();
+        let new = meaning(&key.resource, object, false);
+        let changes = if hash(&new) == print { Vec::new() } else { self.changes(&key, &archived, &new, version)? };
+        match changes.is_empty() {
+            true => self.same += 1,
+            false => self.found.push(Difference { key, difference: Fate::Changed, changes }),
+        }
+        Ok(())
+    }
+
+    fn changes(&self, key: &ItemKey, archived: &str, new: &Value, version: String) -> Result<Vec<Change>> {
+        let entry = self.older.get(&ItemKey::new(archived, &key.namespace, &key.name))?;
+        let (_, mut old) = parse(entry.with_context(|| format!("{key} cannot be read again"))?)?;
+        convert::to_served(&key.resource, &mut old, &[version]);
+        let mut old = meaning(&key.resource, old, false);
+        accept_settled(&key.resource, new, &mut old);
+        Ok(diff::changes(&key.resource, &old, new))
+    }
+
+    fn print(self, format: Format) -> Result<()> {
+        let Self { unmet, mut found, same, .. } = self;
+        found.extend(unmet.into_keys().map(|key| Difference { key, difference: Fate::Removed, changes: Vec::new() }));
+        found.sort_by(|a, b| a.key.cmp(&b.key));
+        if format != Format::Table {
+            return output::print(format, &found);
+        }
+        for Difference { key, difference, changes } in found.iter().take_while(|_| !output::closed()) {
+            let (mark, word) = match difference {
+                Fate::Added => (Mark::Add, "added"),
+                Fate::Removed => (Mark::Remove, "removed"),
+                Fate::Changed => (Mark::Change, "changed"),
+            };
+            print_item(mark, word, &key.to_string(), "");
+            print_changes(changes);
+        }
+        let count = |fate| found.iter().filter(|found| found.difference == fate).count();
+        out!(
+            "{} added, {} removed, {} changed, {same} the same.",
+            count(Fate::Added),
+            count(Fate::Removed),
+            count(Fate::Changed)
+        );
+        Ok(())
+    }
+}
