@@ -65,6 +65,11 @@ impl ApiError {
         self.code >= 500 && ["failed calling webhook", "conversion webhook"].iter().any(|s| self.message.contains(s))
     }
 
+    /// Whether the server asks for less load.
+    pub(super) fn is_overload(&self) -> bool {
+        self.code == 429 || self.retry_after.is_some()
+    }
+
     /// Whether the same request may succeed if it is simply sent again.
     pub fn is_passing(&self) -> bool {
         !self.local && matches!(self.code, 0 | 408 | 429 | 500 | 502 | 503 | 504) && !self.is_webhook_failure()

@@ -151,6 +151,9 @@ impl Lister {
         let mut batch = Vec::new();
         let mut retries = Retries::new();
         while !self.done && batch.iter().map(|object: &RawObject| object.json.len()).sum::<usize>() < BATCH_BYTES {
+            if self.page.is_none() {
+                self.cluster.throttle.pace().await;
+            }
             let Err(error) = timed(self.advance(&mut batch)).await else { continue };
             self.page = None;
             if !self.recover_version(&error) {

@@ -10,8 +10,9 @@ mod request;
 mod resource;
 mod retry;
 mod split;
+mod throttle;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use k8s_openapi::NamespaceResourceScope;
@@ -24,6 +25,8 @@ pub(crate) use list::{ListOptions, Lister, RawObject};
 pub(crate) use request::{PatchKind, WriteOptions, query};
 pub(crate) use resource::ResourceType;
 pub(crate) use retry::{retry, set_request_timeout};
+pub(crate) use throttle::MAX_WRITES;
+use throttle::Throttle;
 
 /// Which cluster to talk to, and as which program.
 #[derive(Clone, Debug, Default)]
@@ -37,11 +40,17 @@ pub(crate) struct Connection {
 #[derive(Clone)]
 pub(crate) struct Cluster {
     client: kube::Client,
+    throttle: Arc<Throttle>,
 }
 
 impl Cluster {
     pub fn new(client: kube::Client) -> Self {
-        Self { client }
+        Self { client, throttle: Arc::new(Throttle::new(0, 0)) }
+    }
+
+    /// Caps the rate of raw requests. Typed ones, which carry the heartbeat, are never held back.
+    pub fn with_rate(self, qps: u32, burst: u32) -> Self {
+        Self { throttle: Arc::new(Throttle::new(qps, burst)), ..self }
     }
 
     /// Reads the kubeconfig or the pod's service account. Nothing is sent yet.

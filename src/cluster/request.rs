@@ -1,5 +1,7 @@
 //! Single requests on raw JSON.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use http::{Method, header};
 use kube::client::Body;
@@ -7,7 +9,11 @@ use percent_encoding::utf8_percent_encode;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{ApiError, Cluster, ResourceType, resource::URL_PART, retry};
+use super::{
+    ApiError, Cluster, ResourceType,
+    resource::URL_PART,
+    retry::{Retries, timed},
+};
 
 pub(super) const JSON: &str = "application/json";
 
@@ -62,7 +68,23 @@ impl Cluster {
         request: impl Fn() -> http::request::Builder,
         body: Bytes,
     ) -> Result<Bytes, ApiError> {
-        retry(|| async { Ok::<_, ApiError>(self.open(request(), body.clone()).await?.collect_bytes().await?) }).await
+        let is_write = request().method_ref() != Some(&Method::GET);
+        let once = || async { Ok::<_, ApiError>(self.open(request(), body.clone()).await?.collect_bytes().await?) };
+        let mut retries = Retries::new();
+        loop {
+            // Waiting for a turn is not the server's silence, so it stands outside the request timeout.
+            let write = if is_write { self.throttle.begin_write().await } else { None };
+            self.throttle.pace().await;
+            let started = Instant::now();
+            let reply = timed(once()).await;
+            if let Some(write) = write {
+                write.end(started.elapsed(), reply.as_ref().is_err_and(ApiError::is_overload));
+            }
+            match reply {
+                Ok(body) => return Ok(body),
+                Err(error) => retries.wait(error).await?,
+            }
+        }
     }
 
     /// Any request, with retries. Gives the body of a successful reply.

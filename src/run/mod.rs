@@ -39,6 +39,7 @@ pub(crate) struct Env {
 impl Env {
     pub fn new(cluster: Cluster, settings: Settings) -> Self {
         crate::cluster::set_request_timeout(settings.api_timeout.get());
+        let cluster = cluster.with_rate(settings.client_qps, settings.client_burst);
         let (cancel, terminated) = Default::default();
         Self { cluster, settings: Arc::new(settings), cancel, terminated }
     }

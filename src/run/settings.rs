@@ -59,6 +59,14 @@ pub struct Settings {
     #[arg(long, value_name = "DURATION", default_value_t = Self::default().api_timeout)]
     pub api_timeout: Duration,
 
+    /// The most requests a second that one run sends to the API server; 0 leaves it to adapt to the server's load
+    #[arg(long, value_name = "N", default_value_t = Self::default().client_qps)]
+    pub client_qps: u32,
+
+    /// How many requests may go at once before --client-qps holds them back
+    #[arg(long, value_name = "N", default_value_t = Self::default().client_burst)]
+    pub client_burst: u32,
+
     /// The Ark image, for Jobs and helper pods
     #[arg(long, default_value_t = Self::default().image)]
     pub image: String,
@@ -145,6 +153,8 @@ impl Default for Settings {
             heartbeat_timeout: Duration::from_secs(5 * MINUTE),
             // Longer than the API server's own limit of 60s.
             api_timeout: Duration::from_secs(70),
+            client_qps: 0,
+            client_burst: 100,
             image: "localhost/ark:dev".into(),
             kubelet_dir: "/var/lib/kubelet".into(),
             stores_dir: "/stores".into(),
