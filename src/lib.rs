@@ -16,6 +16,7 @@ mod error;
 mod filter;
 mod hook;
 mod install;
+mod migrate;
 mod run;
 mod store;
 mod upkeep;

@@ -22,6 +22,8 @@ pub const STORAGE_LOCATION: &str = "ark.heptio.com/storage-location";
 pub const GC_FAILURE: &str = "ark.heptio.com/gc-failure";
 /// Label on a Backup that another program wrote. It never expires.
 pub const FOREIGN: &str = "ark.heptio.com/foreign";
+/// Label, `"true"`, on a Backup that another program wrote: Ark may expire and delete it.
+pub const ADOPTED: &str = "ark.heptio.com/adopted";
 /// Label or annotation, `"true"`: this Backup never expires.
 pub const KEEP: &str = "ark.heptio.com/keep";
 /// Label, `"true"`: leave this object, or this namespace and its contents, out of backups.
