@@ -7,12 +7,14 @@ use anyhow::Result;
 use crate::api::Backup;
 use crate::archive::{Entry, ItemKey, Reader};
 use crate::cli::context::Context;
-use crate::cli::files::Transfer;
 use crate::cli::objects::Objects;
 use crate::store::{StoredBackup, blocking};
+use crate::upkeep::client;
 
 /// How long a location gets to show that it can be reached from here.
 const REACH: Duration = Duration::from_secs(3);
+/// How long a download Job gets to start.
+const DOWNLOAD_START: Duration = Duration::from_secs(120);
 
 pub(super) struct Contents {
     pub(super) backup: Backup,
@@ -37,7 +39,13 @@ impl Contents {
             return Ok(stored(found));
         }
         // The store is a claim, or has an address inside the cluster, or the user may not read its keys.
-        let reader = Transfer::default().archive(cx, name).await?;
+        let options = client::Options {
+            timeout: DOWNLOAD_START,
+            ca_cert: None,
+            insecure_skip_tls_verify: false,
+            store: cx.store_options()?,
+        };
+        let reader = client::archive(&cx.cluster().await?, cx.namespace(), name, &options).await?;
         Ok(Self { backup: Objects::new(cx).await?.get(name).await?, origin: Origin::Downloaded(reader) })
     }
 
