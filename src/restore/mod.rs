@@ -175,6 +175,11 @@ impl Pipeline {
     }
 }
 
+/// Whether a restore could use this ConfigMap of modifiers or mappings.
+pub(crate) fn check_changes(config_map: &serde_json::Value) -> Result<()> {
+    Changes::default().add_config_map(config_map)
+}
+
 /// Writes into a Restore which backup it has turned out to be of.
 fn start(restore: &mut Restore, source: &Source) {
     let backup = source.stored.backup.name_any();

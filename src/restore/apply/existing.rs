@@ -58,7 +58,8 @@ impl Restorer {
             done.unlinked = self.policy == Policy::Recreate || (may_link && !names_all(&live, &wanted.owners));
         }
         match wanted.resource() {
-            CLAIMS if !self.dry_run => self.filler.claim_restored(&wanted.source, &live, false),
+            CLAIMS if self.dry_run => self.preview_overwrite(wanted),
+            CLAIMS => self.filler.claim_restored(&wanted.source, &live, false),
             CRDS if !self.dry_run => {
                 let crd =
                     if done.outcome == Outcome::Updated { self.target.get(wanted.address()).await? } else { None };

@@ -12,7 +12,8 @@ use super::{REFUSED, Restorer, lock};
 use crate::archive::Entry;
 use crate::restore::plan::{Item, Stage, Step};
 
-const PARALLEL_OBJECTS: usize = 32;
+/// The cluster client lets as many of these write at once as the API server keeps up with.
+const PARALLEL_OBJECTS: usize = crate::cluster::MAX_WRITES;
 /// An object is held in several forms while it is restored, so large ones go fewer at a time.
 const PARALLEL_BYTES: usize = 4 << 20;
 /// How long a cancel leaves for requests that are under way: a recreate must not stop between its delete and its create.

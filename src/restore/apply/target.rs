@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::lock;
 use crate::archive::ItemKey;
-use crate::cluster::{Cluster, Discovery, ListOptions, Lister, PatchKind, ResourceType, WriteOptions, query};
+use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, Lister, PatchKind, ResourceType, WriteOptions, query};
 use crate::restore::convert::successor;
 use crate::restore::object::fields::MANAGER;
 use crate::restore::object::json::text;
@@ -53,6 +53,15 @@ fn index(discovery: &Discovery) -> HashMap<String, Arc<Kind>> {
         )
     });
     kinds.collect()
+}
+
+/// When a patched object cannot be decoded, the API server quotes all of it, a Secret's values included.
+fn without_quoted_object(mut error: ApiError) -> ApiError {
+    if let Some((_, quoted)) = error.message.split_once("patch: Invalid value: ") {
+        let cause = quoted.rsplit_once("}\": ").map_or("it cannot be decoded", |(_, cause)| cause);
+        error.message = format!("the patched object is not valid: {cause}");
+    }
+    error
 }
 
 impl Target {
@@ -110,7 +119,8 @@ impl Target {
 
     pub(super) async fn patch(&self, at: Address<'_>, patch: &Value, options: WriteOptions<'_>) -> Result<Value> {
         let of = self.resolve(&at.key.resource, at.api_version)?;
-        Ok(self.cluster.patch(&of, &at.key.namespace, &at.key.name, PatchKind::Merge, patch, options).await?)
+        let patched = self.cluster.patch(&of, &at.key.namespace, &at.key.name, PatchKind::Merge, patch, options).await;
+        Ok(patched.map_err(without_quoted_object)?)
     }
 
     /// A merge patch carries no resource version, so it cannot conflict with the object's controller.

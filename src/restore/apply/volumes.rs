@@ -38,7 +38,7 @@ enum Binding {
     Empty(String),
 }
 
-fn binding(claim: &ItemKey, volume: Option<&Value>) -> Binding {
+fn binding(claim: &ItemKey, class: Option<&str>, volume: Option<&Value>) -> Binding {
     let Some(volume) = volume.filter(|volume| volume["metadata"]["deletionTimestamp"].is_null()) else {
         return Binding::Empty("is gone".to_owned());
     };
@@ -46,6 +46,9 @@ fn binding(claim: &ItemKey, volume: Option<&Value>) -> Binding {
     let (namespace, name) = (text(holder, "namespace"), text(holder, "name"));
     let is_own = namespace == claim.namespace && name == claim.name;
     match () {
+        () if class.is_some_and(|class| class != text(volume, "spec/storageClassName")) => {
+            Binding::Empty("is of another storage class".to_owned())
+        }
         () if name.is_empty() || (is_own && text(holder, "uid").is_empty()) => Binding::Keep,
         () if is_own && text(volume, POLICY) == "Retain" => Binding::Rebind,
         () if is_own => Binding::Empty("is being reclaimed".to_owned()),
@@ -92,7 +95,7 @@ impl Restorer {
         if live.is_none() && lock(&self.notes).new.contains(&volume) {
             return Ok(());
         }
-        match (binding(&wanted.key, live.as_ref()), live) {
+        match (binding(&wanted.key, wanted.object["spec"]["storageClassName"].as_str(), live.as_ref()), live) {
             (Binding::Rebind, Some(live)) if !self.dry_run => {
                 let claim = json!({"uid": null, "resourceVersion": null});
                 let patch = json!({"metadata": {"uid": live["metadata"]["uid"]}, "spec": {"claimRef": claim}});
@@ -132,6 +135,14 @@ impl Restorer {
                 Err(error.context("cannot clone its read-only volume"))
             }
             _ => Ok(key.name),
+        }
+    }
+
+    /// Of all that a dry run can foresee, this destroys the most.
+    pub(super) fn preview_overwrite(&self, claim: &Wanted) {
+        let is_named = self.overwrite_claims.contains(&format!("{}/{}", claim.key.namespace, claim.key.name));
+        if is_named && self.filler.has_data(&claim.source.namespace, &claim.source.name) {
+            self.warn(claim, "its files would be replaced by those in the backup");
         }
     }
 
@@ -217,6 +228,7 @@ mod tests {
             let holder = json!({"namespace": namespace, "name": "data", "uid": uid});
             binding(
                 &claim,
+                None,
                 Some(
                     &json!({"spec": {"claimRef": holder, "persistentVolumeReclaimPolicy": policy, "accessModes": [mode]}}),
                 ),
@@ -227,6 +239,6 @@ mod tests {
         assert_eq!(decide("other", "live", "Retain", "ReadOnlyMany"), Binding::Share);
         assert!(matches!(decide("other", "live", "Retain", "ReadWriteMany"), Binding::Empty(_)));
         assert!(matches!(decide("shop", "old", "Delete", "ReadWriteOnce"), Binding::Empty(_)));
-        assert!(matches!(binding(&claim, None), Binding::Empty(_)));
+        assert!(matches!(binding(&claim, None, None), Binding::Empty(_)));
     }
 }

@@ -48,13 +48,16 @@ impl Changes {
         match text(document, "kind") {
             _ if document.is_null() => Ok(()),
             "List" => list(document, "items").iter().try_for_each(|item| self.add_document(item)),
-            "ConfigMap" if self.add_settings(document)? => Ok(()),
-            "ConfigMap" => self.add_modifiers(document),
+            "ConfigMap" => self.add_config_map(document),
             _ => {
                 self.rules.extend(modifiers::parse(document)?);
                 Ok(())
             }
         }
+    }
+
+    pub(super) fn add_config_map(&mut self, config_map: &Value) -> Result<()> {
+        if self.add_settings(config_map)? { Ok(()) } else { self.add_modifiers(config_map) }
     }
 
     /// Adds the ConfigMap that `spec.resourceModifier` names.
