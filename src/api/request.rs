@@ -54,13 +54,16 @@ api_struct! {
     pub struct DownloadRequestSpec {
         /// The file.
         pub target: DownloadTarget,
+        /// Have the Job serve the file itself, for a client that cannot reach the store. It always does where the store
+        /// cannot sign URLs.
+        pub serve: bool,
     }
 }
 
 api_struct! {
     /// A stored file of a backup or restore.
     pub struct DownloadTarget {
-        /// Which file, such as BackupContents, BackupLog, BackupResults, RestoreLog or RestoreResults.
+        /// BackupContents, BackupIndex, BackupLog, BackupResults, RestoreLog or RestoreResults.
         pub kind: String,
         /// The Backup or Restore.
         pub name: String,
@@ -77,6 +80,14 @@ api_struct! {
         pub download_url: String,
         /// When the URL expires and the request is deleted.
         pub expiration: Option<Time>,
+        /// The Job serves the file, and the URL is on the Job's loopback address.
+        pub served: bool,
+        /// The pod to forward the URL's port to, if the Job serves the file from one.
+        pub pod: String,
+        /// The file's name. One that ends in `.age` is encrypted.
+        pub file_name: String,
+        /// The file's SHA-256, if the backup's commit record gives one.
+        pub sha256: String,
         /// Why there is no URL.
         pub errors: Vec<String>,
     }

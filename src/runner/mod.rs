@@ -16,7 +16,7 @@ use crate::{
     cluster::{Cluster, Connection},
     restore,
     run::{Env, Taken},
-    volume,
+    upkeep, volume,
 };
 
 /// Tells the controller that the object is another runner's, and needs no `finalize` on this one's account.
@@ -129,10 +129,10 @@ async fn run(verb: Verb, settings: Settings) -> ExitCode {
 async fn upkeep_verb(verb: &Verb, env: &Env, namespace: &str, name: &str) -> Result<()> {
     match verb {
         Verb::Finalize(_) => finalize::execute(env, namespace, name).await,
-        Verb::Delete(_) => anyhow::bail!("not available"),
-        Verb::Sync(_) => anyhow::bail!("not available"),
-        Verb::Verify(_) => anyhow::bail!("not available"),
-        Verb::Download(_) => anyhow::bail!("not available"),
+        Verb::Delete(_) => upkeep::delete::execute(env, namespace, name).await,
+        Verb::Sync(_) => upkeep::sync::execute(env, namespace, name).await,
+        Verb::Verify(_) => upkeep::verify::execute(env, namespace, name).await,
+        Verb::Download(_) => upkeep::download::execute(env, namespace, name).await,
         Verb::VolumeBackup(_) => volume::mover::backup(env, namespace, name).await,
         Verb::VolumeRestore(_) => volume::mover::restore(env, namespace, name).await,
         Verb::Maintain(_) => volume::maintain::execute(env, namespace, name).await,

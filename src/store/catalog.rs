@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::record::{self, Record};
@@ -23,6 +23,8 @@ pub(crate) struct Listing {
 pub(crate) struct Damaged {
     pub name: String,
     pub cause: String,
+    /// It is not damaged by accident: its deletion has begun.
+    pub deleting: bool,
 }
 
 /// What a listing shows of one backup's folder.
@@ -52,24 +54,25 @@ impl Store {
         let mut names: BTreeSet<String> = self.foreign_names().await?;
         names.extend(folders.keys().cloned());
         let reads = names.into_iter().map(|name| {
-            let folder = folders.remove(&name);
-            async move { (self.read_listed(&name, folder.unwrap_or_default()).await, name) }
+            let folder = folders.remove(&name).unwrap_or_default();
+            async move {
+                let read = self.read_listed(&name, &folder).await;
+                read.map_err(|error| Damaged { name, cause: format!("{error:#}"), deleting: folder.tombstone })
+            }
         });
         let mut reads = stream::iter(reads.collect::<Vec<_>>()).buffered(PARALLEL_READS);
         let mut listing = Listing::default();
-        while let Some((read, name)) = reads.next().await {
+        while let Some(read) = reads.next().await {
             match read {
                 Ok(found) => listing.backups.extend(found),
-                Err(error) => listing.damaged.push(Damaged { name, cause: format!("{error:#}") }),
+                Err(damaged) => listing.damaged.push(damaged),
             }
         }
         Ok(listing)
     }
 
-    async fn read_listed(&self, name: &str, folder: Folder) -> Result<Option<StoredBackup>> {
-        if folder.tombstone {
-            return Ok(None);
-        }
+    async fn read_listed(&self, name: &str, folder: &Folder) -> Result<Option<StoredBackup>> {
+        ensure!(!folder.tombstone, "backup {name} is being deleted; if that has stopped, delete it again");
         // An attempt loses its marker when it commits, which it may have done since the listing.
         let committed = folder.record || folder.attempts.values().any(|marked| !marked);
         if !committed {

@@ -79,7 +79,10 @@ impl Store {
             };
             let bucket = provider::open(&access).await?;
             bucket.require_folder()?;
-            anyhow::Ok((Arc::new(bucket), load_keys(Some((cluster, location)), options).await?))
+            let mut keys = load_keys(options)?;
+            spec.encryption.iter().try_for_each(|encryption| add_recipients(&mut keys, &encryption.recipients))?;
+            add_identity(&mut keys, cluster, location).await;
+            anyhow::Ok((Arc::new(bucket), keys))
         };
         let (bucket, keys) = open.await.with_context(|| format!("cannot open location {name}"))?;
         Ok(Self { name: name.into(), read_only: spec.access_mode == AccessMode::ReadOnly, bucket, keys })
@@ -112,14 +115,13 @@ impl Store {
         };
         let bucket = open.await.context("cannot open the store")?;
         // Somebody who passes only their private key does not expect a backup that anyone can read.
-        let keys = load_keys(None, options).await?.or_to_self();
+        let keys = load_keys(options)?.or_to_self();
         let name = if bucket.folder.is_some() { url } else { url.split('?').next().unwrap_or(url) };
         Ok(Self { name: name.into(), read_only: false, bucket: Arc::new(bucket), keys })
     }
 }
 
-/// The keys of `options`, and those of a location. A Secret that cannot be read is an error only on decrypting.
-pub(crate) async fn load_keys(location: Option<(&Cluster, &BackupStorageLocation)>, options: &Options) -> Result<Keys> {
+pub(crate) fn load_keys(options: &Options) -> Result<Keys> {
     let mut keys = Keys::default();
     add_recipients(&mut keys, &options.recipients)?;
     for path in &options.identity_files {
@@ -128,19 +130,21 @@ pub(crate) async fn load_keys(location: Option<(&Cluster, &BackupStorageLocation
         keys.add_identities(&text::read(path)?)
             .with_context(|| format!("cannot use the key file {}", path.display()))?;
     }
-    let Some((cluster, location)) = location else { return Ok(keys) };
-    let Some(encryption) = &location.spec.encryption else { return Ok(keys) };
-    add_recipients(&mut keys, &encryption.recipients)?;
-    if let Some(secret) = &encryption.identity {
-        let file = Secrets { cluster, namespace: location.namespace().unwrap_or_default() }.value(secret).await;
-        let unusable = || format!("key {} of Secret {}", secret.key, secret.name);
-        let added = file
-            .and_then(|file| text::decode(&file).and_then(|file| keys.add_identities(&file)).with_context(unusable));
-        if let Err(error) = added {
-            keys.note_missing_identity(format!("{error:#}"));
-        }
-    }
     Ok(keys)
+}
+
+/// Adds a location's private keys. If they cannot be read, that is an error only once something is to be decrypted.
+pub(crate) async fn add_identity(keys: &mut Keys, cluster: &Cluster, location: &BackupStorageLocation) {
+    let Some(secret) = location.spec.encryption.as_ref().and_then(|encryption| encryption.identity.as_ref()) else {
+        return;
+    };
+    let file = Secrets { cluster, namespace: location.namespace().unwrap_or_default() }.value(secret).await;
+    let unusable = || format!("key {} of Secret {}", secret.key, secret.name);
+    let added =
+        file.and_then(|file| text::decode(&file).and_then(|file| keys.add_identities(&file)).with_context(unusable));
+    if let Err(error) = added {
+        keys.note_missing_identity(format!("{error:#}"));
+    }
 }
 
 fn add_recipients(keys: &mut Keys, recipients: &[String]) -> Result<()> {

@@ -25,6 +25,11 @@ impl Remains {
         !self.folder.record && !self.folder.tombstone && self.folder.attempts.values().all(|marked| *marked)
     }
 
+    /// Whether there is something, but no backup that a sync would show.
+    pub(crate) fn is_wreck(&self) -> bool {
+        !self.is_empty() && (self.backup.is_none() || self.folder.tombstone)
+    }
+
     /// Whether these are the remains of the backup that `attempt` committed, rather than of another with its name.
     pub(crate) fn belong_to(&self, attempt: &str) -> bool {
         match &self.backup {

@@ -111,7 +111,8 @@ impl StoredFile {
         }))
     }
 
-    pub(super) fn keys(&self) -> Option<Keys> {
+    /// Set if the file is encrypted.
+    pub(crate) fn keys(&self) -> Option<Keys> {
         self.encrypted.then(|| self.store.keys.clone())
     }
 

@@ -1,0 +1,195 @@
+//! `delete`: removes a backup's snapshots, its files, its Restores and then its object; or one Restore and its files.
+//!
+//! Every step can be repeated, and the object goes last, so a deletion that crashed is finished by running it again.
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::ResourceExt;
+
+use super::places::{Home, attempt_of};
+use super::{describe, until_stopped};
+use crate::api::{
+    AccessMode, Backup, BackupStorageLocation, DEFAULT_NAMESPACE, DeleteBackupRequest, DeleteBackupRequestStatus,
+    Phase, RequestPhase, Restore, RunObject, labels,
+};
+use crate::run::{Env, update_object, update_status};
+use crate::store::{Remains, Store, StoredBackup};
+use crate::volume;
+
+pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()> {
+    let home = Home { env, namespace };
+    let request: DeleteBackupRequest = home.get(name).await?;
+    let phase = request.status.as_ref().map(|status| status.phase).unwrap_or_default();
+    ensure!(phase != RequestPhase::Processed, "request {name} has been processed; create a new one to try again");
+    let deletion = Deletion { home, request: name, resumed: phase == RequestPhase::InProgress };
+    let work = async {
+        match (request.spec.backup_name.as_str(), request.spec.restore_name.as_str()) {
+            (backup, "") if !backup.is_empty() => deletion.backup(backup).await,
+            ("", restore) if !restore.is_empty() => deletion.restore(restore).await,
+            _ => bail!("set exactly one of spec.backupName and spec.restoreName"),
+        }
+    };
+    let outcome = until_stopped(env, work).await?;
+    deletion.answer(RequestPhase::Processed, outcome.as_ref().err().map(describe)).await?;
+    outcome
+}
+
+/// Deletes a stored backup. A cluster is needed only if it has volume data.
+pub(crate) async fn direct(store: &Store, env: Option<&Env>, name: &str) -> Result<()> {
+    let remains = store.remains(name).await?;
+    ensure!(!remains.backup.as_ref().is_some_and(StoredBackup::foreign), not_ours(name));
+    ensure!(!remains.is_empty(), "there is no backup {name} in {}", store.name());
+    let namespace = remains.backup.as_ref().and_then(|stored| stored.backup.namespace());
+    let home = env.map(|env| Home { env, namespace: namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE) });
+    purge(store, home, name, &remains).await
+}
+
+pub(crate) async fn direct_restore(store: &Store, name: &str) -> Result<()> {
+    ensure!(store.remove_restore(name).await?, "there is no restore {name} in {}", store.name());
+    Ok(())
+}
+
+/// The files stay if the snapshots cannot be deleted, being the only record of them.
+async fn purge(store: &Store, home: Option<Home<'_>>, name: &str, remains: &Remains) -> Result<()> {
+    let with_data = remains.backup.as_ref().filter(|stored| super::has_volume_data(stored));
+    ensure!(
+        home.is_some() || with_data.is_none(),
+        "backup {name} has volume data, and deleting that needs its cluster's kubeconfig"
+    );
+    store.mark_deleting(name, remains).await?;
+    if let Some((Home { env, namespace }, stored)) = home.zip(with_data) {
+        volume::delete_data(env, namespace, store, stored).await.context("cannot delete the backup's volume data")?;
+    }
+    store.remove_backup(name, remains).await?;
+    for restore in store.list_restores().await?.iter().filter(|restore| restore.spec.backup_name == name) {
+        store.remove_restore(&restore.name_any()).await?;
+    }
+    Ok(())
+}
+
+fn not_ours(name: &str) -> String {
+    format!(
+        "backup {name} was written by Velero or an early Ark, and Ark leaves those unchanged; delete it with that program"
+    )
+}
+
+struct Deletion<'a> {
+    home: Home<'a>,
+    request: &'a str,
+    /// An earlier process passed all the checks, so what is missing now was deleted by it.
+    resumed: bool,
+}
+
+impl Deletion<'_> {
+    async fn backup(&self, name: &str) -> Result<()> {
+        let Some(backup) = self.home.find::<Backup>(name).await? else { return self.wreck(name).await };
+        let phase = backup.phase();
+        ensure!(phase.is_final(), "backup {name} is {phase}; wait for it, or stop it with `ark backup cancel {name}`");
+        ensure!(!backup.labels().contains_key(labels::FOREIGN), not_ours(name));
+        let mut restores: Vec<Restore> = self.home.list().await?;
+        restores.retain(|restore| restore.spec.backup_name == name);
+        if let Some(running) = restores.iter().find(|restore| !restore.phase().is_final()) {
+            bail!("restore {} is reading backup {name}; wait for it, or cancel it", running.name_any());
+        }
+        let held = match self.holder(&backup).await {
+            // A backup may have failed just because its location does not work, and its object should not be stuck.
+            Err(error) if matches!(phase, Phase::Failed | Phase::FailedValidation | Phase::Cancelled) => {
+                tracing::warn!("deleting only the object of a backup that is {phase}: {error:#}");
+                None
+            }
+            held => Some(held?),
+        };
+
+        self.answer(RequestPhase::InProgress, None).await?;
+        if let Some((store, remains)) = &held {
+            self.stored_data(&backup, store, remains).await?;
+        }
+        for restore in &restores {
+            if let Some((store, _)) = &held {
+                store.remove_restore(&restore.name_any()).await?;
+            }
+            self.home.remove(restore, false).await?;
+        }
+        let release =
+            |backup: &mut Backup| backup.finalizers_mut().retain(|finalizer| finalizer != labels::OLD_GC_FINALIZER);
+        if self.home.find::<Backup>(name).await?.is_some() {
+            update_object(&self.home.api(), name, release).await?;
+        }
+        self.home.remove(&backup, false).await
+    }
+
+    async fn holder(&self, backup: &Backup) -> Result<(Store, Remains)> {
+        let location = self.home.location_of(backup).await?;
+        ensure!(
+            location.spec.access_mode != AccessMode::ReadOnly,
+            "location {} is read-only; set its accessMode to ReadWrite to delete from it",
+            location.name_any()
+        );
+        let store = self.home.open(&location).await?;
+        let remains = store.remains(&backup.name_any()).await?;
+        Ok((store, remains))
+    }
+
+    async fn stored_data(&self, backup: &Backup, store: &Store, remains: &Remains) -> Result<()> {
+        let (name, attempt) = (backup.name_any(), attempt_of(backup));
+        if attempt.is_empty() {
+            return Ok(());
+        }
+        if !remains.belong_to(attempt) {
+            // Whatever has this name now is another backup, which this one may have failed for.
+            volume::discard(&self.home.env.cluster, store, &name, attempt).await?;
+            return store.abandon_attempt(&name, attempt).await;
+        }
+        update_status(&self.home.api(), &name, |backup: &mut Backup| {
+            backup.run_status_mut().phase = Some(Phase::Deleting)
+        })
+        .await?;
+        purge(store, Some(self.home), &name, remains).await?;
+        // With a damaged record, only the attempt's own list of snapshots is left to go by.
+        volume::discard(&self.home.env.cluster, store, &name, attempt).await
+    }
+
+    /// A backup that is damaged or half deleted is not mirrored, so it can only be asked for by name.
+    async fn wreck(&self, name: &str) -> Result<()> {
+        let mut found = false;
+        for location in self.home.list::<BackupStorageLocation>().await? {
+            let Ok(store) = self.home.open(&location).await else { continue };
+            let remains = store.remains(name).await.ok().filter(|remains| remains.is_wreck() && !store.read_only());
+            if let Some(remains) = remains {
+                self.answer(RequestPhase::InProgress, None).await?;
+                purge(&store, Some(self.home), name, &remains).await?;
+                found = true;
+            }
+        }
+        ensure!(
+            found || self.resumed,
+            "there is no Backup {name}; if it is in a bucket, run `ark backup-location sync` first"
+        );
+        Ok(())
+    }
+
+    async fn restore(&self, name: &str) -> Result<()> {
+        let Some(restore) = self.home.find::<Restore>(name).await? else {
+            ensure!(self.resumed, "there is no Restore {name}");
+            return Ok(());
+        };
+        let phase = restore.phase();
+        ensure!(
+            phase.is_final(),
+            "restore {name} is {phase}; wait for it, or stop it with `ark restore cancel {name}`"
+        );
+        self.answer(RequestPhase::InProgress, None).await?;
+        // A restore writes nothing to a read-only location.
+        if let Some(location) = self.home.location_of_restore(&restore).await?
+            && location.spec.access_mode != AccessMode::ReadOnly
+        {
+            self.home.open(&location).await?.remove_restore(name).await?;
+        }
+        self.home.remove(&restore, false).await
+    }
+
+    async fn answer(&self, phase: RequestPhase, error: Option<String>) -> Result<()> {
+        let status = DeleteBackupRequestStatus { phase, errors: error.into_iter().collect() };
+        let write = |request: &mut DeleteBackupRequest| request.status = Some(status.clone());
+        update_status(&self.home.api(), self.request, write).await.map(drop)
+    }
+}
