@@ -1578,12 +1578,17 @@ spec:
           spec:
             description: The file to download.
             properties:
+              serve:
+                description: |-
+                  Have the Job serve the file itself, for a client that cannot reach the store. It always does where the store
+                  cannot sign URLs.
+                type: boolean
               target:
                 description: The file.
                 properties:
                   kind:
                     description: >-
-                      Which file, such as BackupContents, BackupLog, BackupResults, RestoreLog or
+                      BackupContents, BackupIndex, BackupLog, BackupResults, RestoreLog or
                       RestoreResults.
                     type: string
                   name:
@@ -1608,6 +1613,9 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              fileName:
+                description: The file's name. One that ends in `.age` is encrypted.
+                type: string
               phase:
                 description: New, InProgress or Processed.
                 enum:
@@ -1615,6 +1623,15 @@ spec:
                 - InProgress
                 - Processed
                 - ""
+                type: string
+              pod:
+                description: The pod to forward the URL's port to, if the Job serves the file from one.
+                type: string
+              served:
+                description: The Job serves the file, and the URL is on the Job's loopback address.
+                type: boolean
+              sha256:
+                description: The file's SHA-256, if the backup's commit record gives one.
                 type: string
             type: object
         required:
