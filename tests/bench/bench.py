@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""Measures Ark's shipped Jobs beside their floors. `make bench` runs this in a new lab; see docs/benchmarks.md."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+if "LAB_INSIDE" not in os.environ:
+    sys.exit("run this with `make bench`, which keeps it away from your own cluster")
+
+import figures
+import objects
+import peer
+import rig
+import volumes
+
+# In this order, because the last ones leave the API server slower for whatever follows.
+PARTS = ["small", "volumes", "latency", "workload", "large", "wide"]
+
+
+def measure(part: str, options: argparse.Namespace) -> Iterator[figures.Figure]:
+    match part:
+        case "small":
+            yield from objects.small(max(options.runs, 5))
+        case "volumes":
+            yield from volumes.volume("200,000 small files", volumes.small_files(200_000), options.write_runs)
+            yield from volumes.volume("one 4 GiB file", volumes.one_file(4096), options.write_runs)
+        case "latency":
+            yield from objects.latency(min(options.objects), options.write_runs)
+        case "workload":
+            for count in options.objects:
+                yield from objects.workload(count, options.runs, options.write_runs)
+        case "large":
+            yield from objects.large(2000, options.write_runs)
+        case "wide":
+            yield from objects.wide(2000, 300, options.runs)
+        case "peer":
+            yield from peer.velero(options.velero, options.velero_plugins, max(options.objects))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binaries", type=Path, help="the folder with release builds of ark and ark-run")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for bench.md and bench.svg")
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, "peer"], help="the parts to run")
+    parser.add_argument("--objects", nargs="+", type=int, default=[10_000, 100_000], help="sizes of the workload")
+    parser.add_argument("--runs", type=int, default=3, help="runs of each measurement that only reads")
+    parser.add_argument("--write-runs", type=int, default=3, help="runs of each slow one that creates or copies")
+    parser.add_argument("--velero", type=Path, help="a velero binary, to measure as a peer")
+    parser.add_argument("--velero-plugins", type=Path, help="a folder with the velero-plugin-for-aws binary")
+    options = parser.parse_args()
+    parts = options.only or [*PARTS[:4], *(["peer"] if options.velero else []), *PARTS[4:]]
+    if ("peer" in parts) != bool(options.velero and options.velero_plugins):
+        parser.error("the part `peer`, --velero and --velero-plugins go together")
+
+    os.environ["PATH"] = f"{options.binaries.resolve()}:{os.environ['PATH']}"
+    rig.install(options.binaries)
+    options.out.mkdir(parents=True, exist_ok=True)
+    results = []
+    print(figures.HEADER, flush=True)
+    for figure in (figure for part in parts for figure in measure(part, options)):
+        results.append(figure)
+        print(figure.row(), flush=True)
+        (options.out / "bench.md").write_text("\n".join([figures.HEADER, *(it.row() for it in results), ""]))
+        (options.out / "bench.svg").write_text(figures.plot(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""The results, as a Markdown table and an SVG plot."""
+
+from dataclasses import dataclass
+from html import escape
+from statistics import median
+
+from rig import Sample
+
+
+@dataclass
+class Figure:
+    """What was measured, beside the floor that it is judged by. A `target` is a ratio to that floor."""
+
+    work: str
+    samples: list[Sample]
+    floor_name: str = ""
+    floor: list[Sample] | None = None
+    target: float | None = None
+    note: str = ""
+
+    def ratio(self) -> float | None:
+        return seconds(self.samples) / seconds(self.floor) if self.floor else None
+
+    def row(self) -> str:
+        ratio = self.ratio()
+        verdict = "" if self.target is None or ratio is None else f"{self.target:g}× " + met(ratio <= self.target)
+        peak = max((sample.mib or 0 for sample in self.samples), default=0)
+        cells = [
+            self.work,
+            spread(self.samples),
+            f"{spread(self.floor)} {self.floor_name}" if self.floor else "",
+            f"{ratio:.2f}×" if ratio else "",
+            verdict,
+            f"{peak:.0f} MiB" if peak else "",
+            self.note,
+        ]
+        return f"| {' | '.join(cells)} |"
+
+
+def met(holds: bool) -> str:
+    return "met" if holds else "**missed**"
+
+
+def seconds(samples: list[Sample]) -> float:
+    return median(sample.seconds for sample in samples)
+
+
+def spread(samples: list[Sample]) -> str:
+    times = [sample.seconds for sample in samples]
+    extremes = f"{min(times):.1f}–{max(times):.1f}, " if len(times) > 1 else ""
+    return f"{median(times):.1f} s ({extremes}n={len(times)})"
+
+
+HEADER = "| Work | Median (range, runs) | Floor | Ratio | Target | Peak memory | Notes |\n" + "|---" * 7 + "|"
+
+
+def plot(figures: list[Figure]) -> str:
+    """One bar for each ratio, cut off at five times the floor, with a tick at its target."""
+    left, unit, step = 400, 80, 24
+    bars = [(figure, ratio) for figure in figures if (ratio := figure.ratio())]
+    height = step * (len(bars) + 2)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="870" height="{height}" font-family="sans-serif" '
+        'font-size="12"><rect width="100%" height="100%" fill="white"/>',
+        f'<text x="{left}" y="16">Time as a multiple of the floor (dashed); ticks are targets</text>',
+    ]
+    for n, (figure, ratio) in enumerate(bars):
+        y, width = step * (n + 1), unit * min(ratio, 5)
+        colour = "#999" if figure.target is None else "#2a7ab0" if ratio <= figure.target else "#d1703c"
+        parts.append(f'<text x="{left - 8}" y="{y + 14}" text-anchor="end">{escape(figure.work)}</text>')
+        parts.append(f'<rect x="{left}" y="{y + 2}" width="{width:.0f}" height="16" fill="{colour}"/>')
+        parts.append(f'<text x="{left + unit * 5 + 8}" y="{y + 14}">{ratio:.2f}×</text>')
+        if figure.target:
+            parts.append(f'<path d="M{left + unit * figure.target:.0f} {y}v20" stroke="black" stroke-width="2"/>')
+    parts.append(f'<path d="M{left + unit} {step}V{height - step}" stroke="black" stroke-dasharray="3"/></svg>\n')
+    return "\n".join(parts)

@@ -1,0 +1,207 @@
+"""The measurements on cluster objects."""
+
+import base64
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import rig
+from figures import Figure, met
+from rig import Json, Sample, check, get, request, run, sh, timed, unique
+
+NAMESPACES = 20
+COLLECTIONS = [
+    "/api/v1/namespaces/{}/configmaps",
+    "/api/v1/namespaces/{}/secrets",
+    "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles",
+    "/apis/load.example.com/v1/namespaces/{}/widgets",
+]
+
+
+def floor(*words: object) -> Sample:
+    return Sample(float(re.findall(r"in ([\d.]+) s", sh(rig.LAB / "workload.py", *words))[0]))
+
+
+def copy_of(source: str) -> tuple[str, dict[str, str]]:
+    """A new prefix, and the namespace mapping that restores the workload under it."""
+    target = unique("copy")
+    return target, {f"{source}-{n}": f"{target}-{n}" for n in range(NAMESPACES)}
+
+
+def check_copy(source: str, target: str, count: int) -> None:
+    """Every object is back, and one of each namespace and type has its content and its field owners."""
+    found = 0
+    for collection in COLLECTIONS:
+        for n in range(NAMESPACES):
+            page = get(collection.format(f"{target}-{n}") + "?limit=1")
+            found += len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+            for copy in page["items"]:
+                original = get(f"{collection.format(f'{source}-{n}')}/{copy['metadata']['name']}")
+                owners = [{entry["manager"] for entry in it["metadata"]["managedFields"]} for it in (original, copy)]
+                same = all(copy.get(field) == original.get(field) for field in ("data", "rules", "spec"))
+                check(same and owners[0] <= owners[1], copy["metadata"])
+    # Kubernetes adds kube-root-ca.crt to each namespace.
+    check(found - NAMESPACES == count, f"{found - NAMESPACES} of {count} objects are back")
+
+
+class Neighbour:
+    """An unrelated client, which reads one object ten times a second."""
+
+    def __enter__(self) -> "Neighbour":
+        self.latencies: list[float] = []
+        self.stop = threading.Event()
+        threading.Thread(target=self._read, daemon=True).start()
+        return self
+
+    def _read(self) -> None:
+        while not self.stop.wait(0.1):
+            self.latencies.append(timed(lambda: get("/api/v1/namespaces/default")).seconds)
+
+    def __exit__(self, *_: object) -> None:
+        self.stop.set()
+
+    def p99(self) -> str:
+        return f"{1000 * sorted(self.latencies)[int(0.99 * len(self.latencies))]:.0f} ms"
+
+
+def back_up(prefix: str, count: int, **more: object) -> tuple[Sample, Json]:
+    sample, backup = run("Backup", {"includedNamespaces": [f"{prefix}-*"], **more})
+    rig.check_archive(backup, count)
+    return sample, backup
+
+
+def restore_unchanged(name: str, count: int, dry_run: bool) -> Sample:
+    sample, restore = run("Restore", {"backupName": name, "dryRun": dry_run})
+    outcomes = restore["status"]["outcomes"]
+    check(outcomes["unchanged"] >= count and set(outcomes) <= {"unchanged", "skipped"}, outcomes)
+    return sample
+
+
+def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
+    source, what = unique("load"), f"{count:,} objects"
+    with Neighbour() as beside_floor:
+        creates = [floor("create", count, source)]
+
+    # Floor and work take turns, so that both meet the same garbage collections and compactions.
+    lists, plain, sealed = [], [], []
+    for _ in range(runs):
+        lists.append(floor("list", source))
+        sealed.append(back_up(source, count, storageLocation="sealed")[0])
+        sample, backup = back_up(source, count)
+        plain.append(sample)
+    name, size = backup["metadata"]["name"], backup["status"]["archiveBytes"]
+    yield Figure(f"Back up {what}", plain, "list", lists, 1.25, f"{size / 1e6:.0f} MB stored")
+    yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, 1.25)
+
+    for work, dry_run in ((f"Restore {what} over themselves", False), (f"Dry run of {what}", True)):
+        yield Figure(work, [restore_unchanged(name, count, dry_run) for _ in range(runs)], "list", lists, 2)
+    diff = ["ark", "backup", "diff", name, "--store", rig.store_url()]
+    diffs = [timed(lambda: check("item-" not in sh(*diff), "a diff"), "ark backup diff") for _ in range(runs)]
+    yield Figure(f"Diff {what} against the cluster", diffs, "list", lists, 2)
+
+    relay = rig.Relay(urlsplit(rig.S3).netloc)
+    cat = ["ark", "backup", "cat", name, f"configmaps/{source}-0/item-0", "--store"]
+    sample = timed(lambda: check("app.ini" in sh(*cat, rig.store_url(f"http://{relay.address}")), "cat"))
+    share = relay.reply_bytes / size
+    yield Figure(f"`backup cat` of one in {what}", [sample], note=f"read {share:.1%}; 5% {met(share < 0.05)}")
+
+    restores = []
+    for n in range(write_runs):
+        if n > 0:
+            creates.append(floor("create", count, unique("floor")))
+        target, mapping = copy_of(source)
+        with Neighbour() as beside_restore:
+            restores.append(run("Restore", {"backupName": name, "namespaceMapping": mapping})[0])
+        check_copy(source, target, count)
+    note = f"a neighbour's p99: {beside_restore.p99()}; beside the floor {beside_floor.p99()}"
+    yield Figure(f"Restore {what}", restores, "create", creates, 1.25, note)
+
+
+def latency(count: int, runs: int) -> Iterator[Figure]:
+    """In direct mode, because a Job cannot be pointed at a relay. Both sides of the ratio go through one."""
+    source = unique("load")
+    floor("create", count, source)
+    name = back_up(source, count)[1]["metadata"]["name"]
+
+    def restore(delay: float) -> Sample:
+        kubeconfig = rig.LAB_DIR / "relayed"
+        relay = rig.Relay(rig.API.netloc, delay)
+        kubeconfig.write_text((rig.LAB_DIR / "kubeconfig").read_text().replace(rig.API.netloc, relay.address))
+        target, mapping = copy_of(source)
+        words = ["--from-backup", name, "--namespace-mappings", ",".join(map(":".join, mapping.items()))]
+        words += ["--store", rig.store_url(), "--kubeconfig", str(kubeconfig)]
+        sample = timed(lambda: sh("ark", "restore", "create", target, *words), "ark restore create")
+        check_copy(source, target, count)
+        return sample
+
+    near, far = zip(*[(restore(0), restore(0.02)) for _ in range(runs)], strict=True)
+    yield Figure(f"Restore {count:,} objects, 20 ms away", list(far), "with no delay", list(near), 1.5)
+
+
+def new_namespace(name: str) -> str:
+    request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    return name
+
+
+def config_map(namespace: str, n: int, size: int) -> None:
+    data = {"data": base64.b64encode(os.urandom(size * 3 // 4)).decode()}
+    request("POST", COLLECTIONS[0].format(namespace), {"metadata": {"name": f"item-{n}"}, "data": data})
+
+
+def small(runs: int) -> Iterator[Figure]:
+    prefix = unique("small")
+    namespace = new_namespace(f"{prefix}-app")
+    for n in range(20):
+        config_map(namespace, n, 2000)
+
+    def idle_job() -> None:
+        name, jobs = unique("idle"), f"/apis/batch/v1/namespaces/{new_namespace(unique('idle'))}/jobs"
+        pod = {
+            "restartPolicy": "Never",
+            "containers": [{"name": "a", "image": rig.IMAGE, "command": ["ark-run", "-V"]}],
+        }
+        request("POST", jobs, {"metadata": {"name": name}, "spec": {"template": {"spec": pod}}})
+        rig.wait_for(jobs, name, lambda job: bool(job["status"].get("succeeded")))
+
+    idle, backups = zip(*[(timed(idle_job), back_up(prefix, 20)[0]) for _ in range(runs)], strict=True)
+    yield Figure("Back up one small application", list(backups), "idle Job", list(idle), 2)
+
+
+def large(count: int, runs: int) -> Iterator[Figure]:
+    prefix = unique("large")
+    namespace = new_namespace(f"{prefix}-all")
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda n: config_map(namespace, n, 900_000), range(count)))
+    samples = [back_up(prefix, count, job={"resources": {"limits": {"memory": "128Mi"}}})[0] for _ in range(runs)]
+    yield Figure(f"Back up {count:,} objects of 900 kB", samples, note="in a Job limited to 128 MiB")
+
+
+def list_requests() -> int:
+    lines = request("GET", "/metrics").decode().splitlines()
+    counters = [line for line in lines if line.startswith("apiserver_request_total") and 'verb="LIST"' in line]
+    return sum(int(float(line.split()[-1])) for line in counters)
+
+
+def wide(namespaces: int, crds: int, runs: int) -> Iterator[Figure]:
+    prefix = unique("wide")
+
+    def define(n: int) -> None:
+        version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+        names = {"plural": f"things{n}", "kind": f"Thing{n}"}
+        spec = {"group": "wide.example.com", "scope": "Namespaced", "names": names, "versions": [version]}
+        crd = {"metadata": {"name": f"things{n}.wide.example.com"}, "spec": spec}
+        request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: config_map(new_namespace(f"{prefix}-{n}"), n, 200), range(namespaces)))
+        list(pool.map(define, range(crds)))
+    # The garbage collector and the quota controller list every new type within their 30 s discovery period.
+    time.sleep(40)
+    before = list_requests()
+    samples = [back_up(prefix, namespaces)[0] for _ in range(runs)]
+    note = f"{(list_requests() - before) // runs:,} list requests"
+    yield Figure(f"Back up {namespaces:,} namespaces, {crds} CRDs", samples, note=note)

@@ -1,0 +1,45 @@
+"""The same backup and restore by Velero, whose server runs as a process beside the cluster."""
+
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import rig
+from figures import Figure
+from objects import check_copy, copy_of, floor, new_namespace
+from rig import check, run, sh, unique
+
+TUNINGS = {
+    "at its defaults": [],
+    "tuned": ["--client-qps", "10000", "--client-burst", "10000", "--item-block-worker-count", "4"],
+}
+
+
+def velero(binary: Path, plugins: Path, count: int) -> Iterator[Figure]:
+    source = unique("load")
+    creates, lists = [floor("create", count, source)], [floor("list", source) for _ in range(3)]
+    sh(binary, "install", "--crds-only")
+    for tuning, flags in TUNINGS.items():
+        namespace = new_namespace(unique("velero"))
+        root, config = (
+            f"/apis/velero.io/v1/namespaces/{namespace}",
+            f"region=us-east-1,s3ForcePathStyle=true,s3Url={rig.S3}",
+        )
+        sh(*rig.s3("-X", "PUT", f"{rig.S3}/{namespace}"))
+        where = ["--provider", "aws", "--bucket", namespace, "--config", config]
+        sh(binary, "-n", namespace, "backup-location", "create", "default", "--default", *where)
+        local = ["--metrics-address", "127.0.0.1:0", "--profiler-address", "127.0.0.1:0", "--plugin-dir", str(plugins)]
+        with open(rig.LAB_DIR / "log" / f"{namespace}.log", "w") as log:
+            server = subprocess.Popen([binary, "-n", namespace, "server", *local, *flags], stdout=log, stderr=log)
+        try:
+            rig.wait_for(f"{root}/backupstoragelocations", "default", lambda found: rig.phase(found) == "Available")
+            target, mapping = copy_of(source)
+            saving, backup = run("Backup", {"includedNamespaces": list(mapping)}, f"{namespace} server", root)
+            check(backup["status"]["progress"]["itemsBackedUp"] >= count, backup["status"])
+            yield Figure(f"Velero {tuning}: back up {count:,} objects", [saving], "list", lists)
+            spec = {"backupName": backup["metadata"]["name"], "namespaceMapping": mapping}
+            restoring, _ = run("Restore", spec, f"{namespace} server", root)
+            check_copy(source, target, count)
+            yield Figure(f"Velero {tuning}: restore {count:,} objects", [restoring], "create", creates)
+        finally:
+            server.kill()

@@ -1,0 +1,208 @@
+"""What every measurement needs: the lab's API server and store, Ark's Jobs, a clock and a memory gauge."""
+
+import asyncio
+import http.client
+import itertools
+import json
+import os
+import re
+import ssl
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+Json = dict[str, Any]
+
+LAB_DIR = Path(os.environ["LAB_DIR"])
+LAB = Path(__file__).resolve().parent.parent / "lab"
+ARK = "/apis/ark.heptio.com/v1/namespaces/heptio-ark"
+IMAGE = "localhost/ark:dev"
+S3 = os.environ["LAB_S3"]
+API = urlsplit(re.findall(r"server: (\S+)", (LAB_DIR / "kubeconfig").read_text())[0])
+FINAL = {"Completed", "PartiallyFailed", "Failed", "FailedValidation", "Cancelled"}
+PATIENCE = 4 * 3600
+
+_local = threading.local()
+_serial = itertools.count()
+
+
+@dataclass
+class Sample:
+    """One timed run. `mib` is the peak resident memory of the process that did the work."""
+
+    seconds: float
+    mib: float | None = None
+
+
+def unique(prefix: str) -> str:
+    return f"{prefix}-{next(_serial)}"
+
+
+def check(holds: bool, what: object) -> None:
+    """A result that is wrong is not a measurement."""
+    if not holds:
+        raise SystemExit(f"wrong result: {what}")
+
+
+def sh(*words: object, env: dict[str, str] | None = None) -> str:
+    done = subprocess.run([str(w) for w in words], capture_output=True, text=True, env={**os.environ, **(env or {})})
+    check(done.returncode == 0, f"{words}\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def _connect() -> http.client.HTTPSConnection:
+    tls = ssl.create_default_context(cafile=LAB_DIR / "ca.crt")
+    tls.load_cert_chain(LAB_DIR / "admin.crt", LAB_DIR / "admin.key")
+    return http.client.HTTPSConnection(API.netloc, context=tls, timeout=PATIENCE)
+
+
+def request(method: str, path: str, body: Json | None = None) -> bytes:
+    # The API server closes a connection that has been idle for 90 s.
+    if time.monotonic() - getattr(_local, "used", -100.0) > 60:
+        _local.connection = _connect()
+    _local.connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
+    reply = _local.connection.getresponse()
+    data: bytes = reply.read()
+    _local.used = time.monotonic()
+    check(reply.status < 300, f"{method} {path}: {data[:300]!r}")
+    return data
+
+
+def get(path: str) -> Json:
+    found: Json = json.loads(request("GET", path))
+    return found
+
+
+def wait_for(collection: str, name: str, done: Callable[[Json], bool]) -> Json:
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        watch = _connect()
+        watch.request("GET", f"{collection}?watch=true&fieldSelector=metadata.name={name}")
+        for line in watch.getresponse():
+            found: Json = json.loads(line)["object"]
+            if done(found):
+                watch.close()
+                return found
+    raise SystemExit(f"{collection}/{name} did not get there in {PATIENCE} s")
+
+
+def phase(found: Json) -> str:
+    status = found.get("status")
+    return str(status.get("phase", "")) if isinstance(status, dict) else ""
+
+
+def timed(work: Callable[[], object], process: str = "") -> Sample:
+    """Times `work`, reading meanwhile the high-water mark of each process whose command line holds `process`."""
+    peaks, stop = [0], threading.Event()
+
+    def gauge() -> None:
+        watched: dict[str, bool] = {}
+        while not stop.wait(0.05):
+            for pid in filter(str.isdigit, os.listdir("/proc")):
+                try:
+                    if pid not in watched:
+                        line = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").replace("\0", " ")
+                        # runc becomes the container's program under the same ID, so it is looked at again.
+                        if "runc" not in line and line:
+                            watched[pid] = process in line
+                    if watched.get(pid):
+                        peaks.extend(map(int, re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())))
+                except OSError:
+                    continue
+
+    if process:
+        threading.Thread(target=gauge, daemon=True).start()
+    start = time.monotonic()
+    work()
+    seconds = time.monotonic() - start
+    stop.set()
+    return Sample(seconds, max(peaks) / 1024 or None)
+
+
+def run(kind: str, spec: Json, process: str = "", root: str = ARK) -> tuple[Sample, Json]:
+    """Times a Backup or Restore from its creation to its final phase, which must be Completed."""
+    name, collection = unique(kind.lower()), f"{root}/{kind.lower()}s"
+    body = {"apiVersion": "/".join(root.split("/")[2:4]), "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+    def work() -> None:
+        request("POST", collection, body)
+        wait_for(collection, name, lambda found: phase(found) in FINAL)
+
+    sample = timed(work, process or f"ark-run {kind.lower()} ")
+    ended = get(f"{collection}/{name}")
+    check(phase(ended) == "Completed", ended["status"])
+    return sample, ended
+
+
+def s3(*words: str) -> list[str]:
+    keys = f"{os.environ['AWS_ACCESS_KEY_ID']}:{os.environ['AWS_SECRET_ACCESS_KEY']}"
+    signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", keys, "-H", "x-amz-content-sha256:UNSIGNED-PAYLOAD"]
+    return ["curl", "-fsS", *signed, *words]
+
+
+def store_url(endpoint: str = S3) -> str:
+    return f"s3://backups?region=us-east-1&s3ForcePathStyle=true&s3Url={endpoint}"
+
+
+def install(binaries: Path) -> None:
+    """Installs Ark from the image, with the locations `default` and `sealed`, which is encrypted."""
+    sh(LAB / "lab", "image", binaries)
+    for bucket in ("backups", "sealed"):
+        sh(*s3("-X", "PUT", f"{S3}/{bucket}"))
+    keys = LAB_DIR / "keys"
+    keys.write_text(
+        f"[default]\naws_access_key_id={os.environ['AWS_ACCESS_KEY_ID']}\n"
+        f"aws_secret_access_key={os.environ['AWS_SECRET_ACCESS_KEY']}\n"
+    )
+    config = {"region": "us-east-1", "s3ForcePathStyle": "true", "s3Url": S3}
+    pairs = ",".join(f"{key}={value}" for key, value in config.items())
+    where = ["--provider", "aws", "--bucket", "backups", "--backup-location-config", pairs]
+    sh("ark", "install", "--wait", "--image", IMAGE, "--secret-file", keys, *where)
+    sh("age-keygen", "-o", LAB_DIR / "identity")
+    encryption = {"recipients": [sh("age-keygen", "-y", LAB_DIR / "identity").strip()]}
+    spec = {"provider": "aws", "objectStorage": {"bucket": "sealed"}, "config": config, "encryption": encryption}
+    sealed = {"apiVersion": "ark.heptio.com/v1", "kind": "BackupStorageLocation", "metadata": {"name": "sealed"}}
+    request("POST", f"{ARK}/backupstoragelocations", {**sealed, "spec": spec})
+    for name in ("default", "sealed"):
+        wait_for(f"{ARK}/backupstoragelocations", name, lambda found: phase(found) == "Available")
+
+
+def check_archive(backup: Json, count: int) -> None:
+    """Counts the objects named item-N with age, zstd and tar, so that Ark does not vouch for itself."""
+    name, status = backup["metadata"]["name"], backup["status"]
+    sealed = backup["spec"]["storageLocation"] == "sealed"
+    key = f"plugins/ark/backups/{name}/{status['attempt']}/archive.tar.zst"
+    download = s3(f"{S3}/sealed/{key}.age" if sealed else f"{S3}/backups/{key}")
+    opener = f"age -d -i '{LAB_DIR}/identity'" if sealed else "cat"
+    script = f'set -o pipefail; "$@" | {opener} | zstd -d | tar t | grep /item- | sort -u | wc -l'
+    found = int(sh("bash", "-c", script, "bash", *download))
+    check(found == count, f"{name} holds {found} of {count} objects")
+
+
+class Relay:
+    """A TCP relay on loopback that delays each direction by half of `delay` and counts the bytes of replies."""
+
+    def __init__(self, target: str, delay: float = 0.0) -> None:
+        self.host, port = target.rsplit(":", 1)
+        self.target_port, self.delay, self.reply_bytes = int(port), delay, 0
+        loop = asyncio.new_event_loop()
+        server = loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=512))
+        self.address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        threading.Thread(target=loop.run_forever, daemon=True).start()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        far_reader, far_writer = await asyncio.open_connection(self.host, self.target_port)
+        pumps = self._pump(reader, far_writer, False), self._pump(far_reader, writer, True)
+        await asyncio.gather(*pumps, return_exceptions=True)
+
+    async def _pump(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter, is_reply: bool) -> None:
+        later = asyncio.get_running_loop().call_later
+        while data := await source.read(1 << 16):
+            self.reply_bytes += len(data) * is_reply
+            later(self.delay / 2, sink.write, data)
+        later(self.delay / 2, sink.close)

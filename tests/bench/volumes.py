@@ -1,0 +1,94 @@
+"""File backup through Ark's Jobs, beside the restic program on the same files and the same store."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import rig
+from figures import Figure
+from objects import new_namespace
+from rig import Sample, check, request, run, sh, timed, unique
+
+CLAIM = {"accessModes": ["ReadWriteOnce"], "storageClassName": "bench"}
+
+
+def disk() -> Path:
+    """An empty local volume, which the next claim binds to."""
+    path = Path("/mnt") / unique("disk")
+    path.mkdir()
+    on_any_node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
+    where = {"local": {"path": str(path)}, "nodeAffinity": {"required": {"nodeSelectorTerms": [on_any_node]}}}
+    volume = {"metadata": {"name": path.name}, "spec": {**CLAIM, **where, "capacity": {"storage": "100Gi"}}}
+    request("POST", "/api/v1/persistentvolumes", volume)
+    return path
+
+
+def small_files(count: int) -> Callable[[Path], None]:
+    def fill(root: Path) -> None:
+        for n in range(count):
+            folder = root / str(n // 1000)
+            folder.mkdir(exist_ok=True)
+            (folder / str(n)).write_bytes(os.urandom(500).hex().encode())
+
+    return fill
+
+
+def one_file(mib: int) -> Callable[[Path], None]:
+    def fill(root: Path) -> None:
+        with open(root / "large", "wb") as file:
+            file.writelines(os.urandom(1 << 20) for _ in range(mib))
+
+    return fill
+
+
+def check_and_remove(copy: Path, original: Path) -> None:
+    check(sh("diff", "-rq", original, copy) == "", copy)
+    shutil.rmtree(copy)
+
+
+def with_ark(fill: Callable[[Path], None]) -> tuple[Path, list[Sample]]:
+    namespace, source = new_namespace(unique("files")), disk()
+    claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
+    size = {"resources": {"requests": {"storage": "1Gi"}}}
+    request("POST", claims, {"metadata": {"name": "data"}, "spec": {**CLAIM, **size}})
+    rig.wait_for(claims, "data", lambda claim: rig.phase(claim) == "Bound")
+    fill(source)
+    os.sync()
+
+    spec = {"includedNamespaces": [namespace], "defaultVolumesToFsBackup": True}
+    first, _ = run("Backup", spec, "ark-run volume-backup")
+    second, backup = run("Backup", spec, "ark-run volume-backup")
+    target = disk()
+    copy = {"backupName": backup["metadata"]["name"], "namespaceMapping": {namespace: unique("files")}}
+    restore, _ = run("Restore", copy, "ark-run volume-restore")
+    check_and_remove(target, source)
+    return source, [first, second, restore]
+
+
+def with_restic(source: Path) -> list[Sample]:
+    target = Path("/mnt") / unique("restic")
+    env = {"RESTIC_REPOSITORY": f"s3:{rig.S3}/sealed/{target.name}", "RESTIC_PASSWORD": "bench"}
+    env["RESTIC_CACHE_DIR"] = str(rig.LAB_DIR / "restic-cache")
+
+    def restic(*commands: list[object]) -> Sample:
+        return timed(lambda: [sh("restic", *words, env=env) for words in commands], "restic ")
+
+    os.sync()
+    samples = [restic(["init"], ["backup", source]), restic(["backup", source])]
+    samples.append(restic(["restore", f"latest:{source}", "--target", target]))
+    check_and_remove(target, source)
+    return samples
+
+
+def volume(what: str, fill: Callable[[Path], None], runs: int) -> Iterator[Figure]:
+    ours, theirs = [], []
+    for _ in range(runs):
+        source, samples = with_ark(fill)
+        ours.append(samples)
+        theirs.append(with_restic(source))
+        shutil.rmtree(source)
+    for n, work in enumerate(["Back up {}", "Back up {} again, unchanged", "Restore {}"]):
+        restic = [samples[n] for samples in theirs]
+        note = f"restic: {max(sample.mib or 0 for sample in restic):.0f} MiB"
+        yield Figure(work.format(what), [samples[n] for samples in ours], "restic", restic, 1, note)
