@@ -60,7 +60,7 @@ pub(super) async fn collect(
 ) -> Result<String> {
     let discovery = run.until_cancelled(async { Ok(run.cluster.discover().await?) }).await;
     let discovery = discovery.context("cannot learn which types the API server has")?;
-    let spec = with_policy_filters(spec, None)?;
+    let spec = with_policy_filters(spec, saver.scoped_lists())?;
     let scope = Scope::new(&spec, &discovery, &run.namespace, locations.key_secrets());
     // Before all else, because a pod that a dead backup left frozen is an outage.
     match few_names(&scope.namespaces) {

@@ -23,7 +23,7 @@ LAB = Path(__file__).resolve().parent.parent / "lab"
 ARK = "/apis/ark.heptio.com/v1/namespaces/heptio-ark"
 IMAGE = "localhost/ark:dev"
 S3 = os.environ["LAB_S3"]
-API = urlsplit(re.findall(r"server: (\S+)", (LAB_DIR / "kubeconfig").read_text())[0])
+API = urlsplit(os.environ["LAB_API"])
 FINAL = {"Completed", "PartiallyFailed", "Failed", "FailedValidation", "Cancelled"}
 PATIENCE = 4 * 3600
 
