@@ -10,9 +10,8 @@ SCRIPTS := .ci/run $(LAB) tests/lab/cargo-runner $(wildcard scripts/*)
 
 RUNS ?= 300
 SEED ?= 0
-OBJECTS ?= 100000
 
-.PHONY: help demo test lint generate image chaos scale rust
+.PHONY: help demo test lint generate image chaos bench rust
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -29,8 +28,8 @@ lint: rust ## Check formatting and lints
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- --deny warnings
 	$(TOOLS) shellcheck --external-sources --check-sourced $(SCRIPTS)
-	$(TOOLS) ruff check --no-cache --line-length 120 --select B,E,F,I,UP tests/lab
-	$(TOOLS) mypy --strict --cache-dir /dev/null tests/lab
+	$(TOOLS) ruff check --no-cache --line-length 120 --select B,E,F,I,UP tests/lab tests/bench
+	$(TOOLS) mypy --strict --cache-dir /dev/null tests/lab tests/bench
 
 generate: rust ## Rewrite the manifests and reference pages that come from the code
 	ARK_GENERATE=1 $(CARGO) test --locked --lib generated
@@ -43,8 +42,9 @@ image: rust ## Write target/ark-image.tar, an OCI archive of localhost/ark:dev
 chaos: rust ## Run RUNS seeded fault cases, starting at SEED
 	ARK_FAULT_RUNS=$(RUNS) ARK_FAULT_SEED=$(SEED) ARK_TEST_TIMEOUT=24h $(CARGO) test --locked --test it faults:: -- --nocapture
 
-scale: image ## Time a backup and a restore of OBJECTS objects in Jobs limited to 128 MiB
-	@$(LAB) with scripts/scale $(TARGET)/release $(OBJECTS)
+bench: image ## Measure the shipped Jobs beside their floors; ARGS go to tests/bench/bench.py
+	@$(LAB) install tests
+	@$(LAB) with tests/bench/bench.py $(TARGET)/release --out $(TARGET)/bench $(ARGS)
 
 rust:
 	@$(LAB) install rust

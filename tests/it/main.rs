@@ -7,6 +7,7 @@ mod controller;
 mod faults;
 mod fidelity;
 mod hooks;
+mod migrate;
 mod restore;
 mod spine;
 mod store;

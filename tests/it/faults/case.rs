@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::plan::{Plan, Trace, Work};
+use super::plan::{Plan, Scenario, Trace, Work};
 use super::proxy::{Proxy, Upstream};
 use super::trap::Trap;
 use super::world::{App, World};
@@ -56,7 +56,7 @@ impl<'a> Case<'a> {
     }
 
     pub fn set_up_location(&self, ark: &Ark) {
-        let spec = json!({"config": {"s3Url": self.store.url}});
+        let spec = json!({"config": {"s3Url": self.store.url, "timeout": self.silence()}});
         ark.lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": spec}));
         if self.plan.encrypted {
             self.world.encrypt(ark);
@@ -90,9 +90,13 @@ impl<'a> Case<'a> {
     }
 
     pub fn runner(&self) -> Cmd {
-        let runner = self.behind_proxy(self.ark.runner(self.plan.work.verb(), SUBJECT)).env("ARK_LOG_LEVEL", "trace");
-        // A request that hangs is otherwise given more than a minute.
-        if self.plan.slow { runner.env("ARK_API_TIMEOUT", "15s") } else { runner }
+        let runner = self.behind_proxy(self.ark.runner(self.plan.work.verb(), SUBJECT));
+        runner.env("ARK_LOG_LEVEL", "trace").env("ARK_API_TIMEOUT", self.silence())
+    }
+
+    /// How long Ark lets a server stay silent.
+    fn silence(&self) -> &'static str {
+        if self.plan.scenario == Scenario::Hang { "5s" } else { "70s" }
     }
 
     pub fn server(&self, flags: &str) -> Process {

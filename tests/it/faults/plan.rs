@@ -13,6 +13,7 @@ pub enum Scenario {
     ServerError,
     Reset,
     Stall,
+    Hang,
     CutOff,
     LostReply,
     ExpiredToken,
@@ -39,6 +40,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ServerError,
     Reset,
     Stall,
+    Hang,
     CutOff,
     LostReply,
     ExpiredToken,
@@ -101,8 +103,6 @@ pub struct Plan {
     pub encrypted: bool,
     /// The controller starts the runner, rather than the test.
     pub supervised: bool,
-    /// The case may wait out the product's own long time limits.
-    pub slow: bool,
 }
 
 impl Plan {
@@ -121,8 +121,7 @@ impl Plan {
             RunnerKilled | RunnerEvicted => random.random_bool(0.6),
             other => other == ControllerKilled,
         };
-        let slow = seed >= SCENARIOS.len() as u64 && random.random_bool(0.3);
-        Self { seed, scenario, work, encrypted: random.random_bool(0.3), supervised, slow }
+        Self { seed, scenario, work, encrypted: random.random_bool(0.3), supervised }
     }
 
     /// For the choices that depend on what the run does or has stored.
@@ -146,13 +145,13 @@ impl Plan {
             Throttled => Effect::Refuse(429),
             ServerError => Effect::Refuse(*[500, 502, 503, 504].choose(random).unwrap()),
             Reset => Effect::Reset,
-            Stall if self.slow => Effect::Hang,
+            Hang => Effect::Hang,
             Stall => Effect::Stall,
             CutOff => Effect::CutOff,
             LostReply => Effect::LoseReply(*[None, Some(500), Some(504)].choose(random).unwrap()),
             ExpiredToken => Effect::ExpireToken { offer_another: random.random() },
             ExpiredCredentials => Effect::ExpireCredentials,
-            FullBucket => Effect::FillBucket(if self.slow { 507 } else { 400 }),
+            FullBucket => Effect::FillBucket(*[400, 507].choose(random).unwrap()),
             _ => Effect::Hold { reply: random.random() },
         }
     }
@@ -172,7 +171,7 @@ impl Plan {
             FullBucket => step.takes_space(),
             LostReply => writes || step.takes_space() || step == Step::Remove,
             NameRace | NameRaceWithoutConditions => step.side() == Side::Store,
-            Throttled | ServerError | Reset | Stall | CutOff => true,
+            Throttled | ServerError | Reset | Stall | Hang | CutOff => true,
             // The run does not wait for its watch, so holding that would not stop it.
             _ => step != Step::Watch,
         }
