@@ -12,7 +12,7 @@ use super::remove::Purge;
 use super::runs::{self, Cancel, Launch};
 use super::spec::BackupFlags;
 use super::view::{self, Describe, Get, Listed, Sheet};
-use super::{flags, progress};
+use super::{flags, inspect, progress};
 use crate::api::{
     Backup, BackupSpec, BackupStorageLocation, Consistency, DeleteBackupRequestSpec, Duration, JobOptions, Phase,
     Schedule, VolumeSnapshotLocation, condition, labels,
@@ -40,6 +40,9 @@ pub(super) enum Command {
     /// Print a backup's log
     #[command(after_help = "Example:\n  ark backup logs -f shop")]
     Logs(Logs),
+    Ls(inspect::Ls),
+    Cat(inspect::Cat),
+    Diff(inspect::Diff),
     /// Save a backup's archive to a file
     #[command(after_help = "Example:\n  ark backup download shop -o - | zstd -d | tar t")]
     Download(Download),
@@ -76,6 +79,9 @@ impl Command {
                 Ok(())
             }
             Self::Logs(logs) => logs.run::<Backup>(cx).await,
+            Self::Ls(ls) => ls.run(cx).await,
+            Self::Cat(cat) => cat.run(cx).await,
+            Self::Diff(diff) => diff.run(cx).await,
             Self::Download(download) => download.run(cx).await,
             Self::Verify(verify) => verify.run(cx).await,
             Self::Cancel(cancel) => cancel.run::<Backup>(cx).await,
@@ -161,7 +167,13 @@ pub(super) async fn check_locations(cx: &Context, spec: &BackupSpec) -> Result<(
 }
 
 async fn delete(cx: &Context, purge: &Purge) -> Result<()> {
-    let doomed = cx.backups(&purge.delete.targets.select).await?;
+    let select = &purge.delete.targets.select;
+    // A stored backup that is damaged or half deleted cannot be read, and must still be deletable.
+    let doomed = if cx.direct() && !select.names.is_empty() {
+        select.names.iter().map(|name| Backup::new(name, BackupSpec::default())).collect()
+    } else {
+        cx.backups(select).await?
+    };
     let one = async |backup: &Backup| {
         let backup_name = backup.name_any();
         if cx.direct() {

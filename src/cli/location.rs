@@ -175,7 +175,7 @@ pub(super) fn secret_key(text: &str) -> Result<SecretKey, String> {
     }
 }
 
-fn certificates(path: &Path) -> Result<String> {
+pub(super) fn certificates(path: &Path) -> Result<String> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read --cacert {path:?}"))?;
     let text = String::from_utf8_lossy(&pem);
     ensure!(!text.contains("PRIVATE KEY"), "--cacert {path:?} holds a private key, which a location would publish");

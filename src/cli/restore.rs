@@ -169,15 +169,7 @@ async fn direct(cx: &Context, restore: Restore, changes: Vec<PathBuf>) -> Result
     if !restore.spec.backup_name.is_empty() {
         cx.stored_backup(&restore.spec.backup_name).await?;
     }
-    let store = cx.store().await?;
-    let restore = in_process(cx, restore, store.clone(), changes).await?;
-    if !restore.spec.dry_run
-        && restore.phase() != Phase::FailedValidation
-        && let Err(error) = store.put_restore(&restore).await
-    {
-        note!("warning: `ark restore get` will not list this restore: {error:#}");
-    }
-    runs::conclude(cx, &restore)
+    runs::conclude(cx, &in_process(cx, restore, cx.store().await?, changes).await?)
 }
 
 /// Runs a restore here, and prints its plan if it is a dry run.

@@ -1,0 +1,147 @@
+//! The commands that go through the cluster's objects.
+
+use serde_json::json;
+
+use super::{names, small_app};
+use crate::support::*;
+
+#[test]
+fn a_backup_lives_its_whole_life_through_the_server() {
+    let ark = Lab::shared().ark_with_server("");
+    let app = small_app(&ark.lab);
+    ark.cli(&format!("backup create shop --include-namespaces {app} --wait")).ok().says("Completed backup \"shop\"");
+    ark.cli("backup create shop").fails().says("exists already");
+    ark.cli("backup create b --storage-location defualt").fails().says("did you mean \"default\"?");
+    ark.cli("backup create invalid --include-namespaces a --exclude-namespaces a --wait")
+        .fails()
+        .says("FailedValidation");
+    ark.cli("backup logs invalid").fails().says("never ran");
+    ark.cli("backup describe shpo").fails().says("did you mean \"shop\"?");
+    ark.cli("backup describe shop --details").ok().says(&format!("secrets/{app}/database"));
+    ark.cli("backup verify shop").ok();
+    ark.cli("backup cancel shop").fails().says("too late");
+    ark.cli("version").ok().says(", running in namespace");
+
+    ark.lab.delete("secrets", &app, "database");
+    ark.cli("restore create --from-backup shop --dry-run").ok().says(&format!("secrets/{app}/database"));
+    assert!(ark.lab.find("secrets", &app, "database").is_none());
+    ark.cli("restore create again --from-backup shop --wait").ok();
+    assert!(ark.lab.find("secrets", &app, "database").is_some());
+    assert_ne!(ark.cli("restore logs again").ok().stdout, "");
+    ark.cli("restore delete again --confirm").ok();
+
+    let archive = ark.bucket.keys().into_iter().find(|key| key.ends_with(".tar.zst")).unwrap();
+    let mut bytes = ark.bucket.get(&archive);
+    bytes[20] ^= 1;
+    ark.bucket.put(&archive, bytes);
+    ark.cli("backup verify shop").fails().says("failed verification");
+
+    ark.cli("backup-location set default --access-mode ReadOnly").ok();
+    ark.cli("backup delete shop --confirm").fails().says("read-only");
+    ark.cli("backup-location set default --access-mode ReadWrite --wait").ok();
+    ark.cli("delete backups --all --confirm").ok();
+    assert_eq!(names(&ark.cli("get backups -o json").ok().json()), [""; 0]);
+    assert_eq!(names(&ark.cli("get restores -o json").ok().json()), [""; 0]);
+    assert!(!ark.bucket.keys().contains(&archive));
+}
+
+#[test]
+fn waiting_ends_with_the_run_however_that_ends() {
+    let ark = Lab::shared().ark_with_server("");
+    let app = small_app(&ark.lab);
+    let start = |name: &str| {
+        let waiter = ark.cli(&format!("backup create {name} --include-namespaces {app} --manual --wait")).spawn();
+        waiter.wait_for_log("Created");
+        waiter
+    };
+    let (mut by_hand, mut cancelled, mut deleted) = (start("by-hand"), start("cancelled"), start("deleted"));
+    let mut follower = ark.cli("backup logs -f by-hand").spawn();
+    ark.cli("status").ok().says("backup/by-hand");
+
+    ark.runner("backup", "by-hand").ok();
+    assert!(by_hand.wait().status.success());
+    let log = follower.wait();
+    assert!(log.status.success() && !log.stdout.is_empty(), "{log}");
+
+    ark.cli("backup cancel cancelled").ok();
+    assert!(!cancelled.wait().says("ended Cancelled").status.success());
+    ark.lab.delete("backups.ark.heptio.com", &ark.ns, "deleted");
+    assert!(!deleted.wait().status.success());
+    ark.cli("backup create late --manual --wait --wait-timeout 1s").fails().says("waiting for backup \"late\"");
+}
+
+#[test]
+fn locations_are_created_changed_and_checked() {
+    let ark = Lab::shared().ark_with_server("");
+    let config = format!("--config region=us-east-1,s3ForcePathStyle=true,s3Url={}", ark.bucket.endpoint);
+    let create = |words: &str| {
+        ark.cli(&format!(
+            "backup-location create {words} --provider aws --credential cloud-credentials=cloud {config} --wait"
+        ))
+    };
+    create(&format!("second --bucket {} --prefix two --default", ark.bucket.name)).ok().says("Available");
+    let is_default = |name| ark.get("backupstoragelocations", name)["spec"]["default"] == true;
+    assert!(is_default("second") && !is_default("default"));
+    create("lost --bucket no-such-bucket").fails().says("Unavailable").says("no-such-bucket");
+    ark.cli("backup-location get").ok().says("Unavailable");
+
+    ark.cli("backup-location set second --config s3ForcePathStyle= --backup-sync-period 0s").ok();
+    let spec = &ark.get("backupstoragelocations", "second")["spec"];
+    assert_eq!(spec["config"], json!({"region": "us-east-1", "s3Url": ark.bucket.endpoint}));
+    assert_eq!(spec["backupSyncPeriod"], "0s");
+    ark.cli("backup-location delete lost second --confirm").ok();
+    assert_eq!(names(&ark.cli("get backup-locations -o json").ok().json()), ["default"]);
+
+    ark.cli("snapshot-location create disks --provider csi").ok();
+    ark.cli("snapshot-location set disks --config volumeSnapshotClass=fast").ok();
+    ark.cli("snapshot-location get").ok().says("volumeSnapshotClass=fast");
+    ark.cli("snapshot-location delete disks --confirm").ok();
+    ark.cli("repo get").ok().says("No repos");
+}
+
+#[test]
+fn a_schedule_covers_its_namespaces_unless_paused() {
+    let ark = Lab::shared().ark_with_server("");
+    let app = small_app(&ark.lab);
+    let is_covered =
+        || !ark.cli("status -o json").ok().json()["uncoveredNamespaces"].as_array().unwrap().contains(&json!(app));
+    assert!(!is_covered());
+    let create =
+        format!("schedule create rare --include-namespaces {app} --keep-last 3 --time-zone Asia/Tokyo --schedule");
+    ark.cli(&create).arg("0 3 29 2 *").ok().says("-02-28T18:00:00Z");
+    assert!(is_covered());
+
+    ark.cli("backup create --from-schedule rare --wait").ok();
+    assert_eq!(ark.cli("status -o json").ok().json()["schedules"][0]["recent"], json!(["Completed"]));
+    ark.cli("schedule describe rare").ok().says("last=3").says("rare-2");
+
+    ark.cli("schedule pause --all").ok();
+    ark.cli("get schedules").ok().says("Paused");
+    assert!(!is_covered());
+    ark.cli("schedule unpause rare").ok().says("next backup");
+    ark.cli("schedule delete rare --confirm").ok();
+    assert_eq!(names(&ark.cli("backup get -o json").ok().json()).len(), 1);
+}
+
+#[test]
+fn text_in_objects_cannot_drive_the_terminal() {
+    let ark = Lab::shared().ark();
+    let hostile = "\u{1b}]0;owned\u{7}\u{9b}2J\r\u{202e}";
+    ark.create("Backup", "b", json!({"storageLocation": hostile, "includedNamespaces": [hostile]}));
+    ark.lab.patch("backups.ark.heptio.com", &ark.ns, "b", json!({"metadata": {"annotations": {"note": hostile}}}));
+    let status = json!({"phase": "FailedValidation", "validationErrors": [hostile], "problems": [hostile]});
+    ark.lab.patch_status("backups.ark.heptio.com", &ark.ns, "b", status);
+    ark.lab.patch_status("backupstoragelocations.ark.heptio.com", &ark.ns, "default", json!({"message": hostile}));
+    for words in [
+        "backup get",
+        "backup get -o json",
+        "backup get -o yaml",
+        "backup describe",
+        "backup logs b",
+        "bsl get",
+        "status",
+    ] {
+        let text = ark.cli(words).run().says("owned").text();
+        assert!(!text.contains(['\u{1b}', '\u{7}', '\u{9b}', '\r', '\u{202e}']), "`ark {words}` printed {text:?}");
+    }
+}
