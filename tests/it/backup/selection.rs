@@ -151,7 +151,7 @@ fn what_cannot_be_read_is_named_and_the_rest_is_saved() {
     }
     let kubeconfig = lab.scratch().join("kubeconfig");
     let admin = std::fs::read_to_string(lab.kubeconfig()).unwrap();
-    std::fs::write(&kubeconfig, admin.replace("\n  user:\n", "\n  user:\n    as: limited\n")).unwrap();
+    std::fs::write(&kubeconfig, admin + "      as: limited\n").unwrap();
     ark.create(
         "Backup",
         "limited",
