@@ -1,0 +1,15 @@
+# The keys go in a Secret:
+#   kubectl -n heptio-ark create secret generic cloud-credentials --from-file cloud=./credentials
+apiVersion: ark.heptio.com/v1
+kind: BackupStorageLocation
+metadata:
+  name: default
+  namespace: heptio-ark
+spec:
+  provider: aws
+  default: true
+  objectStorage:
+    bucket: backups
+    prefix: cluster-1
+  config:
+    region: eu-west-1

@@ -1,0 +1,51 @@
+# For `promtool test rules`. Time starts at zero.
+rule_files: [../../../manifests/monitoring/alerts.yaml]
+evaluation_interval: 5m
+tests:
+  - name: hourly schedules that keep up, have stalled, never succeeded, or are paused
+    interval: 5m
+    input_series:
+      - {series: 'ark_leader', values: 1x48}
+      - {series: 'ark_schedule_expected_interval_seconds{schedule="good"}', values: 3600x48}
+      - {series: 'ark_schedule_created_timestamp{schedule="good"}', values: 0x48}
+      - {series: 'ark_backup_last_successful_timestamp{schedule="good"}', values: 0+300x48}
+      - {series: 'ark_backup_last_status{schedule="good"}', values: 1x48}
+      - {series: 'ark_schedule_expected_interval_seconds{schedule="stalled"}', values: 3600x48}
+      - {series: 'ark_backup_last_successful_timestamp{schedule="stalled"}', values: 60x48}
+      - {series: 'ark_backup_last_status{schedule="stalled"}', values: 0x48}
+      - {series: 'ark_schedule_expected_interval_seconds{schedule="never"}', values: 3600x48}
+      - {series: 'ark_schedule_created_timestamp{schedule="never"}', values: 0x48}
+      - {series: 'ark_schedule_created_timestamp{schedule="paused"}', values: 0x48}
+      - {series: 'ark_backup_last_status{schedule="paused"}', values: 0x48}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 2h
+        exp_samples:
+          - {labels: 'ALERTS{alertname="ArkScheduledBackupFailed", alertstate="firing", schedule="stalled", severity="warning"}', value: 1}
+      - expr: count by (schedule) (ALERTS{alertname="ArkNoRecentBackup", alertstate="firing"})
+        eval_time: 3h
+        exp_samples:
+          - {labels: '{schedule="stalled"}', value: 1}
+          - {labels: '{schedule="never"}', value: 1}
+  - name: everything else goes wrong after half an hour
+    interval: 5m
+    input_series:
+      - {series: 'ark_leader', values: 1x6 0x6}
+      - {series: 'ark_backup_location_status_gauge{backup_location_name="default"}', values: 1x6 0x6}
+      - {series: 'ark_backup_last_verification_status{schedule="a"}', values: 1x6 0x6}
+      - {series: 'ark_schedule_valid{schedule="a"}', values: 1x6 0x6}
+      - {series: 'ark_backup_failure_total{schedule=""}', values: 0x6 1x6}
+      - {series: 'ark_backup_partial_failure_total{schedule=""}', values: 0x13}
+      - {series: 'ark_restore_failed_total{schedule=""}', values: 0x13}
+      - {series: 'ark_restore_partial_failure_total{schedule=""}', values: 0x6 1x6}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="ArkServerDown"}', value: 1}
+          - {labels: '{alertname="ArkLocationUnavailable"}', value: 1}
+          - {labels: '{alertname="ArkVerificationFailed"}', value: 1}
+          - {labels: '{alertname="ArkScheduleInvalid"}', value: 1}
+          - {labels: '{alertname="ArkBackupFailed"}', value: 1}
+          - {labels: '{alertname="ArkRestoreFailed"}', value: 1}

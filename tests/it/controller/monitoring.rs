@@ -1,0 +1,95 @@
+//! Metrics, the rules and dashboard that read them, and the controller's footprint.
+
+use super::*;
+
+#[test]
+fn alert_rules_fire_when_they_should() {
+    Cmd::new("promtool", "check rules").arg(repo("manifests/monitoring/alerts.yaml")).ok();
+    Cmd::new("promtool", "test rules").arg(repo("tests/it/controller/alerts.test.yaml")).ok();
+}
+
+#[test]
+fn every_metric_that_is_read_exists_and_gauges_survive_a_restart() {
+    let ark = Lab::shared().ark();
+    let server = Server::alone(&ark, "");
+    ark.create("Schedule", "s", json!({"schedule": "0 3 * * 1-5"}));
+    let labels = json!({"ark.heptio.com/schedule-name": "s"});
+    let metadata = json!({"name": "b", "labels": labels, "annotations": {"ark.heptio.com/verify": "once"}});
+    create(&ark, "Backup", metadata, small_spec(&ark));
+    for line in [
+        r#"ark_backup_success_total{schedule="s"} 1"#,
+        r#"ark_backup_last_verification_status{schedule="s"} 1"#,
+        r#"ark_backup_location_status_gauge{backup_location_name="default"} 1"#,
+        r#"ark_schedule_expected_interval_seconds{schedule="s"} 259200"#,
+    ] {
+        server.await_metric(line);
+    }
+
+    let read = |file: &str| std::fs::read_to_string(repo("manifests/monitoring").join(file)).unwrap();
+    let (dashboard, served) = (read("dashboard.json"), server.get("/metrics").stdout);
+    for name in regex::Regex::new(r"\bark_\w+").unwrap().find_iter(&(read("alerts.yaml") + &dashboard)) {
+        let mut series = served.lines().filter_map(|line| line.split(['{', ' ']).next());
+        assert!(series.any(|series| series == name.as_str()), "{} is not served", name.as_str());
+    }
+    let panels = serde_json::from_str::<Value>(&dashboard).unwrap()["panels"].take();
+    let targets = panels.as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let rules: Vec<_> =
+        (0..).zip(targets).map(|(n, target)| json!({"record": format!("q{n}"), "expr": target["expr"]})).collect();
+    let queries = ark.lab.scratch().join("queries.yaml");
+    std::fs::write(&queries, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
+    Cmd::new("promtool", "check rules").arg(queries).ok();
+
+    let gauges = |server: &Server| {
+        [
+            "ark_backup_last",
+            "ark_backup_items",
+            "ark_backup_tarball",
+            "ark_backup_location",
+            "ark_backup_total",
+            "ark_schedule",
+        ]
+        .map(|prefix| server.metrics(prefix))
+    };
+    let before = gauges(&server);
+    drop(server);
+    assert_eq!(gauges(&Server::alone(&ark, "")), before);
+}
+
+#[test]
+fn two_thousand_backups_take_little_memory_and_no_polling() {
+    let ark = Lab::shared().ark();
+    let model = ark.backup("model", small_spec(&ark));
+    // Sync would remove objects that the bucket lacks.
+    ark.lab.delete(LOCATIONS, &ark.ns, "default");
+    std::thread::scope(|scope| {
+        for worker in 0..4 {
+            let (ark, model) = (&ark, &model);
+            scope.spawn(move || {
+                for name in (1..2000).filter(|n| n % 4 == worker).map(|n| format!("nightly-{n:014}")) {
+                    let metadata = json!({"name": name, "labels": {"ark.heptio.com/schedule-name": "nightly"}});
+                    create(ark, "Backup", metadata, model["spec"].clone());
+                    ark.lab.patch_status(BACKUPS, &ark.ns, &name, model["status"].clone());
+                }
+            });
+        }
+    });
+    let server = Server::alone(&ark, "");
+    server.await_metric("ark_backup_total 2000");
+    server.await_metric(r#"ark_reconcile_total{kind="Expiry",result="success"} 1"#);
+    server.await_metric(r#"ark_reconcile_total{kind="Backup",result="success"} 2000"#);
+
+    // Code pages are left out: in a build for tests they are several times those of a release.
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
+    let heap = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    let kib: u64 = heap.trim().trim_end_matches(" kB").parse().unwrap();
+    println!(
+        "{}",
+        status.lines().filter(|line| line.contains("Rss") || line.contains("HWM")).collect::<Vec<_>>().join("\n")
+    );
+    assert!(kib < 20 * 1024, "{kib} KiB");
+
+    // Nothing but time can show that nothing happens.
+    let settled = server.metrics("ark_reconcile_total");
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    assert_eq!(server.metrics("ark_reconcile_total"), settled);
+}
