@@ -223,7 +223,7 @@ impl Storage {
                 bail!("pass --secret-file with the credentials, or --no-secret to use the pods' identity")
             }
             (false, None, true) => {
-                drop(spec.config.entry("useAmbientIdentity".to_owned()).or_insert("true".to_owned()))
+                spec.config.entry("useAmbientIdentity".to_owned()).or_insert("true".to_owned());
             }
             _ => {}
         }

@@ -25,7 +25,7 @@ pub(super) fn judge<'a>(
     now: Timestamp,
 ) -> Verdict<'a> {
     let mut series = BTreeMap::<_, Vec<_>>::new();
-    for (name, run) in backups.filter(|(_, run)| run.phase.is_final()) {
+    for (name, run) in backups.filter(|(_, run)| run.phase.is_final() && !run.foreign) {
         series.entry((run.schedule.as_str(), run.location.as_str())).or_default().push((name, run));
     }
     let mut verdict = Verdict::default();
@@ -158,6 +158,13 @@ mod tests {
         let mut backups: Vec<_> = (0..3).map(|day| backup(day * DAY, Phase::Completed)).collect();
         backups[0].1.retained = true;
         assert_eq!(days(survivors(&backups, None, 999 * DAY)), ["1970-01-01", "1970-01-03"]);
+    }
+
+    #[test]
+    fn another_programs_backups_neither_expire_nor_count() {
+        let mut backups: Vec<_> = (0..3).map(|day| backup(day * DAY, Phase::Completed)).collect();
+        (backups[0].1.foreign, backups[2].1.foreign) = (true, true);
+        assert_eq!(survivors(&backups, Some(&schedule(None)), 999 * DAY).len(), 3);
     }
 
     #[test]

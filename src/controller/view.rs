@@ -58,6 +58,8 @@ pub(super) struct RunView {
     pub started: Option<Timestamp>,
     pub expires: Option<Timestamp>,
     pub keep_forever: bool,
+    /// Another program wrote it, and still decides its fate.
+    pub foreign: bool,
     /// Made under a Schedule's retention rules.
     pub retained: bool,
     pub gc_failure: Option<String>,
@@ -222,7 +224,8 @@ impl RunView {
         RunView {
             location: spec.storage_location,
             expires: status.expiration.map(|time| time.0).or(unstarted_expiry),
-            keep_forever: object.is_marked(labels::KEEP) || object.label(labels::FOREIGN).is_some(),
+            keep_forever: object.is_marked(labels::KEEP),
+            foreign: object.label(labels::FOREIGN).is_some() && !object.is_marked(labels::ADOPTED),
             retained: object.is_marked(labels::RETAINED),
             gc_failure: object.label(labels::GC_FAILURE).map(str::to_owned),
             verify_pending,
