@@ -20,7 +20,7 @@ pub(super) enum Command {
         /// The name of the location
         #[arg(value_parser = flags::name)]
         name: String,
-        /// The provider
+        /// `csi`, or the name of a plugin
         #[arg(long)]
         provider: String,
         #[command(flatten)]
@@ -32,7 +32,7 @@ pub(super) enum Command {
     #[command(after_help = "Example:\n  ark snapshot-location get")]
     Get(Get),
     /// Change a snapshot location
-    #[command(after_help = "Example:\n  ark snapshot-location set disks --config volumeSnapshotClass=fast")]
+    #[command(after_help = "Example:\n  ark snapshot-location set disks --config ebs.csi.aws.com=fast")]
     Set {
         /// The location to change
         name: String,
@@ -46,7 +46,7 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// The provider's settings, as `a=b,c=d`. An empty value removes one
+    /// The settings, as `a=b,c=d`; for `csi`, a snapshot class for each driver. An empty value removes one
     #[arg(long, value_name = "PAIRS")]
     config: Vec<Pairs>,
     /// The Secret and key that hold the provider's credentials

@@ -85,6 +85,7 @@ fn print_objects<K: Kind>(format: Format, select: &Select, objects: &[K]) -> Res
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(super) struct Describe {
     #[command(flatten)]
     pub(super) select: Select,

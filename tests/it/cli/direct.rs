@@ -94,7 +94,7 @@ fn ctrl_c_cancels_a_run_that_is_stuck() {
     request.read_exact(&mut [0]).unwrap();
     backup.signal(Signal::INT);
     assert_eq!(backup.wait().says("Cancelled").status.code(), Some(1));
-    assert_eq!(names(&ark("backup get -o json").ok().json()), [""; 0]);
+    ark("backup describe shop").fails();
 }
 
 #[test]

@@ -93,8 +93,8 @@ fn locations_are_created_changed_and_checked() {
     assert_eq!(names(&ark.cli("get backup-locations -o json").ok().json()), ["default"]);
 
     ark.cli("snapshot-location create disks --provider csi").ok();
-    ark.cli("snapshot-location set disks --config volumeSnapshotClass=fast").ok();
-    ark.cli("snapshot-location get").ok().says("volumeSnapshotClass=fast");
+    ark.cli("snapshot-location set disks --config disks.example.com=fast").ok();
+    ark.cli("snapshot-location get").ok().says("disks.example.com=fast");
     ark.cli("snapshot-location delete disks --confirm").ok();
     ark.cli("repo get").ok().says("No repos");
 }
