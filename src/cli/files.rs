@@ -102,7 +102,11 @@ impl Logs {
             if K::NOUN == "backup" {
                 cx.stored_backup(&self.name).await?;
             }
-            return print_lines(self.open::<K>(cx).await?);
+            let file = self.open::<K>(cx).await;
+            if file.is_err() && K::NOUN == "restore" {
+                Select::named(&self.name).pick(cx.store().await?.list_restores().await?, &cx.place())?;
+            }
+            return print_lines(file?);
         }
         let objects = Objects::<K>::new(cx).await?;
         let mut run = objects.get(&self.name).await?;
@@ -212,7 +216,7 @@ impl Details {
 pub(super) struct Download {
     /// The backup
     name: String,
-    /// The file to write, or `-` for standard output [default: named after the backup, in this folder]
+    /// The file to write, or `-` for standard output [default: `NAME-data.tar.zst`]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Replace the file if it exists
@@ -229,7 +233,7 @@ impl Download {
             !(to_stdout && io::stdout().is_terminal()),
             "an archive is not for a terminal; pipe it, or name a file"
         );
-        for backup in cx.backups(&Select { names: vec![self.name.clone()], selector: None }).await? {
+        for backup in cx.backups(&Select::named(&self.name)).await? {
             backup::ensure_stored(&backup)?;
         }
         let download = self.transfer.fetch(cx, "BackupContents", &self.name).await?;
@@ -244,12 +248,18 @@ impl Download {
                 _ => Ok(()),
             };
         }
-        let path = self.output.unwrap_or_else(|| Path::new(file_name).file_name().unwrap_or_default().into());
+        let path = self.output.unwrap_or_else(|| default_path(&self.name, file_name));
         let size = save(&mut content, &path, self.force)?;
         let sealed = if file_name.ends_with(".age") { ", encrypted" } else { "" };
         out!("Saved backup {:?} as {path:?} ({}{sealed}).", self.name, output::bytes(size));
         Ok(())
     }
+}
+
+/// Such as `shop-data.tar.zst`. A name of the greatest length leaves no room for that in a file name.
+fn default_path(backup: &str, stored_name: &str) -> PathBuf {
+    let extension = stored_name.rfind(".tar").map_or("", |start| &stored_name[start..]);
+    format!("{}-data{extension}", backup.chars().take(230).collect::<String>()).into()
 }
 
 /// The file appears whole or not at all, and only its owner can read it: an archive holds Secrets.

@@ -67,6 +67,10 @@ pub(super) struct Select {
 }
 
 impl Select {
+    pub(super) fn named(name: &str) -> Self {
+        Self { names: vec![name.to_owned()], selector: None }
+    }
+
     /// Picks from a whole list. `place` says where the list is from.
     pub(super) fn pick<K: Kind>(&self, all: Vec<K>, place: &str) -> Result<Vec<K>> {
         use kube::core::SelectorExt;

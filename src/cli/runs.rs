@@ -147,11 +147,14 @@ pub(super) fn conclude<K: Kind + RunObject>(cx: &Context, run: &K) -> Result<()>
     let problems = list(&status.problems);
     match phase {
         Phase::Completed => {
-            if !problems.is_empty() {
-                note!("{}:{problems}", count(status.warnings, "warning"));
-            }
+            status.problems.iter().for_each(|warning| note!("{}", clean(warning)));
             let took = duration(&status).map(|took| format!(" in {took}")).unwrap_or_default();
-            out!("{} {title}: {}{took}.", output::phase(phase.as_str()), progress::summary(&status));
+            let warned = if status.warnings > 0 {
+                format!(", with {}", count(status.warnings, "warning"))
+            } else {
+                String::new()
+            };
+            out!("{} {title}: {}{took}{warned}.", output::phase(phase.as_str()), progress::summary(&status));
             Ok(())
         }
         Phase::FailedValidation => bail!("{title} ended {phase}:{}", list(&status.validation_errors)),
@@ -171,7 +174,8 @@ pub(super) fn conclude<K: Kind + RunObject>(cx: &Context, run: &K) -> Result<()>
 
 fn duration(status: &RunStatus) -> Option<String> {
     let (start, end) = (status.start_timestamp.as_ref()?, status.completion_timestamp.as_ref()?);
-    Some(output::span(end.0.duration_since(start.0)))
+    // Both times are cut to whole seconds.
+    Some(end.0.duration_since(start.0)).filter(|took| took.is_positive()).map(output::span)
 }
 
 /// The phase, with what a bare `New` would hide.

@@ -33,9 +33,9 @@ fn a_backup_lives_its_whole_life_in_a_folder() {
     ark("backup verify shop").ok();
     ark("restore create --from-backup shpo").fails().says("did you mean \"shop\"?");
 
-    ark("backup download shop -o shop.tar.zst").ok();
-    Cmd::new("tar", "--zstd -tf shop.tar.zst").dir(&folder).ok().says("database.json");
-    ark("backup download shop -o shop.tar.zst").fails().says("--force");
+    ark("backup download shop").ok();
+    Cmd::new("tar", "--zstd -tf shop-data.tar.zst").dir(&folder).ok().says("database.json");
+    ark("backup download shop").fails().says("--force");
 
     lab.delete("secrets", &app, "database");
     ark("restore create --from-backup shop --dry-run").ok().says(&format!("secrets/{app}/database"));
@@ -43,6 +43,8 @@ fn a_backup_lives_its_whole_life_in_a_folder() {
     ark("restore create again --from-backup shop").ok();
     assert_eq!(lab.get("secrets", &app, "database")["data"]["password"], "aHVudGVyMg==");
     ark("restore logs again --results").ok().says(r#""outcome":"created""#);
+    ark("restore describe again").ok().says("1 created");
+    ark("restore logs agian").fails().says("did you mean \"again\"?");
     ark("restore delete again --confirm").ok();
     ark("restore logs again").fails();
 

@@ -145,3 +145,30 @@ fn text_in_objects_cannot_drive_the_terminal() {
         assert!(!text.contains(['\u{1b}', '\u{7}', '\u{9b}', '\r', '\u{202e}']), "`ark {words}` printed {text:?}");
     }
 }
+
+#[test]
+fn node_logs_follow_the_jobs_pod_and_version_finds_the_server() {
+    let ark = Lab::node().ark_installed("");
+    let app = small_app(&ark.lab);
+    let server = &ark.cli("version -o json").ok().json()["server"];
+    assert_eq!((&server["running"], &server["image"]), (&json!(true), &json!(IMAGE)));
+
+    // A hook holds the backup open until the test has seen its log arrive.
+    ark.lab.create(json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {"name": "gate", "namespace": app, "annotations": {
+            "pre.hook.backup.velero.io/command": r#"["sh", "-c", "until [ -e /open ]; do sleep 0.2; done"]"#,
+            "pre.hook.backup.velero.io/timeout": "3m",
+        }},
+        "spec": {"containers": [{"name": "main", "image": "localhost/busybox:lab", "command": ["sleep", "3600"]}]},
+    }));
+    ark.lab.wait_condition("pods", &app, "gate", "Ready");
+    ark.cli(&format!("backup create shop --include-namespaces {app} --job-memory 200Mi")).ok();
+    let mut follower = ark.cli("backup logs -f shop").spawn();
+    follower.wait_for_log("backup started");
+    ark.cli("backup logs shop").ok().says("backup started");
+    assert!(follower.running());
+    ark.lab.kubectl(&format!("-n {app} exec gate -- touch /open")).ok();
+    assert!(follower.wait().says("ended Completed").status.success());
+    ark.lab.delete("pods", &app, "gate");
+}
