@@ -9,6 +9,7 @@ use crate::api::{BackupSpec, labels};
 use crate::archive::ItemKey;
 use crate::cluster::{Cluster, Discovery, ListOptions, RawObject, ResourceType};
 use crate::filter::{NameFilter, ResourceFilter, Selector, is_arks_own};
+use crate::restore::object::kinds::{NAMESPACES, group};
 use crate::restore::object::skip;
 
 /// What a backup set out to save.
@@ -49,7 +50,7 @@ impl Scope {
     }
 
     fn has_object(&self, key: &ItemKey, object: &RawObject, ark_namespace: &str) -> bool {
-        let namespace = if key.resource == "namespaces" { &key.name } else { &key.namespace };
+        let namespace = if key.resource == NAMESPACES { &key.name } else { &key.namespace };
         let opt_outs = [labels::EXCLUDE_FROM_BACKUP.to_owned(), labels::velero_spelling(labels::EXCLUDE_FROM_BACKUP)];
         (namespace.is_empty() || self.namespaces.allows(namespace))
             && self.selector.matches(&object.labels)
@@ -97,8 +98,4 @@ pub(super) async fn compare(
         }
     }
     Ok(())
-}
-
-fn group(resource: &str) -> &str {
-    resource.split_once('.').map_or("", |(_, group)| group)
 }

@@ -8,6 +8,6 @@ pub(super) mod extend;
 pub(super) mod fields;
 pub(super) mod fixes;
 pub(crate) mod json;
-pub(super) mod kinds;
+pub(crate) mod kinds;
 pub(super) mod mapping;
 pub(crate) mod skip;

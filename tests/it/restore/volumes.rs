@@ -1,0 +1,93 @@
+//! Which volume a claim without saved data gets.
+
+use super::*;
+
+const CLAIMS: &str = "persistentvolumeclaims";
+const VOLUMES: &str = "persistentvolumes";
+
+fn add_volume(lab: &Lab, name: &str, class: &str, policy: &str, mode: &str, mut body: Value) {
+    body["spec"] = json!({
+        "capacity": {"storage": "1Gi"}, "accessModes": [mode], "storageClassName": class,
+        "persistentVolumeReclaimPolicy": policy, "csi": {"driver": "none.example.com", "volumeHandle": name},
+    });
+    lab.create(object("v1", "PersistentVolume", "", name, body));
+}
+
+/// The claim `data`, bound to a volume that has the namespace's name, as has their class.
+fn bound(lab: &Lab, policy: &str, mode: &str, volume: Value) -> (String, Shelf) {
+    let ns = lab.namespace("claim");
+    add_volume(lab, &ns, &ns, policy, mode, volume);
+    let spec = json!({"accessModes": [mode], "storageClassName": ns, "resources": {"requests": {"storage": "1Gi"}}});
+    lab.create(object("v1", "PersistentVolumeClaim", &ns, "data", json!({"spec": spec})));
+    assert_eq!(volume_of(lab, &ns), ns);
+    let shelf = Shelf::new(lab);
+    shelf.backup(&format!("--include-namespaces {ns} --snapshot-volumes=false"));
+    (ns, shelf)
+}
+
+fn volume_of(lab: &Lab, namespace: &str) -> String {
+    let claim = lab.wait_for(CLAIMS, namespace, "data", |claim| claim["status"]["phase"] == "Bound");
+    claim["spec"]["volumeName"].as_str().unwrap().to_owned()
+}
+
+fn remove(lab: &Lab, resource: &str, namespace: &str, name: &str) {
+    lab.delete(resource, namespace, name);
+    lab.wait_gone(resource, namespace, name);
+}
+
+#[test]
+fn a_retained_volume_is_bound_again_whether_it_is_released_or_gone() {
+    let lab = Lab::shared();
+    let (ns, shelf) = bound(lab, "Retain", "ReadWriteOnce", json!({}));
+    remove(lab, CLAIMS, &ns, "data");
+    lab.wait_for(VOLUMES, "", &ns, |volume| volume["status"]["phase"] == "Released");
+    assert_eq!(shelf.restore("").completed().written(), ["persistentvolumeclaims/data"]);
+    assert_eq!(volume_of(lab, &ns), ns);
+
+    remove(lab, CLAIMS, &ns, "data");
+    remove(lab, VOLUMES, "", &ns);
+    assert_eq!(shelf.restore("").completed().written().len(), 2);
+    assert_eq!(volume_of(lab, &ns), ns);
+}
+
+#[test]
+fn a_volume_that_was_deleted_with_its_claim_is_replaced_with_a_warning() {
+    let lab = Lab::shared();
+    let (ns, shelf) = bound(lab, "Delete", "ReadWriteOnce", json!({}));
+    remove(lab, CLAIMS, &ns, "data");
+    remove(lab, VOLUMES, "", &ns);
+    let restored = shelf.restore("");
+    assert!(matches!(&restored.with(&["warning"])[..], [only] if only.contains("data: it gets an empty volume")));
+    assert!(lab.get(CLAIMS, &ns, "data")["spec"]["volumeName"].is_null() && lab.find(VOLUMES, "", &ns).is_none());
+}
+
+#[test]
+fn a_copy_never_gets_the_disk_that_its_original_writes_to_but_keeps_its_policy() {
+    let lab = Lab::shared();
+    let provisioned = json!({"metadata": {"labels": {"tier": "gold"}, "annotations": {"pv.kubernetes.io/provisioned-by": "none.example.com"}}});
+    let (ns, shelf) = bound(lab, "Retain", "ReadWriteOnce", provisioned);
+    let (copy, original) = (unique("copy"), lab.get(VOLUMES, "", &ns));
+    add_volume(lab, &copy, &ns, "Delete", "ReadWriteOnce", json!({}));
+
+    let restored = shelf.restore(&format!("--namespace-mappings {ns}:{copy} --existing-resource-policy update"));
+    assert!(
+        matches!(&restored.with(&["warning"])[..], [only] if only.contains(&format!("belongs to claim {ns}/data")))
+    );
+    assert_eq!(volume_of(lab, &copy), copy);
+    let new = lab.get(VOLUMES, "", &copy);
+    assert_eq!(
+        (&new["spec"]["persistentVolumeReclaimPolicy"], &new["metadata"]["labels"]["tier"]),
+        (&json!("Retain"), &json!("gold"))
+    );
+    assert_eq!(lab.get(VOLUMES, "", &ns)["spec"], original["spec"]);
+}
+
+#[test]
+fn a_copy_shares_a_read_only_volume_through_a_clone() {
+    let lab = Lab::shared();
+    let (ns, shelf) = bound(lab, "Retain", "ReadOnlyMany", json!({}));
+    let copy = unique("copy");
+    shelf.restore(&format!("--namespace-mappings {ns}:{copy}")).completed();
+    assert_eq!(lab.get(VOLUMES, "", &volume_of(lab, &copy))["spec"]["csi"]["volumeHandle"], ns);
+    assert_eq!(volume_of(lab, &ns), ns);
+}
