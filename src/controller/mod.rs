@@ -64,7 +64,7 @@ pub(crate) async fn serve(
     options.settings.check()?;
     options.settings.start_logging();
     let namespace = start::namespace(namespace);
-    tracing::info!(version = crate::VERSION, commit = crate::COMMIT, namespace, "ark server is starting");
+    tracing::info!(namespace, "serving");
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
     let mut work =
@@ -190,7 +190,7 @@ async fn attempt(cx: &mut Context, work: Work, failures: &mut HashMap<Work, u32>
     let kind = cx.current.as_ref().map_or("Expiry".to_owned(), |key| key.kind.to_string());
     let object = cx.current.as_ref().map_or(kind.clone(), ToString::to_string);
     let started = Instant::now();
-    let span = tracing::error_span!("reconcile", object, namespace = cx.namespace);
+    let span = tracing::error_span!("reconcile", object);
     let result = timeout(RECONCILE_LIMIT, reconcile::reconcile(cx, &work).instrument(span)).await;
     let result = result.unwrap_or_else(|_| Err(anyhow!("the API server did not answer within {RECONCILE_LIMIT:?}")));
     cx.current = None;

@@ -135,6 +135,7 @@ impl Context {
                     Some(totals) if new.is_stored() => {
                         format!("{} items, {} errors, {} warnings", totals.items, totals.errors, totals.warnings)
                     }
+                    Some(totals) if !totals.cause.is_empty() => totals.cause.clone(),
                     _ => format!("the phase is {}", new.phase),
                 };
                 let failed = matches!(new.phase, Phase::PartiallyFailed | Phase::Failed | Phase::FailedValidation);
@@ -151,9 +152,9 @@ impl Context {
     /// Logs a line and emits it as an Event, without waiting: Events are a courtesy.
     pub fn event(&self, key: &Key, warning: bool, reason: &str, note: &str) {
         if warning {
-            tracing::warn!(object = %key, reason, "{note}");
+            tracing::warn!(parent: None, object = %key, reason, "{note}");
         } else {
-            tracing::info!(object = %key, reason, "{note}");
+            tracing::info!(parent: None, object = %key, reason, "{note}");
         }
         let (resource, now) = (key.kind.resource(), api::now());
         let events = ApiResource::erase::<k8s_openapi::api::core::v1::Event>(&());

@@ -69,8 +69,12 @@ fn kept<'a>(backups: &[(&'a str, &RunView)], schedule: Option<&ScheduleView>) ->
     let newest_stored = backups.iter().find(|(_, run)| run.is_stored());
     let mut kept: HashSet<_> = good.first().copied().into_iter().chain(newest_stored).map(|(name, _)| *name).collect();
     if let Some(ScheduleView { retention: Some(rules), zone: Some(zone), .. }) = schedule {
-        let times: Vec<_> = good.iter().map(|(_, run)| run.started.unwrap_or_default()).collect();
-        kept.extend(wanted_by_rules(&times, rules, zone).into_iter().map(|index| good[index].0));
+        // A verification also fails when the store is merely away, so failing one must not cost a backup its place.
+        let completed = backups.iter().filter(|(_, run)| run.phase == Phase::Completed).collect();
+        for candidates in [good, completed] {
+            let times: Vec<_> = candidates.iter().map(|(_, run)| run.started.unwrap_or_default()).collect();
+            kept.extend(wanted_by_rules(&times, rules, zone).into_iter().map(|index| candidates[index].0));
+        }
     }
     kept
 }
@@ -151,6 +155,14 @@ mod tests {
         let mut backups: Vec<_> = (0..).zip(phases).map(|(day, phase)| backup(day * DAY, phase)).collect();
         backups[2].1.verified = Some((at(0), false));
         assert_eq!(days(survivors(&backups, Some(&schedule(None)), 999 * DAY)), ["1970-01-02", "1970-01-04"]);
+    }
+
+    #[test]
+    fn a_failed_verification_keeps_a_stand_in_and_deletes_nothing() {
+        let mut backups = [0, 1, 2, 40].map(|day| backup(day * DAY, Phase::Completed));
+        backups[2].1.verified = Some((at(0), false));
+        let schedule = schedule(Some(Retention { keep_monthly: 2, ..Retention::default() }));
+        assert_eq!(days(survivors(&backups, Some(&schedule), 999 * DAY)), ["1970-01-02", "1970-01-03", "1970-02-10"]);
     }
 
     #[test]

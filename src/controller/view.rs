@@ -73,6 +73,8 @@ pub(super) struct RunView {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Totals {
     pub ended: Timestamp,
+    /// Why it could not start, or not run to the end.
+    pub cause: String,
     pub items: u64,
     pub errors: u64,
     pub warnings: u64,
@@ -186,6 +188,7 @@ impl RunView {
             started: status.start_timestamp.as_ref().map(|time| time.0),
             totals: status.phase().is_final().then(|| Totals {
                 ended,
+                cause: api::clip(status.validation_errors.first().unwrap_or(&status.failure_reason), 256),
                 items: status.progress.total_items,
                 errors: status.errors,
                 warnings: status.warnings,

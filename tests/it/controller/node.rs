@@ -12,11 +12,17 @@ fn worker(ark: &Ark, resource: &str, object: &str) -> Value {
 fn a_job_that_dies_fails_its_run_with_the_cause() {
     let ark = Lab::node().ark_installed("");
     let (lab, gate) = (&ark.lab, Gate::new(&ark));
-    let mut starved = gate.spec.clone();
-    starved["job"] = json!({"resources": {"limits": {"memory": "3Mi"}}});
+    let mut starved = small_spec(&ark);
+    for n in 0..8 {
+        let metadata = json!({"name": format!("big-{n}"), "namespace": starved["includedNamespaces"][0]});
+        let data = json!({"noise": (0..56_000).map(|_| format!("{:016x}", rand::random::<u64>())).collect::<String>()});
+        lab.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}));
+    }
+    starved["job"] = json!({"resources": {"limits": {"memory": "10Mi"}}});
+    ark.create("Backup", "starved", starved);
     let mut slow = gate.spec.clone();
     slow["job"] = json!({"timeout": "12s"});
-    for (name, spec) in [("starved", &starved), ("slow", &slow), ("evicted", &gate.spec), ("deleted", &gate.spec)] {
+    for (name, spec) in [("slow", &slow), ("evicted", &gate.spec), ("deleted", &gate.spec)] {
         ark.create("Restore", name, spec.clone());
     }
     for name in ["evicted", "deleted"] {
@@ -31,7 +37,7 @@ fn a_job_that_dies_fails_its_run_with_the_cause() {
     let job = lab.path("jobs", &ark.ns, name(&worker(&ark, "jobs", "Restore/deleted")));
     lab.request("DELETE", &job, Some(&json!({"propagationPolicy": "Background"})));
 
-    assert_fails(&ark, RESTORES, "starved", "memory");
+    assert_fails(&ark, BACKUPS, "starved", "memory");
     assert_fails(&ark, RESTORES, "evicted", "evicted");
     assert_fails(&ark, RESTORES, "deleted", "Job was deleted");
     assert_fails(&ark, RESTORES, "slow", "--job-timeout");
