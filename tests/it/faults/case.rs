@@ -68,7 +68,9 @@ impl<'a> Case<'a> {
         let case = Case::new(world, Plan { encrypted: false, ..plan });
         case.submit();
         case.runner().ok();
-        case.trap.state().seen.clone()
+        let trace = case.trap.state().seen.clone();
+        println!("undisturbed, {:?} makes these requests: {trace:?}", plan.work);
+        trace
     }
 
     pub fn app(&self) -> &'a App {

@@ -31,21 +31,37 @@ impl Case<'_> {
     }
 
     fn check_backup(&self, backup: &Value, stored: &Files, fault: Fault) {
-        let locked_out = self.plan.scenario == ExpiredCredentials && fault.step.side() == Side::Store;
+        assert!(attempts(stored).len() <= 1, "it ran twice: {:?}", stored.keys());
         match phase(backup) {
             "Completed" => self.assert_restores(self.app()),
             "PartiallyFailed" => assert_eq!(self.stored_phase().as_deref(), Some("PartiallyFailed")),
             _ => {
                 assert_eq!(self.stored_phase(), None, "it looks restorable, but: {}", backup["status"]);
-                // Without keys, only the sweep that follows the attempt's deadline can clean up.
-                assert!(locked_out || attempts(stored).is_empty(), "left behind: {:?}", stored.keys());
+                if self.must_leave_files_to_the_sweep(fault) {
+                    self.sweep(stored);
+                }
+                let left = files(&self.ark.bucket);
+                assert!(attempts(&left).is_empty(), "left behind: {:?}", left.keys());
             }
         }
-        assert!(attempts(stored).len() <= 1, "it ran twice: {:?}", stored.keys());
-        // An upload can be aborted only by its ID, which a killed runner takes along and a lost reply never brought.
-        let id_lost = self.plan.scenario == RunnerKilled || fault.step == Step::StartUpload;
+        // An upload can be aborted only by its ID, which comes in the reply to its start.
         let open = self.trap.state().open_uploads.clone();
-        assert!(open.is_empty() || id_lost || locked_out, "uploads were left open: {open:?}");
+        assert!(open.is_empty() || fault.step == Step::StartUpload, "uploads were left open: {open:?}");
+    }
+
+    /// Nobody can clean up without keys, and nobody may while a silent runner's commit could still arrive.
+    fn must_leave_files_to_the_sweep(&self, fault: Fault) -> bool {
+        let locked_out = self.plan.scenario == ExpiredCredentials;
+        let silent = locked_out || self.plan.scenario == RunnerKilled;
+        (locked_out && fault.step.side() == Side::Store) || (silent && self.trap.seen(Step::AnnounceCommit) > 0)
+    }
+
+    /// Moves the attempt's deadline into the past, and syncs.
+    fn sweep(&self, stored: &Files) {
+        for marker in stored.keys().filter(|key| key.ends_with("/attempt.json")) {
+            self.ark.bucket.put(marker, r#"{"deadline": "2000-01-01T00:00:00Z"}"#);
+        }
+        self.ark.runner("sync", "default").ok();
     }
 
     fn check_restore(&self, restore: &Value) {

@@ -89,7 +89,7 @@ fn play(world: &World, plan: Plan, restart_api: impl FnOnce()) -> bool {
         case.check_damage(&harmed);
         return true;
     }
-    let fault = plan.fault(&world.trace(plan.work, || Case::rehearse(world, plan)));
+    let fault = plan.fault(world.trace(plan.work, || Case::rehearse(world, plan)));
     println!("{plan:?} {fault:?}");
     if matches!(plan.scenario, Scenario::NameRace | Scenario::NameRaceWithoutConditions) {
         let rival = case.race(fault);

@@ -135,7 +135,8 @@ impl Plan {
         let steps: Vec<_> = trace.iter().filter(|(step, _)| self.can_strike(**step)).collect();
         let (&step, &count) = *steps.choose(random).expect("the run has no step for this fault");
         // How often a run reports progress or renews its watch depends on its speed.
-        let skip = if matches!(step, Step::WriteStatus | Step::Watch) { 0 } else { random.random_range(0..count) };
+        let varies = matches!(step, Step::WriteStatus | Step::AnnounceCommit | Step::Watch);
+        let skip = if varies { 0 } else { random.random_range(0..count) };
         let repeats = matches!(effect, Effect::Refuse(_) | Effect::Reset | Effect::CutOff | Effect::LoseReply(_));
         Fault { step, skip, times: if repeats { random.random_range(1..=3) } else { 1 }, effect }
     }
@@ -157,7 +158,8 @@ impl Plan {
     }
 
     fn can_strike(&self, step: Step) -> bool {
-        let writes = matches!(step, Step::WriteStatus | Step::WriteFinalStatus | Step::Create | Step::Patch);
+        let writes =
+            (Step::WriteStatus..=Step::WriteFinalStatus).contains(&step) || matches!(step, Step::Create | Step::Patch);
         if self.work == Work::HookedBackup {
             // A command whose reply is lost cannot safely be sent again, so that is not a passing fault.
             return step == Step::Patch || (step == Step::Exec && self.scenario != LostReply);

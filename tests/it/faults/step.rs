@@ -16,6 +16,7 @@ pub enum Step {
     ReadOwnObject,
     Watch,
     WriteStatus,
+    AnnounceCommit,
     WriteFinalStatus,
     Get,
     List,
@@ -53,7 +54,7 @@ impl Step {
         let path = request.uri().path();
         let own = path.starts_with("/apis/ark.heptio.com/");
         let has = |name| parameter(request, name).is_some_and(|value| !value.is_empty());
-        let ends_run = || String::from_utf8_lossy(request.body()).contains("\"completionTimestamp\":\"");
+        let says = |text| String::from_utf8_lossy(request.body()).contains(text);
         match *request.method() {
             _ if path.ends_with("/exec") => Self::Exec,
             Method::GET if has("watch") => Self::Watch,
@@ -62,7 +63,8 @@ impl Step {
             Method::GET if has("continue") => Self::NextPage,
             Method::GET if has("limit") => Self::List,
             Method::GET => Self::Get,
-            _ if own && ends_run() => Self::WriteFinalStatus,
+            _ if own && says("\"completionTimestamp\":\"") => Self::WriteFinalStatus,
+            _ if own && says("\"Committing\"") => Self::AnnounceCommit,
             _ if own => Self::WriteStatus,
             Method::POST => Self::Create,
             _ => Self::Patch,

@@ -6,13 +6,14 @@ use serde_json::json;
 
 use super::case::{Case, SUBJECT};
 use super::plan::Scenario::*;
+use super::step::Step;
 use super::trap::Fault;
 use crate::support::*;
 
 impl Case<'_> {
     /// A runner that the test starts meets the fault, and whatever the test does while a request is held.
     pub fn strike_by_hand(&mut self, fault: Fault, restart_api: impl FnOnce()) {
-        self.trap.arm(Some(fault));
+        self.trap.arm(fault);
         self.submit();
         let mut runner = self.runner().spawn();
         let mut duplicate = None;
@@ -33,7 +34,7 @@ impl Case<'_> {
         let output = runner.wait();
         println!("{output}");
         self.printed += &output.text();
-        self.trap.arm(None);
+        self.trap.disarm();
 
         let completed = phase(&self.object()) == "Completed";
         match duplicate {
@@ -63,7 +64,7 @@ impl Case<'_> {
         // The location's first sync would otherwise spring the trap.
         self.ark.lab.wait_for("backupstoragelocations", &self.ark.ns, "default", |it| phase(it) == "Available");
         wait_until("the sync to exit", || children(&server).is_empty());
-        self.trap.arm(Some(fault));
+        self.trap.arm(fault);
         self.submit();
         if self.await_hold(|| is_final(&self.object())) {
             if self.plan.scenario == ControllerKilled {
@@ -79,7 +80,7 @@ impl Case<'_> {
                 }
             }
         }
-        self.trap.arm(None);
+        self.trap.disarm();
         self.trap.release.cancel();
         self.await_end(&server);
     }
@@ -91,16 +92,20 @@ impl Case<'_> {
         let rival = app.lab.ark_on(self.ark.bucket.clone());
         self.set_up_location(&rival);
 
-        self.trap.arm(Some(fault));
+        self.trap.arm(fault);
         self.submit();
         let mut runner = self.runner().spawn();
         self.await_hold(|| !runner.running());
-        self.trap.arm(None);
-        rival.backup(SUBJECT, app.backup_spec());
+        self.trap.disarm();
+        rival.create("Backup", SUBJECT, app.backup_spec());
+        let (removals, mut second) = (self.trap.seen(Step::Remove), rival.runner("backup", SUBJECT).spawn());
+        // Without conditional writes, it steps back from the first one's intent to commit and waits for its turn.
+        wait_until("the rival to end or step back", || !second.running() || self.trap.seen(Step::Remove) > removals);
         self.trap.release.cancel();
-        let output = runner.wait();
-        println!("{output}");
-        self.printed += &output.text();
+        for output in [runner.wait(), second.wait()] {
+            println!("{output}");
+            self.printed += &output.text();
+        }
         rival
     }
 

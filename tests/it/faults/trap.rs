@@ -69,10 +69,18 @@ impl Trap {
     }
 
     /// Starts counting requests afresh.
-    pub fn arm(&self, fault: Option<Fault>) {
+    pub fn arm(&self, fault: Fault) {
         let mut state = self.state();
-        state.fault = fault;
+        state.fault = Some(fault);
         state.seen.clear();
+    }
+
+    pub fn disarm(&self) {
+        self.state().fault = None;
+    }
+
+    pub fn seen(&self, step: Step) -> usize {
+        self.state().seen.get(&step).copied().unwrap_or_default()
     }
 
     /// Counts a request, and says what is to happen to it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use base64::prelude::*;
 use rand::prelude::*;
@@ -85,7 +85,7 @@ pub struct World {
     large_app: OnceLock<App>,
     rival_app: OnceLock<App>,
     earlier: [OnceLock<Files>; 2],
-    traces: Mutex<BTreeMap<Work, Trace>>,
+    traces: [OnceLock<Trace>; 4],
 }
 
 impl World {
@@ -101,7 +101,7 @@ impl World {
             large_app: OnceLock::new(),
             rival_app: OnceLock::new(),
             earlier: Default::default(),
-            traces: Mutex::default(),
+            traces: Default::default(),
         }
     }
 
@@ -136,8 +136,7 @@ impl World {
         })
     }
 
-    pub fn trace(&self, work: Work, record: impl FnOnce() -> Trace) -> Trace {
-        let mut traces = self.traces.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        traces.entry(work).or_insert_with(record).clone()
+    pub fn trace(&self, work: Work, record: impl FnOnce() -> Trace) -> &Trace {
+        self.traces[work as usize].get_or_init(record)
     }
 }
