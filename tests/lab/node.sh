@@ -127,6 +127,7 @@ load() {
 
 image() {
     local binaries=${1:-$TARGET/debug} stamp
+    exec 9>"$LAB_DIR/image.lock" && flock 9 # Several test runs can share a lab.
     stamp=$(stat -c '%n %s %y' "$binaries/ark" "$binaries/ark-run" "$REPO/Dockerfile")
     [ "$stamp" != "$(cat "$LAB_DIR/image.stamp" 2>/dev/null)" ] || return 0
     if ! has_node; then
