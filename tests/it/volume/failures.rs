@@ -1,0 +1,136 @@
+//! What cannot be copied is named, and no helper outlives its run.
+
+use rustix::process::Signal;
+
+use super::*;
+
+/// A namespace with one claim, and the spec of a backup that copies it.
+fn one_claim(lab: &Lab) -> (String, String, PathBuf, Value) {
+    let (ns, class) = (lab.namespace("copy"), lab.storage_class());
+    let folder = idle_claim(lab, &ns, "data", &class);
+    let spec = json!({"includedNamespaces": [ns], "defaultVolumesToFsBackup": true});
+    (ns, class, folder, spec)
+}
+
+/// With no server, a copy stays New until the test starts its mover.
+fn await_copy(ark: &Ark, plural: &str, run: &str) -> String {
+    eventually("a copy to be asked for", || {
+        let copies = ark.lab.list(plural, &ark.ns);
+        let own = copies.iter().find(|copy| copy["metadata"]["ownerReferences"][0]["name"] == run);
+        own.map(|copy| copy["metadata"]["name"].as_str().unwrap().to_owned()).ok_or("none yet")
+    })
+}
+
+#[test]
+fn node_unreadable_files_and_a_full_disk_are_named_and_an_interrupted_fill_is_finished() {
+    let lab = Lab::node();
+    lab.load_image();
+    let (ark, (ns, class, folder, spec)) = (lab.ark(), one_claim(lab));
+    fs::write(folder.join("large"), "x".repeat(300_000)).unwrap();
+    fs::write(folder.join("locked"), "secret").unwrap();
+    lab.command("chmod", "0").arg(folder.join("locked")).ok();
+
+    // Without its capabilities root is refused, as on an NFS share that squashes it.
+    ark.create("Backup", "partial", spec);
+    let mut runner = ark.runner("backup", "partial").spawn();
+    let copy = format!("{}/{}", ark.ns, await_copy(&ark, "podvolumebackups", "partial"));
+    let unprivileged = lab.command("setpriv", "--bounding-set -dac_override,-dac_read_search");
+    unprivileged.args([env!("CARGO_BIN_EXE_ark-run"), "volume-backup", &copy]).fails();
+    runner.wait();
+    let backup = ark.get("backups", "partial");
+    assert_phase(&backup, "PartiallyFailed");
+    assert_problem(&backup, &["data", "\"locked\"", "Permission denied"]);
+
+    let (small, target) = (lab.add_disk(&class), unique("small"));
+    lab.command("mount", "-t tmpfs -o size=64k tmpfs").arg(&small.path).ok();
+    let restore = json!({"backupName": "partial", "namespaceMapping": {&ns: target}});
+    let start = |name: &str| {
+        ark.create("Restore", name, restore.clone());
+        (ark.runner("restore", name).spawn(), await_copy(&ark, "podvolumerestores", name))
+    };
+    let (mut runner, _) = start("cancelled");
+    lab.patch("restores", &ark.ns, "cancelled", json!({"spec": {"cancel": true}}));
+    runner.wait();
+    assert_phase(&ark.get("restores", "cancelled"), "Cancelled");
+    assert_no_helpers(&ark, &target);
+
+    let (mut runner, copy) = start("resumed");
+    ark.runner("volume-restore", &copy).fails();
+    runner.wait();
+    assert_problem(&ark.get("restores", "resumed"), &["data", "the volume is full", "\"large\""]);
+    let again = ark.restore("again", restore);
+    assert_phase(&again, "PartiallyFailed");
+    assert_problem(&again, &["left it incomplete", &format!("--overwrite-claims {target}/data")]);
+    assert_no_helpers(&ark, &target);
+    lab.command("umount", "--lazy").arg(&small.path).ok();
+}
+
+#[test]
+fn node_holders_are_removed_after_a_timeout_and_after_a_crash() {
+    let lab = Lab::node();
+    lab.load_image();
+    let (ark, (ns, _, _, spec)) = (lab.ark(), one_claim(lab));
+    ark.create("Backup", "killed", spec.clone());
+    let mut runner = ark.runner("backup", "killed").spawn();
+    let copy = await_copy(&ark, "podvolumebackups", "killed");
+    runner.signal(Signal::KILL);
+    runner.wait();
+    assert_eq!(lab.list("pods", &ns).len(), 1);
+    ark.runner("finalize", "killed").env("ARK_KIND", "Backup").env("ARK_FAILURE_REASON", "killed").run();
+    assert_phase(&ark.get("backups", "killed"), "Failed");
+    assert_phase(&ark.get("podvolumebackups", &copy), "Canceled");
+    assert_no_helpers(&ark, &ns);
+
+    lab.create(pod(&ns, "app", json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])));
+    lab.wait_condition("pods", &ns, "app", "Ready");
+    ark.create("Backup", "slow", spec.clone());
+    ark.runner("backup", "slow").env("ARK_RESTIC_TIMEOUT", "1s").fails();
+    assert_problem(&ark.get("backups", "slow"), &["data", "--restic-timeout"]);
+
+    // Once the pod is gone its folder is empty, which must not pass for the data.
+    ark.create("Backup", "orphaned", spec);
+    let mut runner = ark.runner("backup", "orphaned").spawn();
+    let copy = await_copy(&ark, "podvolumebackups", "orphaned");
+    lab.delete("pods", &ns, "app");
+    lab.wait_gone("pods", &ns, "app");
+    lab.patch("podvolumebackups", &ark.ns, &copy, json!({"spec": {"hostPath": lab.scratch()}}));
+    ark.runner("volume-backup", &copy).ok();
+    runner.wait();
+    assert_problem(&ark.get("backups", "orphaned"), &["data", "ended before the copy did"]);
+}
+
+#[test]
+fn a_claim_without_data_is_reported_at_backup_and_again_at_restore() {
+    let lab = Lab::shared();
+    let (ark, (ns, _, _, _)) = (lab.ark(), one_claim(lab));
+    let backup = ark.backup("bare", json!({"includedNamespaces": [ns]}));
+    assert_phase(&backup, "Completed");
+    assert_problem(&backup, &[&format!("{ns}/data"), "not saved", "--default-volumes-to-fs-backup"]);
+    assert_eq!(backup["status"]["volumes"]["claimsWithoutData"], 1);
+    let copy = unique("copy");
+    let restore = ark.restore("bare", json!({"backupName": "bare", "namespaceMapping": {&ns: copy}}));
+    assert_problem(&restore, &[&format!("{copy}/data")]);
+
+    let direct =
+        format!("backup create direct --include-namespaces {ns} --default-volumes-to-fs-backup --wait --store");
+    lab.cli(&direct).arg(lab.scratch()).fails().says(&format!("{ns}/data")).says("direct mode");
+}
+
+#[test]
+fn a_volume_policy_overrides_the_default_and_a_wrong_one_fails_the_backup() {
+    let lab = Lab::shared();
+    let (ark, (_, class, _, mut spec)) = (lab.ark(), one_claim(lab));
+    let mut with_policy = |name: &str, conditions: &str| {
+        let policy = format!("version: v1\nvolumePolicies:\n- conditions: {conditions}\n  action: {{type: skip}}\n");
+        let metadata = json!({"namespace": ark.ns, "name": name});
+        lab.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"policy": policy}}));
+        spec["resourcePolicy"] = json!({"kind": "ConfigMap", "name": name});
+        ark.backup(name, spec.clone())
+    };
+    let skipped = with_policy("skip", &format!("{{storageClass: [{class}]}}"));
+    assert_phase(&skipped, "Completed");
+    assert_eq!(skipped["status"]["volumes"], json!({"claimsWithoutData": 1}));
+    let wrong = with_policy("wrong", "{storageClasses: [a]}");
+    assert_phase(&wrong, "Failed");
+    assert!(wrong["status"]["failureReason"].as_str().unwrap().contains("storageClasses"));
+}
