@@ -78,10 +78,6 @@ pub(crate) fn validate_backup(spec: &BackupSpec) -> Vec<String> {
             "defaultVolumesToFsBackup and defaultVolumesToRestic disagree; set only the first",
         ),
         (
-            spec.volume_snapshot_locations.len() > 1,
-            "volumeSnapshotLocations takes one location, as csi is the only provider",
-        ),
-        (
             policy.is_some_and(|policy| !policy.kind.eq_ignore_ascii_case("configmap") || policy.name.is_empty()),
             "resourcePolicy needs kind configmap and a name",
         ),
@@ -102,6 +98,11 @@ pub(crate) fn validate_restore(spec: &RestoreSpec) -> Vec<String> {
         }
     }
     errors
+}
+
+/// Whether a ConfigMap holds volume policies that Ark can follow.
+pub(crate) fn check_policy(config_map: &serde_json::Value) -> Result<()> {
+    policy::Policies::from_config_map(config_map).map(drop)
 }
 
 fn broken<const N: usize>(rules: [(bool, &str); N]) -> Vec<String> {

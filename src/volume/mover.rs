@@ -113,8 +113,14 @@ impl<'a> Mover<'a> {
             bail!("{name} is {phase} already");
         }
         // The version makes this fail for all but one of several pods that were started for the copy.
-        let status = json!({"phase": VolumeCopyPhase::InProgress, "startTimestamp": api::now()});
-        mover.copies.patch_status(name, guarded(&copy, status)).await?;
+        let mark = format!("taken by mover {:08x}", rand::random::<u32>());
+        let status = json!({"phase": VolumeCopyPhase::InProgress, "startTimestamp": api::now(), "message": mark});
+        if let Err(error) = mover.copies.patch_status(name, guarded(&copy, status)).await {
+            // The conflict may be with this process's own first try, whose reply was lost.
+            if mover.copies.require(name).await?["status"]["message"] != mark {
+                return Err(error);
+            }
+        }
         Ok((mover, serde_json::from_value(copy["spec"].clone())?))
     }
 
@@ -196,7 +202,9 @@ impl<'a> Mover<'a> {
             if copy["spec"]["cancel"] == true {
                 self.stop.cancel();
             }
-            match self.copies.patch_status(self.name, guarded(&copy, json!(status))).await {
+            let mut patch = guarded(&copy, json!(status));
+            patch["status"]["message"] = status.message.as_str().into();
+            match self.copies.patch_status(self.name, patch).await {
                 Ok(()) => return Ok(true),
                 Err(error) => refusal = Some(error),
             }

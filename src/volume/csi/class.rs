@@ -20,24 +20,28 @@ pub(in crate::volume) struct Classes {
     backup_annotations: Value,
     /// The config of the VolumeSnapshotLocation: a class for each driver.
     location: BTreeMap<String, String>,
+    /// For the warning about a claim that another provider's location was meant to cover. Such a location may be a
+    /// leftover of Velero's that every backup gets by default, so it fails none.
+    pub(in crate::volume) unserved: String,
 }
 
 impl Classes {
     /// Fails if the Backup names a snapshot location that cannot be used.
     pub(in crate::volume) async fn new(run: &Run, backup: &Backup) -> Result<Self> {
         let locations = Objects::new(&run.cluster, Kind::SnapshotLocation, &run.namespace);
-        let mut location = None;
+        let mut classes =
+            Self { backup_annotations: serde_json::to_value(&backup.metadata.annotations)?, ..Self::default() };
         for name in &backup.spec.volume_snapshot_locations {
-            location = Some(locations.require(name).await.and_then(|found| config(&found))?);
-        }
-        if location.is_none() && !run.direct {
-            let all = locations.list("").await?;
-            if let [only] = all.iter().filter(|found| is_csi(found)).collect::<Vec<_>>()[..] {
-                location = Some(config(only)?);
+            let location = locations.require(name).await?;
+            if is_csi(&location) {
+                classes.location = config(&location)?;
+            } else {
+                let provider = json::text(&location, "/spec/provider");
+                classes.unserved =
+                    format!(" (snapshot location {name} is of no use: Ark has no {provider} snapshots, only csi)");
             }
         }
-        let backup_annotations = serde_json::to_value(&backup.metadata.annotations)?;
-        Ok(Self { backup_annotations, location: location.unwrap_or_default(), ..Self::default() })
+        Ok(classes)
     }
 
     pub(in crate::volume) async fn load(&mut self, run: &Run) -> Result<()> {
@@ -75,7 +79,6 @@ fn is_csi(location: &Value) -> bool {
 
 fn config(location: &Value) -> Result<BTreeMap<String, String>> {
     let (name, spec) = (json::name(location), &location["spec"]);
-    ensure!(is_csi(location), "VolumeSnapshotLocation {name} has provider {}; only csi is supported", spec["provider"]);
     ensure!(
         spec["credential"].is_null(),
         "VolumeSnapshotLocation {name} has a credential, but CSI drivers use their own"

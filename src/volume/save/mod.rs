@@ -236,7 +236,12 @@ impl Saver {
             Ok(work) => return Some(work),
             Err(NoWork::Failed(error)) => self.failed(subject, &error),
             Err(NoWork::Unsaved(reason)) => {
-                remark(&self.run, subject, Outcome::Warning, format!("its data was not saved: {reason}"));
+                remark(
+                    &self.run,
+                    subject,
+                    Outcome::Warning,
+                    format!("its data was not saved: {reason}{}", self.classes.unserved),
+                );
                 Data::NotSaved { reason }
             }
             Err(NoWork::Skipped(reason)) => {
