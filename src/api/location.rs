@@ -38,7 +38,7 @@ api_struct! {
         pub validation_frequency: Option<Duration>,
         /// Encrypts what is written here.
         pub encryption: Option<Encryption>,
-        /// The layout that backups are written in. Only `ark` is accepted.
+        /// With `velero`, each backup also gets a copy of its objects that Velero can restore. Defaults to `ark`.
         pub archive_format: ArchiveFormat,
     }
 }
@@ -92,7 +92,7 @@ api_enum! {
     pub enum ArchiveFormat {
         /// Ark's own.
         Ark = "ark",
-        /// Velero's.
+        /// Ark's own, and a copy in Velero's.
         Velero = "velero",
     }
 }

@@ -21,6 +21,7 @@ mod source;
 mod tarball;
 #[cfg(test)]
 mod tests;
+pub(crate) mod velero;
 mod writer;
 
 pub(crate) use crypto::{GeneratedKey, Keys, Sealed, generate_key, is_sealed};

@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::attempt::Conditional;
 use super::record::{self, Record};
-use super::{Attempt, File, layout};
-use crate::api::Backup;
+use super::{Attempt, File, StoredBackup, layout};
+use crate::api::{ArchiveFormat, Backup};
 
 /// How long the write of the record may take, retries included.
 const WRITE_LIMIT: Duration = Duration::from_secs(60);
@@ -35,6 +35,10 @@ impl Attempt {
             backup: record::portable(backup, self.store.encrypted()),
         };
         ensure!(record.file(File::Archive).is_some(), "the backup has no archive to commit");
+        if self.store.format == ArchiveFormat::Velero {
+            let backup = StoredBackup::native(self.store.clone(), record.clone());
+            Box::pin(self.store.copy_for_velero(&backup, true)).await.context("cannot write the copy for Velero")?;
+        }
         if self.conditional != Conditional::Honoured {
             self.take_turn().await?;
         }

@@ -18,13 +18,15 @@ use crate::cluster::Cluster;
 
 const DEFAULT_SECRET: &str = "cloud-credentials";
 const DEFAULT_KEY: &str = "cloud";
+const NO_ENCRYPTION_FOR_VELERO: &str =
+    "archiveFormat velero cannot be combined with encryption, because Velero reads only plain archives; keep one";
 
 /// Everything that is wrong with a location's spec.
 pub(crate) fn validate(spec: &BackupStorageLocationSpec) -> Vec<String> {
     let mut errors = provider::validate(spec);
     let storage = &spec.object_storage;
-    if spec.archive_format == ArchiveFormat::Velero {
-        errors.push("archiveFormat velero is not supported; leave it out to write Ark's own format".to_owned());
+    if spec.archive_format == ArchiveFormat::Velero && spec.encryption.is_some() {
+        errors.push(NO_ENCRYPTION_FOR_VELERO.to_owned());
     }
     if !storage.ca_cert.is_empty() && storage.ca_cert_ref.is_some() {
         errors.push("objectStorage has both caCert and caCertRef; keep one".to_owned());
@@ -85,7 +87,8 @@ impl Store {
             anyhow::Ok((Arc::new(bucket), keys))
         };
         let (bucket, keys) = open.await.with_context(|| format!("cannot open location {name}"))?;
-        Ok(Self { name: name.into(), read_only: spec.access_mode == AccessMode::ReadOnly, bucket, keys })
+        let (read_only, format) = (spec.access_mode == AccessMode::ReadOnly, spec.archive_format);
+        Ok(Self { name: name.into(), read_only, format, bucket, keys })
     }
 
     /// Opens a folder, or `s3://`, `gs://` or `az://` with a location's config as the query.
@@ -111,13 +114,14 @@ impl Store {
                 environment,
                 stores_dir: Path::new(""),
             };
-            provider::open(&access).await
+            anyhow::Ok((provider::open(&access).await?, spec.archive_format))
         };
-        let bucket = open.await.context("cannot open the store")?;
+        let (bucket, format) = open.await.context("cannot open the store")?;
         // Somebody who passes only their private key does not expect a backup that anyone can read.
         let keys = load_keys(options)?.or_to_self();
+        ensure!(format == ArchiveFormat::Ark || !keys.encrypts(), NO_ENCRYPTION_FOR_VELERO);
         let name = if bucket.folder.is_some() { url } else { url.split('?').next().unwrap_or(url) };
-        Ok(Self { name: name.into(), read_only: false, bucket: Arc::new(bucket), keys })
+        Ok(Self { name: name.into(), read_only: false, format, bucket: Arc::new(bucket), keys })
     }
 }
 
@@ -199,6 +203,9 @@ fn parse_url(text: &str) -> Result<BackupStorageLocationSpec> {
     spec.object_storage.bucket = url.host_str().unwrap_or_default().to_owned();
     spec.object_storage.prefix = percent_decode_str(url.path()).decode_utf8()?.into_owned();
     spec.config = url.query_pairs().into_owned().collect();
+    if let Some(format) = spec.config.remove("archiveFormat") {
+        spec.archive_format = format.parse().ok().context("archiveFormat must be ark or velero")?;
+    }
     Ok(spec)
 }
 

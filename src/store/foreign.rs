@@ -1,4 +1,4 @@
-//! Backups that Velero and Ark up to 0.10 wrote. They are read where they lie, and never changed.
+//! Backups that Velero and Ark up to 0.10 wrote. They are read where they lie.
 
 use std::collections::BTreeSet;
 
@@ -30,6 +30,9 @@ impl Store {
             let metadata = serde_json::from_slice(&bytes)
                 .with_context(|| format!("{file} is not valid JSON"))
                 .with_context(unusable)?;
+            if self.is_unsettled_copy(name, &metadata).await? {
+                return Ok(None);
+            }
             let backup = convert(name, &metadata).with_context(unusable)?;
             return Ok(Some(StoredBackup::of_another_program(self.clone(), name, folder.to_owned(), backup, metadata)));
         }
@@ -51,6 +54,8 @@ fn convert(name: &str, stored: &Value) -> Result<Backup> {
     if let Some(schedule) = SCHEDULE_LABELS.iter().find_map(|label| backup_labels.get(*label)).cloned() {
         backup_labels.insert(labels::SCHEDULE_NAME.to_owned(), schedule);
     }
+    // Only the operator adopts a backup: not a label that came with it.
+    backup_labels.remove(labels::ADOPTED);
     backup_labels.insert(labels::FOREIGN.to_owned(), "true".to_owned());
 
     let mut status: BackupStatus = common_fields(&stored["status"]);

@@ -5,7 +5,7 @@
 //! changes. Reading goes the other way: a [`StoredBackup`] trusts no file until it matches the record.
 //!
 //! `layout` names every key, `provider` turns a location into a `Bucket`, and `foreign` reads what Velero and early
-//! Ark wrote, in place.
+//! Ark wrote, in place. `velero` writes copies that Velero can read.
 
 mod attempt;
 mod bucket;
@@ -24,6 +24,7 @@ mod stored;
 mod tests;
 mod text;
 mod upload;
+mod velero;
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
@@ -40,6 +41,7 @@ pub(crate) use self::layout::File;
 pub(crate) use self::removal::Remains;
 pub(crate) use self::sink::ArchiveSink;
 pub(crate) use self::stored::{StoredBackup, StoredFile};
+use crate::api::ArchiveFormat;
 use crate::archive::Keys;
 pub(crate) use crate::archive::generate_key;
 
@@ -59,6 +61,8 @@ pub(crate) struct Options {
 pub(crate) struct Store {
     name: Arc<str>,
     read_only: bool,
+    /// With `Velero`, each backup gets a copy in that layout.
+    format: ArchiveFormat,
     bucket: Arc<Bucket>,
     keys: Keys,
 }

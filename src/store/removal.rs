@@ -134,6 +134,7 @@ impl Store {
 
     /// The marker goes last, so that a sweep finishes what a crash interrupts.
     async fn remove_attempt(&self, name: &str, attempt: &str) -> Result<()> {
+        self.remove_velero_copy(name, attempt).await?;
         let marker = layout::in_attempt(name, attempt, layout::MARKER);
         self.remove_folder(&layout::attempt(name, attempt), Some(&marker)).await
     }
