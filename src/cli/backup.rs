@@ -12,7 +12,7 @@ use super::remove::Purge;
 use super::runs::{self, Cancel, Launch};
 use super::spec::BackupFlags;
 use super::view::{self, Describe, Get, Listed, Sheet};
-use super::{flags, inspect, progress};
+use super::{export, flags, inspect, progress};
 use crate::api::{
     Backup, BackupSpec, BackupStorageLocation, Consistency, DeleteBackupRequestSpec, Duration, JobOptions, Phase,
     Schedule, VolumeSnapshotLocation, condition, labels,
@@ -54,7 +54,13 @@ pub(super) enum Command {
     Cancel(Cancel),
     /// Delete backups with their stored files, snapshots and restores
     #[command(after_help = "Example:\n  ark backup delete shop --confirm")]
-    Delete(Purge),
+    Delete(Remove),
+    /// Write copies of backups that Velero can restore. They hold objects, and no volume data
+    #[command(after_help = "Examples:\n  ark backup export shop\n  ark backup export --all --to s3://velero/prod")]
+    Export(export::Export),
+    /// Let Ark expire and delete backups that Velero or an early Ark wrote
+    #[command(after_help = "Example:\n  ark backup adopt --all")]
+    Adopt(export::Adopt),
 }
 
 impl Command {
@@ -85,7 +91,9 @@ impl Command {
             Self::Download(download) => download.run(cx).await,
             Self::Verify(verify) => verify.run(cx).await,
             Self::Cancel(cancel) => cancel.run::<Backup>(cx).await,
-            Self::Delete(purge) => delete(cx, &purge).await,
+            Self::Delete(Remove { purge, foreign }) => delete(cx, &purge, foreign).await,
+            Self::Export(export) => export.run(cx).await,
+            Self::Adopt(adopt) => adopt.run(cx).await,
         }
     }
 }
@@ -166,7 +174,16 @@ pub(super) async fn check_locations(cx: &Context, spec: &BackupSpec) -> Result<(
     Ok(())
 }
 
-async fn delete(cx: &Context, purge: &Purge) -> Result<()> {
+#[derive(clap::Args)]
+pub(super) struct Remove {
+    #[command(flatten)]
+    purge: Purge,
+    /// Also delete backups that Velero or an early Ark wrote
+    #[arg(long)]
+    foreign: bool,
+}
+
+async fn delete(cx: &Context, purge: &Purge, foreign: bool) -> Result<()> {
     let select = &purge.delete.targets.select;
     // A stored backup that is damaged or half deleted cannot be read, and must still be deletable.
     let doomed = if cx.direct() && !select.names.is_empty() {
@@ -177,7 +194,14 @@ async fn delete(cx: &Context, purge: &Purge) -> Result<()> {
     let one = async |backup: &Backup| {
         let backup_name = backup.name_any();
         if cx.direct() {
-            return upkeep::delete::direct(&cx.store().await?, cx.env().await.ok().as_ref(), &backup_name).await;
+            let (store, env) = (cx.store().await?, cx.env().await.ok());
+            return match foreign {
+                true => upkeep::delete::direct_foreign(&store, env.as_ref(), &backup_name).await,
+                false => upkeep::delete::direct(&store, env.as_ref(), &backup_name).await,
+            };
+        }
+        if foreign && export::is_protected(backup) {
+            export::adopt(cx, backup).await?;
         }
         purge.request(cx, backup, DeleteBackupRequestSpec { backup_name, ..Default::default() }).await
     };
@@ -255,7 +279,7 @@ pub(super) fn of_schedule<'a>(backups: &'a [Backup], schedule: &str) -> Vec<&'a 
 
 fn expiry(backup: &Backup) -> String {
     let kept = |key| labels::is_set(backup.labels(), key) || labels::is_set(backup.annotations(), key);
-    if kept(labels::KEEP) || backup.labels().contains_key(labels::FOREIGN) {
+    if kept(labels::KEEP) || export::is_protected(backup) {
         "never".to_owned()
     } else if backup.annotations().contains_key(labels::RETAINED) {
         "by schedule".to_owned()

@@ -9,12 +9,14 @@
 mod argv;
 mod backup;
 mod context;
+mod export;
 mod files;
 mod flags;
 mod inspect;
 mod install;
 mod key;
 mod location;
+mod migrate;
 mod objects;
 mod output;
 mod progress;
@@ -82,6 +84,7 @@ enum Command {
     Status(status::Status),
     Install(Box<install::Install>),
     Uninstall(install::Uninstall),
+    Migrate(migrate::Migrate),
     Server(Box<server::Server>),
     Version(version::Version),
     /// Print a completion script for a shell
@@ -116,6 +119,7 @@ impl Command {
             Self::SnapshotLocation(command) => command.run(cx).await,
             Self::Repo(command) => command.run(cx).await,
             Self::Key(command) => command.run(),
+            Self::Migrate(migrate) => migrate.run(cx).await,
             Self::Status(status) => status.run(cx).await,
             Self::Install(install) => install.run(cx).await,
             Self::Uninstall(uninstall) => uninstall.run(cx).await,

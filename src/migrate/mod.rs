@@ -1,1 +1,69 @@
 //! Moving in from Velero.
+//!
+//! ```text
+//! Velero's namespace ─┐
+//!                     ├─ Survey ── Plan ──► printed, or applied
+//! Ark's namespace ────┘
+//! ```
+//!
+//! A [`Plan`] is a pure function of the two surveys. Applying it only creates objects in Ark's namespace: nothing that
+//! exists is changed, and no bucket is opened. An object is carried over whole or left out with the reason, so nothing
+//! is dropped in silence. Schedules arrive paused, because two programs must not run the same hooks at the same
+//! minute; `switch` moves them over and back, and is all that ever writes to Velero's namespace.
+//!
+//! A plan holds Secrets, but shows only names and reasons.
+
+mod locations;
+mod plan;
+mod schedules;
+mod server;
+mod survey;
+pub(crate) mod switch;
+#[cfg(test)]
+mod tests;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+pub(crate) use self::plan::{Action, Plan, Step};
+pub(crate) use self::survey::Survey;
+use crate::api;
+use crate::cluster::{Cluster, WriteOptions};
+
+const VELERO: &str = "velero.io";
+/// Annotation on what a migration created: the `namespace/name` of its original.
+const MIGRATED_FROM: &str = "ark.heptio.com/migrated-from";
+
+/// Creates the plan's objects, once the API server has agreed to all of them.
+pub(crate) async fn apply(cluster: &Cluster, plan: &Plan, mut created: impl FnMut(&Step)) -> Result<()> {
+    for dry_run in [true, false] {
+        let options = WriteOptions { dry_run, field_manager: "ark", strict: true };
+        for step in plan.steps.iter().filter(|step| step.action == Action::Create) {
+            match cluster.create(&step.kind.resource(api::GROUP), &plan.to, &step.object, options).await {
+                Err(error) if !(error.is_already_exists() && error.after_retry) => {
+                    let next = if dry_run { "nothing was changed" } else { "run this again to create the rest" };
+                    return Err(error).with_context(|| format!("cannot create {step}, so {next}"));
+                }
+                _ if dry_run => {}
+                _ => created(step),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn name_of(object: &Value) -> &str {
+    text(object, "/metadata/name")
+}
+
+fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn list<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
+    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["annotations"][key].as_str()
+}

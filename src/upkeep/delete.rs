@@ -43,6 +43,21 @@ pub(crate) async fn direct(store: &Store, env: Option<&Env>, name: &str) -> Resu
     purge(store, home, name, &remains).await
 }
 
+/// The same, for a user who has said that the backup may be another program's.
+pub(crate) async fn direct_foreign(store: &Store, env: Option<&Env>, name: &str) -> Result<()> {
+    let Some(stored) = store.find_backup(name).await.ok().flatten().filter(StoredBackup::foreign) else {
+        return direct(store, env, name).await;
+    };
+    let env = env.context("it may have volume data, and deleting that needs its cluster's kubeconfig")?;
+    purge_foreign(store, Home { env, namespace: DEFAULT_NAMESPACE }, &stored).await
+}
+
+async fn purge_foreign(store: &Store, home: Home<'_>, stored: &StoredBackup) -> Result<()> {
+    let data = volume::delete_data(home.env, home.namespace, store, stored).await;
+    data.context("cannot delete the backup's volume data")?;
+    store.remove_foreign(stored).await
+}
+
 pub(crate) async fn direct_restore(store: &Store, name: &str) -> Result<()> {
     ensure!(store.remove_restore(name).await?, "there is no restore {name} in {}", store.name());
     Ok(())
@@ -68,8 +83,13 @@ async fn purge(store: &Store, home: Option<Home<'_>>, name: &str, remains: &Rema
 
 fn not_ours(name: &str) -> String {
     format!(
-        "backup {name} was written by Velero or an early Ark, and Ark leaves those unchanged; delete it with that program"
+        "backup {name} was written by Velero or an early Ark, and Ark leaves those unchanged; delete it with that \
+         program, or with `ark backup delete {name} --foreign`"
     )
+}
+
+fn is_foreign(backup: &Backup) -> bool {
+    backup.labels().contains_key(labels::FOREIGN)
 }
 
 struct Deletion<'a> {
@@ -84,7 +104,7 @@ impl Deletion<'_> {
         let Some(backup) = self.home.find::<Backup>(name).await? else { return self.wreck(name).await };
         let phase = backup.phase();
         ensure!(phase.is_final(), "backup {name} is {phase}; wait for it, or stop it with `ark backup cancel {name}`");
-        ensure!(!backup.labels().contains_key(labels::FOREIGN), not_ours(name));
+        ensure!(!is_foreign(&backup) || labels::is_set(backup.labels(), labels::ADOPTED), not_ours(name));
         let mut restores: Vec<Restore> = self.home.list().await?;
         restores.retain(|restore| restore.spec.backup_name == name);
         if let Some(running) = restores.iter().find(|restore| !restore.phase().is_final()) {
@@ -131,6 +151,15 @@ impl Deletion<'_> {
 
     async fn stored_data(&self, backup: &Backup, store: &Store, remains: &Remains) -> Result<()> {
         let (name, attempt) = (backup.name_any(), attempt_of(backup));
+        if is_foreign(backup) {
+            // The other program may have used the name again since this backup was adopted.
+            let started = |backup: &Backup| backup.status.as_ref().map(|status| status.run.start_timestamp.clone());
+            let adopted = |stored: &StoredBackup| stored.foreign() && started(&stored.backup) == started(backup);
+            return match store.find_backup(&name).await?.filter(adopted) {
+                Some(stored) => purge_foreign(store, self.home, &stored).await,
+                None => Ok(()),
+            };
+        }
         if attempt.is_empty() {
             return Ok(());
         }

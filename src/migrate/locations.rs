@@ -1,0 +1,174 @@
+//! Storage and snapshot locations, with the Secrets that they need.
+//!
+//! Velero's server finds credentials among its own files and variables. Ark's Jobs have neither, so each location
+//! comes out naming its Secret.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::plan::{Draft, Planner, convert};
+use super::survey::Kind;
+use super::{name_of, text};
+use crate::api::{BackupStorageLocationSpec, SecretKey, VolumeSnapshotLocationSpec};
+
+const CREDENTIALS_FILE: &str = "credentialsFile";
+const CUSTOMER_KEY_FILE: &str = "customerKeyEncryptionFile";
+const CUSTOMER_KEY_SECRET: &str = "customerKeyEncryptionSecret";
+/// Each provider, the variable that names its credentials file, and those that hold a key.
+const PROVIDERS: [(&str, &str, &[&str]); 3] = [
+    ("aws", "AWS_SHARED_CREDENTIALS_FILE", &["AWS_SECRET_ACCESS_KEY"]),
+    ("gcp", "GOOGLE_APPLICATION_CREDENTIALS", &[]),
+    ("azure", "AZURE_CREDENTIALS_FILE", &["AZURE_CLIENT_SECRET", "AZURE_STORAGE_ACCOUNT_ACCESS_KEY"]),
+];
+
+fn short(provider: &str) -> &str {
+    provider.trim_start_matches("velero.io/")
+}
+
+fn is_built_in(provider: &str) -> bool {
+    PROVIDERS.iter().any(|(name, ..)| *name == short(provider))
+}
+
+impl Planner<'_> {
+    pub(super) fn storage_location(&mut self, source: &Value) -> Result<()> {
+        let mut spec: BackupStorageLocationSpec = convert(&source["spec"])?;
+        let mut remarks = Vec::new();
+        let storage = &mut spec.object_storage;
+        let at = format!("{} bucket {}/{}", short(&spec.provider), storage.bucket, storage.prefix.trim_matches('/'));
+        remarks.push(at.trim_end_matches('/').to_owned());
+        if let Some(secret) = &mut storage.ca_cert_ref {
+            *secret = self.secret(&secret.name, &secret.key)?;
+        }
+        spec.credential = self.credential(&spec.provider, spec.credential.take(), &mut spec.config)?;
+        self.customer_key(&mut spec.config)?;
+        if !is_built_in(&spec.provider) {
+            // Velero reads a bare name as one of its own.
+            if !spec.provider.contains('/') {
+                spec.provider = format!("velero.io/{}", spec.provider);
+            }
+            remarks.push("it needs its plugin".to_owned());
+        } else if spec.credential.is_none() {
+            spec.config.insert("useAmbientIdentity".to_owned(), "true".to_owned());
+            remarks.push(format!(
+                "it has no keys, so give Ark's accounts the cloud identity of ServiceAccount {} with \
+                 `ark install --sa-annotations`",
+                self.server.account()
+            ));
+        }
+        if short(&spec.provider) == "aws" {
+            remarks.extend(drop_s3_tuning(&mut spec.config));
+        }
+        let arks_default =
+            self.ark.all(Kind::BackupStorageLocation).iter().find(|held| held["spec"]["default"] == true);
+        let was_default = self.default_location() == name_of(source);
+        spec.default = was_default && arks_default.is_none();
+        remarks.extend(arks_default.filter(|_| was_default).map(|held| format!("{} stays the default", name_of(held))));
+
+        let errors = crate::store::validate(&spec);
+        ensure!(errors.is_empty(), errors.join("; "));
+        let draft = Draft { content: json!({"spec": spec}), remarks, is_same: is_same_place, renameable: true };
+        self.place(Kind::BackupStorageLocation, source, name_of(source), draft).map(drop)
+    }
+
+    pub(super) fn snapshot_location(&mut self, source: &Value) -> Result<()> {
+        let mut spec: VolumeSnapshotLocationSpec = convert(&source["spec"])?;
+        spec.credential = self.credential(&spec.provider, spec.credential.take(), &mut spec.config)?;
+        let remarks = vec![format!("native snapshots need the plugin of provider {}", spec.provider)];
+        let is_same = |a: &Value, b: &Value| {
+            short(text(a, "/spec/provider")) == short(text(b, "/spec/provider"))
+                && a["spec"]["config"] == b["spec"]["config"]
+        };
+        let draft = Draft { content: json!({"spec": spec}), remarks, is_same, renameable: true };
+        self.place(Kind::VolumeSnapshotLocation, source, name_of(source), draft).map(drop)
+    }
+
+    /// The location that Velero gives to a backup that names none.
+    pub(super) fn default_location(&self) -> String {
+        let marked = self.velero.all(Kind::BackupStorageLocation).iter().find(|one| one["spec"]["default"] == true);
+        marked.map(name_of).or(self.server.flag("default-backup-storage-location")).unwrap_or("default").to_owned()
+    }
+
+    /// `None` if Velero goes by the identity of its pod.
+    fn credential(
+        &mut self,
+        provider: &str,
+        named: Option<SecretKey>,
+        config: &mut BTreeMap<String, String>,
+    ) -> Result<Option<SecretKey>> {
+        let file = config.remove(CREDENTIALS_FILE).filter(|path| !path.is_empty());
+        let found = match (named, file) {
+            (Some(SecretKey { name, key }), _) => Some((name, key)),
+            (None, Some(path)) => Some(self.mounted(CREDENTIALS_FILE, &path)?),
+            (None, None) => self.servers_credential(short(provider))?,
+        };
+        found.map(|(name, key)| self.secret(&name, &key)).transpose()
+    }
+
+    fn servers_credential(&self, provider: &str) -> Result<Option<(String, String)>> {
+        let known = PROVIDERS.iter().find(|(name, ..)| *name == provider);
+        let in_secret = |secret: &str, key: &str| {
+            self.velero.find(Kind::Secret, secret).is_some_and(|secret| !text(&secret["data"][key], "").is_empty())
+        };
+        for variable in known.map(|(.., keys)| *keys).unwrap_or_default() {
+            if self.server.variable(variable).is_some()
+                || self.server.variable_secrets().any(|s| in_secret(s, variable))
+            {
+                bail!(
+                    "Velero takes its key from the variable {variable}; put a credentials file in a Secret, and name \
+                     that with `velero backup-location set --credential`"
+                );
+            }
+        }
+        let variable = known.and_then(|(_, variable, _)| self.server.variable(variable));
+        let path = variable.map_or("/credentials/cloud", |variable| text(variable, "/value"));
+        let found = match self.server.secret_at(path) {
+            None if variable.is_some() => bail!("Velero reads its credentials from {path}, which is not from a Secret"),
+            None if !self.server.exists() => Some(("cloud-credentials".to_owned(), "cloud".to_owned())),
+            found => found,
+        };
+        // Installers mount the Secret even when they were given no keys to put in it.
+        Ok(found.filter(|(secret, key)| in_secret(secret, key)))
+    }
+
+    fn mounted(&self, setting: &str, path: &str) -> Result<(String, String)> {
+        self.server.secret_at(path).with_context(|| format!("config.{setting} is a file that is not from a Secret"))
+    }
+
+    fn customer_key(&mut self, config: &mut BTreeMap<String, String>) -> Result<()> {
+        let file = config.remove(CUSTOMER_KEY_FILE).filter(|path| !path.is_empty());
+        let named = config.get(CUSTOMER_KEY_SECRET).and_then(|both| both.split_once('/'));
+        let (name, key) = match (file, named) {
+            (Some(path), _) => self.mounted(CUSTOMER_KEY_FILE, &path)?,
+            (None, Some((name, key))) => (name.to_owned(), key.to_owned()),
+            (None, None) => return Ok(()),
+        };
+        let SecretKey { name, key } = self.secret(&name, &key)?;
+        config.insert(CUSTOMER_KEY_SECRET.to_owned(), format!("{name}/{key}"));
+        Ok(())
+    }
+}
+
+/// Settings of the AWS SDK that Ark refuses, and without which it reaches the same bucket as safely.
+fn drop_s3_tuning(config: &mut BTreeMap<String, String>) -> Vec<String> {
+    let needless: [(&str, &[&str]); 2] =
+        [("checksumAlgorithm", &["CRC32", "CRC32C", "SHA1"]), ("enableSharedConfig", &["false"])];
+    let mut remarks = Vec::new();
+    for (key, values) in needless {
+        if config.get(key).is_some_and(|value| values.iter().any(|one| one.eq_ignore_ascii_case(value))) {
+            config.remove(key);
+            remarks.push(format!("config.{key} is dropped, as Ark does not need it"));
+        }
+    }
+    remarks
+}
+
+fn is_same_place(a: &Value, b: &Value) -> bool {
+    let parts = ["objectStorage/bucket", "objectStorage/prefix", "config/s3Url", "config/storageAccount"];
+    let same = |part: &str| {
+        let pointer = format!("/spec/{part}");
+        text(a, &pointer).trim_matches('/') == text(b, &pointer).trim_matches('/')
+    };
+    short(text(a, "/spec/provider")) == short(text(b, "/spec/provider")) && parts.into_iter().all(same)
+}
