@@ -34,6 +34,9 @@ pub(super) struct Globals {
     /// A file of age private keys to decrypt with. May be repeated
     #[arg(long, global = true, value_name = "FILE")]
     identity: Vec<PathBuf>,
+    /// With `=false`, use no colour, as `NO_COLOR` does
+    #[arg(long, global = true, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    colorized: Option<bool>,
 }
 
 /// What every command is given. Nothing is connected to until a command asks for it.
@@ -45,6 +48,10 @@ pub(super) struct Context {
 
 impl Context {
     pub(super) fn new(globals: Globals) -> Self {
+        if globals.colorized == Some(false) {
+            console::set_colors_enabled(false);
+            console::set_colors_enabled_stderr(false);
+        }
         Self { globals, cluster: OnceCell::new(), store: OnceCell::new() }
     }
 

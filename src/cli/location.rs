@@ -16,7 +16,8 @@ use super::remove::Delete;
 use super::spec::Metadata;
 use super::view::{self, Get, Listed, Manifest};
 use crate::api::{
-    AccessMode, BackupStorageLocation, BackupStorageLocationSpec, Duration, LocationPhase, SecretKey, labels,
+    AccessMode, ArchiveFormat, BackupStorageLocation, BackupStorageLocationSpec, Duration, LocationPhase, SecretKey,
+    labels,
 };
 use crate::store;
 
@@ -30,7 +31,13 @@ pub(super) enum Command {
     Create(Box<Create>),
     /// List backup locations
     #[command(after_help = "Example:\n  ark backup-location get")]
-    Get(Get),
+    Get {
+        #[command(flatten)]
+        get: Get,
+        /// Only the location that is marked as the default
+        #[arg(long)]
+        default: bool,
+    },
     /// Change a backup location
     ///
     /// `--recipient` replaces the keys that new backups are encrypted to.
@@ -48,7 +55,12 @@ impl Command {
     pub(super) async fn run(self, cx: &Context) -> Result<()> {
         match self {
             Self::Create(create) => create.run(cx).await,
-            Self::Get(get) => get.run::<BackupStorageLocation>(cx).await,
+            Self::Get { get, default } => {
+                let locations = Objects::<BackupStorageLocation>::new(cx).await?;
+                let mut chosen = locations.select(&get.select).await?;
+                chosen.retain(|location| location.spec.default || !default);
+                get.print(&chosen, &locations.place())
+            }
             Self::Set(set) => set.run(cx).await,
             Self::Delete(delete) => delete.objects::<BackupStorageLocation>(cx, "The stored backups stay.").await,
             Self::Sync(sync) => sync.run(cx).await,
@@ -104,6 +116,9 @@ struct Options {
     /// How often the location is checked; `0s` is never [default: the server's]
     #[arg(long, value_name = "DURATION")]
     validation_frequency: Option<Duration>,
+    /// The layout of new backups: `ark`, or `velero` for backups that Velero can restore [default: ark]
+    #[arg(long, value_name = "FORMAT")]
+    archive_format: Option<ArchiveFormat>,
     /// The Secret and key that hold the age private keys, for restoring and verifying in the cluster
     #[arg(long, value_name = "SECRET=KEY", value_parser = secret_key)]
     identity_secret: Option<SecretKey>,
@@ -125,6 +140,7 @@ impl Options {
         spec.credential = self.credential.clone().or(spec.credential.take());
         spec.default = self.default.unwrap_or(spec.default);
         spec.access_mode = self.access_mode.unwrap_or(spec.access_mode);
+        spec.archive_format = self.archive_format.unwrap_or(spec.archive_format);
         spec.backup_sync_period = self.backup_sync_period.or(spec.backup_sync_period);
         spec.validation_frequency = self.validation_frequency.or(spec.validation_frequency);
         if let Some(path) = &self.cacert {

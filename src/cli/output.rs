@@ -124,6 +124,7 @@ pub(super) fn clean_lines(text: &str) -> Cow<'_, str> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
     #[default]
+    #[value(alias = "plaintext")]
     Table,
     Json,
     Yaml,

@@ -55,7 +55,7 @@ fn flag_row(arg: &Arg) -> String {
     let mut help = arg.get_long_help().or(arg.get_help()).map(ToString::to_string).unwrap_or_default();
     let choices: Vec<String> =
         arg.get_possible_values().iter().map(|choice| format!("`{}`", choice.get_name())).collect();
-    if takes_value && !choices.is_empty() && !arg.is_require_equals_set() {
+    if takes_value && !choices.is_empty() && !arg.is_hide_possible_values_set() && !arg.is_require_equals_set() {
         write!(help, ": {}", choices.join(", ")).unwrap();
     }
     if let Some(default) = arg.get_default_values().first().filter(|_| takes_value) {

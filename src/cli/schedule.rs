@@ -37,16 +37,19 @@ pub(super) enum Command {
     Delete(Delete),
     /// Stop taking backups
     #[command(after_help = "Example:\n  ark schedule pause --all")]
-    Pause(Targets),
+    Pause(Switch),
     /// Take backups again, from the next tick on
     #[command(after_help = "Example:\n  ark schedule unpause nightly")]
-    Unpause {
-        #[command(flatten)]
-        targets: Targets,
-        #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-        #[arg(value_name = "BOOL", value_parser = flags::refused("unpausing never takes a backup at once, so leave it out"))]
-        skip_immediately: Option<String>,
-    },
+    Unpause(Switch),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Switch {
+    #[command(flatten)]
+    targets: Targets,
+    #[arg(long, hide = true, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = flags::refused("unpausing never takes a backup at once, so leave it out"))]
+    skip_immediately: Option<String>,
 }
 
 impl Command {
@@ -56,8 +59,8 @@ impl Command {
             Self::Get(get) => get.run::<Schedule>(cx).await,
             Self::Describe(args) => describe(cx, &args).await,
             Self::Delete(delete) => delete.objects::<Schedule>(cx, "The stored backups stay.").await,
-            Self::Pause(targets) => pause(cx, &targets, true).await,
-            Self::Unpause { targets, .. } => pause(cx, &targets, false).await,
+            Self::Pause(switch) => pause(cx, &switch.targets, true).await,
+            Self::Unpause(switch) => pause(cx, &switch.targets, false).await,
         }
     }
 }

@@ -26,6 +26,7 @@ pub(super) trait Listed: Kind {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(super) struct Get {
     #[command(flatten)]
     pub(super) select: Select,
@@ -89,16 +90,16 @@ fn print_objects<K: Kind>(format: Format, select: &Select, objects: &[K]) -> Res
 pub(super) struct Describe {
     #[command(flatten)]
     pub(super) select: Select,
-    /// Print the objects as JSON or YAML instead
-    #[arg(short, long, value_enum, value_name = "FORMAT")]
-    output: Option<Manifest>,
+    /// Print the objects as `json` or `yaml` instead
+    #[arg(short, long, value_enum, value_name = "FORMAT", hide_possible_values = true)]
+    output: Option<Format>,
 }
 
 impl Describe {
     /// Deals with the cases that need no sheets, and says whether it did.
     pub(super) fn printed<K: Kind>(&self, objects: &[K], place: &str) -> Result<bool> {
-        match self.output {
-            Some(format) => print_objects(format.into(), &self.select, objects)?,
+        match self.output.filter(|format| *format != Format::Table) {
+            Some(format) => print_objects(format, &self.select, objects)?,
             None if objects.is_empty() => note!("No {}s found in {place}.", K::NOUN),
             None => return Ok(false),
         }

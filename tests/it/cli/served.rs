@@ -84,6 +84,7 @@ fn locations_are_created_changed_and_checked() {
     assert!(is_default("second") && !is_default("default"));
     create("lost --bucket no-such-bucket").fails().says("Unavailable").says("no-such-bucket");
     ark.cli("backup-location get").ok().says("Unavailable");
+    assert_eq!(names(&ark.cli("backup-location get --default -o json").ok().json()), ["second"]);
 
     ark.cli("backup-location set second --config s3ForcePathStyle= --backup-sync-period 0s").ok();
     let spec = &ark.get("backupstoragelocations", "second")["spec"];
