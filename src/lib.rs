@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod backup;
+pub mod plugin;
 pub mod restore;
 
 #[doc(hidden)]

@@ -147,6 +147,10 @@ api_struct! {
         pub csi_snapshots_attempted: u64,
         /// CSI snapshots that became ready.
         pub csi_snapshots_completed: u64,
+        /// Disk snapshots asked of a plugin.
+        pub disk_snapshots_attempted: u64,
+        /// Disk snapshots that a plugin took.
+        pub disk_snapshots_completed: u64,
         /// Claims whose data was not saved.
         pub claims_without_data: u64,
     }

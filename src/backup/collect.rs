@@ -3,6 +3,8 @@
 //! A type or object that cannot be read is reported and the rest goes on. Only the archive failing, or the API
 //! server going away for good, ends the backup.
 
+mod acted;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result};
@@ -17,11 +19,12 @@ use super::{
     trim::trim,
 };
 use crate::{
-    api::BackupSpec,
+    api::{Backup, BackupSpec},
     archive::{self, Entry, ItemKey},
     cluster::{ApiError, Discovery, ListOptions, RawObject, ResourceType},
     filter::{NameFilter, is_glob},
     hook,
+    plugin::BackupActions,
     run::{Locations, Outcome, Run},
     store::ArchiveSink,
     volume::Saver,
@@ -34,6 +37,7 @@ struct Collector<'a> {
     scope: Scope,
     discovery: Discovery,
     moment: Moment,
+    actions: &'a BackupActions,
     state: Mutex<State<'a>>,
 }
 
@@ -48,34 +52,38 @@ struct State<'a> {
     pins: HashMap<String, Pin>,
     saved_types: HashSet<String>,
     compacted: BTreeSet<String>,
+    asked: acted::Asked,
 }
 
 /// Gives the resource version of a PointInTime backup.
 pub(super) async fn collect(
     run: &Run,
-    spec: &BackupSpec,
+    backup: &Backup,
     locations: &Locations,
     sink: &mut ArchiveSink,
     saver: &mut Saver,
 ) -> Result<String> {
     let discovery = run.until_cancelled(async { Ok(run.cluster.discover().await?) }).await;
     let discovery = discovery.context("cannot learn which types the API server has")?;
-    let spec = with_policy_filters(spec, saver.scoped_lists())?;
+    let spec = with_policy_filters(&backup.spec, saver.scoped_lists())?;
     let scope = Scope::new(&spec, &discovery, &run.namespace, locations.key_secrets());
     // Before all else, because a pod that a dead backup left frozen is an outage.
     match few_names(&scope.namespaces) {
         Some(names) => stream::iter(names).for_each(|namespace| hook::settle_abandoned(run, namespace)).await,
         None => hook::settle_abandoned(run, "").await,
     }
-    run.until_cancelled(async {
+    let actions = &run.until_cancelled(BackupActions::load(run, backup, &discovery)).await?;
+    let collected = run.until_cancelled(async {
         let moment = Moment::choose(&run.cluster, spec.consistency).await?;
-        let (namespaces, decided, needed, pins, saved_types, compacted) = Default::default();
-        let state = Mutex::new(State { sink, saver, namespaces, decided, needed, pins, saved_types, compacted });
-        let collector = Collector { run, scope, discovery, moment, state };
+        let (namespaces, decided, needed, pins, saved_types, compacted, asked) = Default::default();
+        let state = Mutex::new(State { sink, saver, namespaces, decided, needed, pins, saved_types, compacted, asked });
+        let collector = Collector { run, scope, discovery, moment, actions, state };
         collector.collect(&spec).await?;
         Ok(collector.moment.version())
-    })
-    .await
+    });
+    let collected = collected.await;
+    actions.abandon().await;
+    collected
 }
 
 /// A resource policy can hold scoped filters too. Where the Backup has a pair of its own, that wins.
@@ -114,7 +122,10 @@ impl Collector<'_> {
 
         self.save_account_bindings(&types).await?;
         self.save_needed().await?;
+        self.save_asked().await?;
         self.save_namespaces().await?;
+        // An action on a namespace may have asked for more.
+        self.save_asked().await?;
         self.report_unpinned().await;
         Ok(())
     }
@@ -407,14 +418,20 @@ impl Collector<'_> {
         let (id, mut entries) = (of.id(), Vec::with_capacity(objects.len()));
         for object in objects {
             let key = ItemKey::new(&id, &object.namespace, &object.name);
-            if state.decided.contains_key(&key) {
+            if state.decided.contains_key(&key) || state.asked.holds_back(&key) {
                 continue;
             }
-            let entry = match self.scope.skip_reason(&key, &object) {
+            let object = match self.scope.skip_reason(&key, &object) {
                 Some(reason) => Err((Outcome::Skipped, reason.to_owned())),
-                None => state.admit(&key, object).map_err(|error| (Outcome::Failed, format!("{error:#}"))),
+                None if self.actions.may_apply(&key) => Box::pin(self.act(state, &key, object)).await,
+                None => Ok(object),
             };
-            if related::can_be_needed(&id) {
+            if object.is_ok() && state.asked.holds_back(&key) {
+                continue;
+            }
+            let entry = object.and_then(|object| state.admit(&key, object).map_err(acted::failed));
+            // An action can ask for an object of any type.
+            if related::can_be_needed(&id) || !self.actions.is_empty() {
                 state.decided.insert(key.clone(), entry.is_ok());
             }
             match entry {

@@ -156,7 +156,7 @@ async fn save(
 ) -> Result<()> {
     let mut saver = run.until_cancelled(volume::Saver::new(run, backup)).await?;
     let mut sink = attempt.archive().await?;
-    match collect::collect(run, &backup.spec, locations, &mut sink, &mut saver).await {
+    match collect::collect(run, backup, locations, &mut sink, &mut saver).await {
         Ok(version) => details.resource_version = version,
         Err(error) => {
             sink.abort().await;

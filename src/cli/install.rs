@@ -8,7 +8,7 @@ use clap::{ArgAction, ArgMatches, Args, FromArgMatches};
 use serde_json::json;
 
 use super::context::Context;
-use super::flags::{self, Pairs};
+use super::flags::Pairs;
 use super::output::{self, Format, note, out};
 use crate::api::{AccessMode, BackupStorageLocationSpec, Duration, SecretKey, VolumeSnapshotLocationSpec};
 use crate::controller::Options;
@@ -54,9 +54,6 @@ pub(super) struct Install {
     /// CSI snapshots are always available
     #[arg(long, hide = true, value_delimiter = ',', value_parser = ["EnableCSI"])]
     features: Vec<String>,
-    #[arg(long = "plugins", hide = true, num_args = 0..=1, default_missing_value = "")]
-    #[arg(value_parser = flags::refused("S3, Google Cloud Storage, Azure and CSI are built in, so leave it out"))]
-    _plugins: Option<String>,
     #[command(flatten, next_help_heading = "Server options")]
     server: ServerFlags,
 }

@@ -19,6 +19,7 @@ mod location;
 mod migrate;
 mod objects;
 mod output;
+mod plugin;
 mod progress;
 #[cfg(test)]
 mod reference;
@@ -78,6 +79,9 @@ enum Command {
     /// List the repositories that hold volume files
     #[command(subcommand, alias = "repos", after_help = "Example:\n  ark repo get")]
     Repo(repo::Command),
+    /// Manage the plugins that Jobs run
+    #[command(subcommand, alias = "plugins", after_help = "Example:\n  ark plugin get")]
+    Plugin(plugin::Command),
     /// Make encryption keys
     #[command(subcommand, after_help = "Example:\n  ark key generate -o ark.key")]
     Key(key::Command),
@@ -93,8 +97,6 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
-    #[command(hide = true, alias = "plugins")]
-    Plugin(Absent),
     #[command(hide = true)]
     Client(Absent),
     #[command(hide = true)]
@@ -118,6 +120,7 @@ impl Command {
             Self::BackupLocation(command) => command.run(cx).await,
             Self::SnapshotLocation(command) => command.run(cx).await,
             Self::Repo(command) => command.run(cx).await,
+            Self::Plugin(command) => command.run(cx).await,
             Self::Key(command) => command.run(),
             Self::Migrate(migrate) => migrate.run(cx).await,
             Self::Status(status) => status.run(cx).await,
@@ -130,9 +133,6 @@ impl Command {
                 clap_complete::generate(shell, &mut command(), "ark", &mut script);
                 out!("{}", String::from_utf8_lossy(&script).trim_end());
                 Ok(())
-            }
-            Self::Plugin(_) => {
-                bail!("Ark has no `plugin` command: S3, Google Cloud Storage, Azure and CSI are built in")
             }
             Self::Client(_) => bail!("Ark has no `client` command: set ARK_NAMESPACE for a lasting namespace"),
             Self::Debug(_) => bail!("Ark has no `debug` command: use `ark status`, `describe --details` and `logs`"),

@@ -7,5 +7,5 @@ mod syntax;
 
 pub(crate) use names::{NameFilter, ResourceFilter, is_glob, validate_namespaces, validate_resources};
 pub(crate) use own::{is_arks_own, is_arks_own_type};
-pub(crate) use selector::{Selector, labels_of, validate_selectors};
+pub(crate) use selector::{Selector, labels_of, parse_selector, validate_selectors};
 pub(crate) use syntax::{validate_labels, validate_name};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::core::SelectorExt;
 
 use super::syntax::label_mistakes;
@@ -37,6 +37,50 @@ impl Selector {
             _ => String::new(),
         }
     }
+}
+
+/// A label selector as `kubectl` writes it: `a=b,c!=d,e in (f,g),!h`.
+pub(crate) fn parse_selector(text: &str) -> Result<LabelSelector, String> {
+    let mut depth = 0;
+    let terms = text.split(|c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        c == ',' && depth == 0
+    });
+    let mut selector = LabelSelector::default();
+    for term in terms {
+        let (key, operator, values) = requirement(term.trim()).ok_or_else(|| {
+            format!("cannot read {:?}: expected a=b, a!=b, a in (b,c), a notin (b,c), a or !a", term.trim())
+        })?;
+        let taken = selector.match_labels.as_ref().is_some_and(|labels| labels.contains_key(&key));
+        if let ("=", [value], false) = (operator, values.as_slice(), taken) {
+            selector.match_labels.get_or_insert_default().insert(key, value.clone());
+        } else {
+            let operator = if operator == "=" { "In" } else { operator }.to_owned();
+            let values = (!values.is_empty()).then_some(values);
+            selector.match_expressions.get_or_insert_default().push(LabelSelectorRequirement { key, operator, values });
+        }
+    }
+    Ok(selector)
+}
+
+fn requirement(term: &str) -> Option<(String, &'static str, Vec<String>)> {
+    let (key, operator, values) = if let Some((head, list)) = term.strip_suffix(')').and_then(|t| t.split_once('(')) {
+        let (key, word) = head.trim().rsplit_once(char::is_whitespace)?;
+        let operator = [("in", "In"), ("notin", "NotIn")].into_iter().find(|(known, _)| *known == word)?.1;
+        (key, operator, list.split(',').collect())
+    } else if let Some((key, value)) = term.split_once("!=") {
+        (key, "NotIn", vec![value])
+    } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
+        (key, "=", vec![value])
+    } else if let Some(key) = term.strip_prefix('!') {
+        (key, "DoesNotExist", vec![])
+    } else {
+        (term, "Exists", vec![])
+    };
+    let plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    let (key, values) = (key.trim(), values.into_iter().map(|value| value.trim().to_owned()).collect::<Vec<_>>());
+    (!key.is_empty() && plain(key) && values.iter().all(|value| plain(value)))
+        .then(|| (key.to_owned(), operator, values))
 }
 
 /// The labels of a raw object.

@@ -1,11 +1,12 @@
 //! The work of a claimed Restore: check the archive, plan, and only then write.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 
-use super::apply::{Restorer, Shaper, Target};
+use super::apply::{Plugins, Restorer, Shaper, Target};
 use super::changes::Changes;
 use super::object::kinds::{CRDS, STORAGE_CLASSES};
 use super::object::mapping::Mapping;
@@ -46,11 +47,11 @@ async fn prepare(run: &Run, restore: &Restore, stored: &StoredBackup, changes: C
     })
     .await?;
     let resolver = Resolver { names: &names, discovery: &discovery };
-    let selection = Selection::new(spec, &resolver)?;
+    let selection = Arc::new(Selection::new(spec, &resolver)?);
     let order = Order::new(&resolver.all(&run.settings.restore_resource_priorities));
     let mapping = Mapping(spec.namespace_mapping.clone());
     let plan = blocking({
-        let (run, reader, mapping) = (run.clone(), reader.clone(), mapping.clone());
+        let (run, reader, mapping, selection) = (run.clone(), reader.clone(), mapping.clone(), selection.clone());
         move || Plan::survey(&run, &reader, &selection, &mapping, &order)
     })
     .await?;
@@ -69,7 +70,8 @@ async fn prepare(run: &Run, restore: &Restore, stored: &StoredBackup, changes: C
         changes,
     };
     let filler = Filler::new(run, restore, stored, &reader).await?;
-    Ok((Restorer::new(run, spec, reader, target, shaper, filler), plan))
+    let plugins = Plugins::load(run, restore, &discovery, selection).await?;
+    Ok((Restorer::new(run, spec, reader, target, shaper, filler, plugins), plan))
 }
 
 fn names(reader: &Reader) -> Result<Names> {

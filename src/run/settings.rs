@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{api::Duration, store};
+use crate::{api::Duration, plugin, store};
 
 const PREFIX: &str = "ARK_";
 const MINUTE: u64 = 60;
@@ -78,6 +78,24 @@ pub struct Settings {
     /// Where the claims of filesystem locations are mounted
     #[arg(long, value_name = "DIR", default_value_os_t = Self::default().stores_dir)]
     pub stores_dir: PathBuf,
+
+    /// The folder of plugin executables
+    #[arg(long, value_name = "DIR", default_value_os_t = Self::default().plugin_dir)]
+    pub plugin_dir: PathBuf,
+
+    /// How long a plugin may take to answer one call
+    #[arg(long, value_name = "DURATION", default_value_t = Self::default().plugin_timeout)]
+    pub plugin_timeout: Duration,
+
+    /// Plugin images, which every Job but a mover runs as init containers
+    #[arg(long = "plugins", value_name = "IMAGES", value_delimiter = ',', value_parser = plugin::images::parse)]
+    #[serde(skip)]
+    pub(crate) plugin_images: Vec<String>,
+
+    /// Plugins that run in this process, beside those in `plugin_dir`.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub plugins: plugin::Plugins,
 
     #[arg(long, value_enum, ignore_case = true, default_value_t, help = "The least severe messages to log")]
     pub(crate) log_level: LogLevel,
@@ -158,6 +176,10 @@ impl Default for Settings {
             image: "localhost/ark:dev".into(),
             kubelet_dir: "/var/lib/kubelet".into(),
             stores_dir: "/stores".into(),
+            plugin_dir: "/plugins".into(),
+            plugin_timeout: Duration::from_secs(5 * MINUTE),
+            plugin_images: Vec::new(),
+            plugins: plugin::Plugins::default(),
             log_level: LogLevel::default(),
             log_format: LogFormat::default(),
             identity: Vec::new(),
@@ -200,6 +222,7 @@ impl Settings {
             ("job-timeout", self.job_timeout),
             ("heartbeat-period", self.heartbeat_period),
             ("api-timeout", self.api_timeout),
+            ("plugin-timeout", self.plugin_timeout),
         ];
         for (name, time) in times {
             anyhow::ensure!(!time.get().is_zero(), "the setting {name} must be more than 0s");
@@ -227,6 +250,7 @@ impl Settings {
         store::Options {
             stores_dir: self.stores_dir.clone(),
             identity_files: self.identity.clone(),
+            plugins: plugin::Host::new(self),
             ..store::Options::default()
         }
     }

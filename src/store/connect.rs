@@ -15,6 +15,7 @@ use super::{Options, Store, text};
 use crate::api::{AccessMode, ArchiveFormat, BackupStorageLocation, BackupStorageLocationSpec, SecretKey};
 use crate::archive::Keys;
 use crate::cluster::Cluster;
+use crate::plugin::{Config, Credentials};
 
 const DEFAULT_SECRET: &str = "cloud-credentials";
 const DEFAULT_KEY: &str = "cloud";
@@ -62,12 +63,14 @@ impl Store {
         options: &Options,
     ) -> Result<Self> {
         let (name, spec) = (location.name_any(), &location.spec);
+        let plugins = Arc::new(options.plugins.in_namespace(&location.namespace().unwrap_or_default()));
+        let plugin = provider::plugin::name(spec);
         let open = async {
             require_valid(spec)?;
             let secrets = Secrets { cluster, namespace: location.namespace().unwrap_or_default() };
             let access = Access {
                 spec,
-                credentials: secrets.credentials(spec).await?,
+                credentials: if plugin.is_some() { None } else { secrets.credentials(spec).await? },
                 authorities: match &spec.object_storage.ca_cert_ref {
                     Some(secret) => Some(text::decode(&secrets.value(secret).await?)?),
                     None => inline_ca(spec)?,
@@ -79,7 +82,14 @@ impl Store {
                 environment: &Variables::of_process(),
                 stores_dir: &options.stores_dir,
             };
-            let bucket = provider::open(&access).await?;
+            let bucket = match &plugin {
+                None => provider::open(&access).await?,
+                Some(name) => {
+                    let (secret, mut config) = (spec.credential.as_ref(), spec.config.clone());
+                    let keys = plugin_credentials(cluster, &secrets.namespace, secret, &mut config).await?;
+                    provider::plugin::open((&plugins, name), spec, config, keys, access.authorities).await?
+                }
+            };
             bucket.require_folder()?;
             let mut keys = load_keys(options)?;
             spec.encryption.iter().try_for_each(|encryption| add_recipients(&mut keys, &encryption.recipients))?;
@@ -88,7 +98,7 @@ impl Store {
         };
         let (bucket, keys) = open.await.with_context(|| format!("cannot open location {name}"))?;
         let (read_only, format) = (spec.access_mode == AccessMode::ReadOnly, spec.archive_format);
-        Ok(Self { name: name.into(), read_only, format, bucket, keys })
+        Ok(Self { name: name.into(), read_only, format, plugins, through_plugin: plugin.is_some(), bucket, keys })
     }
 
     /// Opens a folder, or `s3://`, `gs://` or `az://` with a location's config as the query.
@@ -121,7 +131,15 @@ impl Store {
         let keys = load_keys(options)?.or_to_self();
         ensure!(format == ArchiveFormat::Ark || !keys.encrypts(), NO_ENCRYPTION_FOR_VELERO);
         let name = if bucket.folder.is_some() { url } else { url.split('?').next().unwrap_or(url) };
-        Ok(Self { name: name.into(), read_only: false, format, bucket: Arc::new(bucket), keys })
+        Ok(Self {
+            name: name.into(),
+            read_only: false,
+            format,
+            plugins: Arc::new(options.plugins.clone()),
+            through_plugin: false,
+            bucket: Arc::new(bucket),
+            keys,
+        })
     }
 }
 
@@ -149,6 +167,23 @@ pub(crate) async fn add_identity(keys: &mut Keys, cluster: &Cluster, location: &
     if let Err(error) = added {
         keys.note_missing_identity(format!("{error:#}"));
     }
+}
+
+/// The credentials file of a storage or snapshot location whose provider is a plugin. Ark does not read it.
+pub(crate) async fn plugin_credentials(
+    cluster: &Cluster,
+    namespace: &str,
+    secret: Option<&SecretKey>,
+    config: &mut Config,
+) -> Result<Option<Credentials>> {
+    let (secrets, ambient) =
+        (Secrets { cluster, namespace: namespace.to_owned() }, provider::plugin::take_ambient(config));
+    let file = match secret {
+        Some(secret) => Some(secrets.value(secret).await?),
+        None if ambient || config.contains_key("credentialsFile") => None,
+        None => secrets.data(DEFAULT_SECRET).await?.and_then(|mut data| data.remove(DEFAULT_KEY)),
+    };
+    Ok(file.map(|file| Credentials { file, named: secret.is_some() }))
 }
 
 fn add_recipients(keys: &mut Keys, recipients: &[String]) -> Result<()> {

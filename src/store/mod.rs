@@ -36,7 +36,7 @@ use object_store::ObjectStore;
 pub(crate) use self::attempt::Attempt;
 use self::bucket::Bucket;
 pub(crate) use self::catalog::Listing;
-pub(crate) use self::connect::{add_identity, load_keys, validate};
+pub(crate) use self::connect::{add_identity, load_keys, plugin_credentials, validate};
 pub(crate) use self::layout::File;
 pub(crate) use self::removal::Remains;
 pub(crate) use self::sink::ArchiveSink;
@@ -44,6 +44,7 @@ pub(crate) use self::stored::{StoredBackup, StoredFile};
 use crate::api::ArchiveFormat;
 use crate::archive::Keys;
 pub(crate) use crate::archive::generate_key;
+use crate::plugin::Host;
 
 /// What the process adds to a location.
 #[derive(Clone, Debug, Default)]
@@ -54,6 +55,7 @@ pub(crate) struct Options {
     pub recipients: Vec<String>,
     /// Files of age private keys, beside the location's own.
     pub identity_files: Vec<PathBuf>,
+    pub plugins: Host,
 }
 
 /// An open storage location. Clones share their connections.
@@ -65,6 +67,8 @@ pub(crate) struct Store {
     format: ArchiveFormat,
     bucket: Arc<Bucket>,
     keys: Keys,
+    plugins: Arc<Host>,
+    through_plugin: bool,
 }
 
 impl Store {
@@ -75,6 +79,16 @@ impl Store {
 
     pub(crate) fn read_only(&self) -> bool {
         self.read_only
+    }
+
+    /// The plugins of the installation that the location belongs to.
+    pub(crate) fn plugins(&self) -> &Host {
+        &self.plugins
+    }
+
+    /// Whether a plugin serves the bucket, whose listings then lack sizes and times.
+    pub(crate) fn through_plugin(&self) -> bool {
+        self.through_plugin
     }
 
     /// Whether new backups are encrypted.

@@ -11,9 +11,13 @@ use crate::api::{
     AccessMode, Backup, BackupStorageLocation, DEFAULT_NAMESPACE, DeleteBackupRequest, DeleteBackupRequestStatus,
     Phase, RequestPhase, Restore, RunObject, labels,
 };
+use crate::plugin::DeleteActions;
 use crate::run::{Env, update_object, update_status};
 use crate::store::{Remains, Store, StoredBackup};
 use crate::volume;
+
+const ACTIONS_NEED_ARCHIVE: &str =
+    "a plugin's delete action needs the archive; to delete without it, remove the plugin";
 
 pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()> {
     let home = Home { env, namespace };
@@ -53,6 +57,7 @@ pub(crate) async fn direct_foreign(store: &Store, env: Option<&Env>, name: &str)
 }
 
 async fn purge_foreign(store: &Store, home: Home<'_>, stored: &StoredBackup) -> Result<()> {
+    act(&actions_for(store, Some(home), Some(stored)).await?, Some(stored)).await?;
     let data = volume::delete_data(home.env, home.namespace, store, stored).await;
     data.context("cannot delete the backup's volume data")?;
     store.remove_foreign(stored).await
@@ -70,7 +75,9 @@ async fn purge(store: &Store, home: Option<Home<'_>>, name: &str, remains: &Rema
         home.is_some() || with_data.is_none(),
         "backup {name} has volume data, and deleting that needs its cluster's kubeconfig"
     );
+    let actions = actions_for(store, home, remains.backup.as_ref()).await?;
     store.mark_deleting(name, remains).await?;
+    act(&actions, remains.backup.as_ref()).await?;
     if let Some((Home { env, namespace }, stored)) = home.zip(with_data) {
         volume::delete_data(env, namespace, store, stored).await.context("cannot delete the backup's volume data")?;
     }
@@ -79,6 +86,19 @@ async fn purge(store: &Store, home: Option<Home<'_>>, name: &str, remains: &Rema
         store.remove_restore(&restore.name_any()).await?;
     }
     Ok(())
+}
+
+/// Fails before anything is deleted if the plugins' actions could not be shown the backup.
+async fn actions_for(store: &Store, home: Option<Home<'_>>, stored: Option<&StoredBackup>) -> Result<DeleteActions> {
+    let actions = DeleteActions::load(store.plugins(), home.map(|home| &home.env.cluster)).await?;
+    stored.filter(|_| !actions.is_empty()).map_or(Ok(()), StoredBackup::require_key).context(ACTIONS_NEED_ARCHIVE)?;
+    Ok(actions)
+}
+
+async fn act(actions: &DeleteActions, stored: Option<&StoredBackup>) -> Result<()> {
+    let Some(stored) = stored.filter(|_| !actions.is_empty()) else { return Ok(()) };
+    let archive = stored.fetch(&std::env::temp_dir(), true).await.context(ACTIONS_NEED_ARCHIVE)?;
+    actions.apply(&stored.backup, archive).await
 }
 
 fn not_ours(name: &str) -> String {

@@ -36,5 +36,6 @@ fn describe(error: &anyhow::Error) -> String {
 fn has_volume_data(stored: &StoredBackup) -> bool {
     let volumes = stored.backup.status.as_ref().map(|status| &status.volumes);
     stored.foreign()
-        || volumes.is_some_and(|volumes| volumes.file_copies_attempted + volumes.csi_snapshots_attempted > 0)
+        || volumes
+            .is_some_and(|of| of.file_copies_attempted + of.csi_snapshots_attempted + of.disk_snapshots_attempted > 0)
 }

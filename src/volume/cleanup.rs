@@ -13,6 +13,7 @@ use super::repository::Access;
 use super::{copy, csi, gate, holder, repo};
 use crate::api::labels;
 use crate::cluster::Cluster;
+use crate::plugin::Disks;
 use crate::run::Env;
 use crate::store::{Store, StoredBackup};
 
@@ -98,6 +99,7 @@ pub(crate) async fn verify_data(env: &Env, namespace: &str, store: &Store, backu
                 outcomes.push(csi::verify(&env.cluster, &snapshot).await.map_err(|e| e.context(name)))
             }
             Data::Unusable { reason } => outcomes.push(Err(anyhow::anyhow!("{name}: {reason}"))),
+            Data::DiskSnapshot(_) => tracing::warn!("{name} is not verified: plugins cannot check a disk snapshot"),
             Data::NotSaved { .. } => {}
         }
     }
@@ -124,11 +126,12 @@ async fn listed(backup: &StoredBackup) -> Result<Vec<(String, Data)>> {
 }
 
 async fn release(cluster: &Cluster, store: &Store, held: &[Data]) -> Result<()> {
-    let mut outcomes = Vec::new();
+    let (mut outcomes, disks) = (Vec::new(), Disks::new(store.plugins().clone(), cluster));
     for data in held {
         outcomes.push(match data {
             Data::Files(files) => repo::forget(store.objects().as_ref(), &files.repository, &files.snapshot).await,
             Data::CsiSnapshot(snapshot) => csi::delete(cluster, snapshot).await,
+            Data::DiskSnapshot(snapshot) => disks.delete(snapshot).await,
             Data::Unusable { .. } | Data::NotSaved { .. } => Ok(()),
         });
     }

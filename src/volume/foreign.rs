@@ -11,6 +11,7 @@ use super::json::{self, annotation, list, text};
 use super::record::{CsiSnapshot, Data, Files, Subject, Volume};
 use super::{CLAIMS, PODS};
 use crate::archive::{ItemKey, Reader};
+use crate::plugin::DiskSnapshot;
 use crate::store::StoredBackup;
 
 /// Before Velero 1.1, a pod's annotations held the IDs of its restic snapshots.
@@ -21,15 +22,15 @@ pub(super) async fn read(backup: &StoredBackup, archive: Option<&Reader>) -> Res
     let copies = side_file(backup, "podvolumebackups.json.gz").await?;
     let infos = side_file(backup, "volumeinfo.json.gz").await?;
     let native = side_file(backup, "volumesnapshots.json.gz").await?;
-    let mut disks: Vec<_> =
-        list(&native, "").iter().map(|disk| text(disk, "/spec/persistentVolumeName").to_owned()).collect();
-    let oldest = backup.foreign_record().and_then(|record| record.pointer("/status/volumeBackups")?.as_object());
-    disks.extend(oldest.into_iter().flat_map(|disks| disks.keys().cloned()));
+    let disks = disk_snapshots(&native, backup.foreign_record().unwrap_or(&Value::Null));
     let archive = archive.cloned();
     tokio::task::spawn_blocking(move || {
         let mut volumes = BTreeMap::new();
         if let Some(archive) = &archive {
             volumes.extend(from_archive(archive, &disks)?);
+        } else {
+            // Only the archive says which claim a disk belonged to.
+            volumes.extend(disks.into_iter().map(|(volume, data)| (Subject::claim("", &volume), data)));
         }
         volumes.extend(list(&infos, "").iter().filter_map(csi_snapshot));
         for copy in list(&copies, "") {
@@ -52,6 +53,28 @@ async fn side_file(backup: &StoredBackup, suffix: &str) -> Result<Value> {
 
 fn unusable(how: &str) -> Data {
     Data::Unusable { reason: format!("it was saved {how}, which Ark cannot read; restore it with Velero") }
+}
+
+/// By PersistentVolume. Ark 0.9 listed them in the Backup's status, and later releases in a file of their own.
+fn disk_snapshots(file: &Value, record: &Value) -> BTreeMap<String, Data> {
+    let read = |disk: &Value, [id, volume_type, zone, iops]: [&str; 4]| match text(disk, id) {
+        "" => Data::Unusable { reason: "its backup failed: its disk snapshot was not taken".to_owned() },
+        id => Data::DiskSnapshot(DiskSnapshot {
+            location: text(disk, "/spec/location").to_owned(),
+            provider: String::new(),
+            snapshot_id: id.to_owned(),
+            volume_type: text(disk, volume_type).to_owned(),
+            zone: text(disk, zone).to_owned(),
+            iops: disk.pointer(iops).and_then(Value::as_i64).unwrap_or_default(),
+        }),
+    };
+    let oldest = record["status"]["volumeBackups"].as_object().into_iter().flatten();
+    let oldest =
+        oldest.map(|(name, disk)| (name.clone(), read(disk, ["/snapshotID", "/type", "/availabilityZone", "/iops"])));
+    let fields = ["/status/providerSnapshotID", "/spec/volumeType", "/spec/volumeAZ", "/spec/volumeIOPS"];
+    let later =
+        list(file, "").iter().map(|disk| (text(disk, "/spec/persistentVolumeName").to_owned(), read(disk, fields)));
+    oldest.chain(later).collect()
 }
 
 fn restic(namespace: &str, snapshot: &str, bytes: u64) -> Data {
@@ -106,13 +129,15 @@ fn csi_snapshot(info: &Value) -> Option<(Subject, Data)> {
 }
 
 /// What only the archived objects tell. The files beside the archive override it.
-fn from_archive(archive: &Reader, disks: &[String]) -> Result<Vec<(Subject, Data)>> {
+fn from_archive(archive: &Reader, disks: &BTreeMap<String, Data>) -> Result<Vec<(Subject, Data)>> {
     let mut found = Vec::new();
     for claim in objects(archive, CLAIMS) {
         let claim = claim?;
-        let how = if disks.iter().any(|disk| disk == text(&claim, "/spec/volumeName")) {
-            "as a cloud provider's native snapshot"
-        } else if annotation(&claim, "velero.io/data-upload-name").is_some() {
+        if let Some(data) = disks.get(text(&claim, "/spec/volumeName")) {
+            found.push((Subject::claim(json::namespace(&claim), json::name(&claim)), data.clone()));
+            continue;
+        }
+        let how = if annotation(&claim, "velero.io/data-upload-name").is_some() {
             "by Velero's data mover with kopia"
         } else if annotation(&claim, "velero.io/volume-snapshot-name").is_some() {
             "as a CSI snapshot whose handle was not recorded"
@@ -147,6 +172,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn disk_snapshots_are_read_in_both_forms() {
+        let old = json!({"pv-a": {"snapshotID": "s-1", "type": "io1", "availabilityZone": "z", "iops": 100}});
+        let spec =
+            |name| json!({"persistentVolumeName": name, "location": "east", "volumeType": "gp3", "volumeAZ": "y"});
+        let new = json!([{"spec": spec("pv-b"), "status": {"providerSnapshotID": "s-2"}}, {"spec": spec("pv-c")}]);
+        let found = json!(disk_snapshots(&new, &json!({"status": {"volumeBackups": old}})));
+        let fields = |name: &str| ["location", "snapshotId", "volumeType", "zone", "iops"].map(|at| &found[name][at]);
+        assert_eq!(
+            json!([fields("pv-a"), fields("pv-b")]),
+            json!([["", "s-1", "io1", "z", 100], ["east", "s-2", "gp3", "y", 0]])
+        );
+        assert_eq!(found["pv-c"]["method"], "unusable");
+    }
 
     #[test]
     fn only_a_completed_restic_copy_is_readable() {

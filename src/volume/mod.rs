@@ -52,6 +52,9 @@ const CLAIMS: &str = "persistentvolumeclaims";
 const NEEDS_SERVER: &str =
     "files are copied by mover Jobs, which direct mode lacks; use `ark install`, and leave out --store";
 
+const NEEDS_BUILT_IN_STORE: &str =
+    "files cannot be copied through a plugin's store; use a snapshot, or a location with a built-in provider";
+
 /// All that is wrong with a Backup's volume fields.
 pub(crate) fn validate_backup(spec: &BackupSpec) -> Vec<String> {
     let policy = spec.resource_policy.as_ref();

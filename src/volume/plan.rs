@@ -40,13 +40,22 @@ impl Rules {
 
     /// `volume` is null while the claim is unbound. `uses` are the places where saved pods name it.
     pub(super) fn for_claim(&self, claim: &Value, volume: &Value, uses: &[&PodVolume]) -> Method {
+        self.choose(claim, volume, uses, volume["spec"]["csi"].is_object())
+    }
+
+    /// Whether the claim would get a snapshot, if something could take one.
+    pub(super) fn wants_snapshot(&self, claim: &Value, volume: &Value, uses: &[&PodVolume]) -> bool {
+        matches!(self.choose(claim, volume, uses, true), Method::Snapshot { .. })
+    }
+
+    fn choose(&self, claim: &Value, volume: &Value, uses: &[&PodVolume], csi: bool) -> Method {
         if text(claim, "/status/phase") == "Lost" {
             return Method::Unsaved("it has lost its volume");
         }
         if volume.is_null() {
             return Method::Skip("it is not bound, so it holds no data");
         }
-        let (block, csi) = (claim["spec"]["volumeMode"] == "Block", volume["spec"]["csi"].is_object());
+        let block = claim["spec"]["volumeMode"] == "Block";
         let opted_in = uses.iter().any(|usage| usage.opted_in && !usage.opted_out);
         let opted_out = uses.iter().any(|usage| usage.opted_out);
         let copy = if block { Method::Impossible("a raw block volume has no files to copy") } else { Method::Copy };

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::archive::ItemKey;
+use crate::plugin::DiskSnapshot;
 use crate::store::{File, StoredBackup};
 
 /// Far above the list of any real cluster.
@@ -73,6 +74,8 @@ impl fmt::Display for Subject {
 pub(super) enum Data {
     Files(Files),
     CsiSnapshot(CsiSnapshot),
+    /// Taken by a plugin.
+    DiskSnapshot(DiskSnapshot),
     /// It was asked for, but Ark cannot give it back.
     Unusable {
         reason: String,

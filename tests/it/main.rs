@@ -8,6 +8,7 @@ mod faults;
 mod fidelity;
 mod hooks;
 mod migrate;
+mod plugin;
 mod restore;
 mod spine;
 mod store;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{OBJECT, REASON, Task, Verb};
 use crate::api::{self, labels};
 use crate::controller::view::Folder;
+use crate::plugin::images;
 use crate::run::Settings;
 
 const RUN: (&str, &str) = ("run.yaml", include_str!("../../../jobs/run.yaml"));
@@ -23,6 +24,8 @@ pub(in crate::controller) struct Templates {
     overrides: Option<PathBuf>,
     image: String,
     stores_dir: PathBuf,
+    plugin_images: Vec<String>,
+    plugin_dir: PathBuf,
 }
 
 impl Templates {
@@ -30,7 +33,8 @@ impl Templates {
         if let Some(folder) = overrides.as_ref().filter(|folder| !folder.is_dir()) {
             anyhow::bail!("--job-templates names {}, which is not a folder", folder.display());
         }
-        Ok(Self { overrides, image: settings.image.clone(), stores_dir: settings.stores_dir.clone() })
+        let Settings { image, stores_dir, plugin_images, plugin_dir, .. } = settings.clone();
+        Ok(Self { overrides, image, stores_dir, plugin_images, plugin_dir })
     }
 
     pub fn render(
@@ -63,6 +67,12 @@ impl Templates {
         apply_options(pod, &task.options);
         if component == "mover" {
             mount_volume(pod, task);
+        } else if !self.plugin_images.is_empty() {
+            let (containers, volume, mount) =
+                images::for_job(&self.plugin_images, &pod["containers"][0], &self.plugin_dir);
+            containers.into_iter().for_each(|container| put_named(&mut pod["initContainers"], container));
+            put_named(&mut pod["volumes"], volume);
+            put_named(&mut pod["containers"][0]["volumeMounts"], mount);
         }
         for (index, folder) in folders.iter().enumerate() {
             match folder {
@@ -100,7 +110,9 @@ fn parse(text: &str) -> Result<Value> {
     for pointer in metadata.chain(container).chain([format!("{POD}/nodeSelector")]) {
         ensure!(is(&pointer, Value::is_object), "{pointer} must be a map");
     }
-    for field in ["containers", "volumes", "tolerations", "containers/0/env", "containers/0/volumeMounts"] {
+    for field in
+        ["containers", "initContainers", "volumes", "tolerations", "containers/0/env", "containers/0/volumeMounts"]
+    {
         ensure!(is(&format!("{POD}/{field}"), Value::is_array), "{POD}/{field} must be a list");
     }
     Ok(job)
@@ -216,8 +228,13 @@ mod tests {
     }
 
     fn render(overrides: Option<&Path>, task: &Task<'_>, folders: &[Folder]) -> Result<Value> {
-        let templates =
-            Templates { overrides: overrides.map(Into::into), image: "ark:1".into(), stores_dir: "/stores".into() };
+        let templates = Templates {
+            overrides: overrides.map(Into::into),
+            image: "ark:1".into(),
+            stores_dir: "/stores".into(),
+            plugin_images: Vec::new(),
+            plugin_dir: "/plugins".into(),
+        };
         templates.render(task, &task.job_name(0), "ns", vec![("ARK_X".into(), "$(HOME)".into())], folders)
     }
 

@@ -39,7 +39,7 @@ impl Done {
 }
 
 impl Restorer {
-    pub(super) async fn restore_item(&self, entry: &Entry, item: Item, pass: &Pass) -> Stage {
+    pub(super) async fn take_turn(&self, entry: &Entry, item: Item, pass: &Pass) -> Stage {
         let resource = successor(&entry.key.resource);
         let key = self.shaper.mapping.key(&ItemKey::new(resource, &entry.key.namespace, &entry.key.name));
         if let Some(why) = lock(&self.notes).stuck.get(&key.namespace) {
@@ -49,6 +49,10 @@ impl Restorer {
         let wanted = match self.shaper.shape(entry, kind.as_deref()) {
             Ok(wanted) => wanted,
             Err(error) => return self.record(&key, Done::new(Outcome::Failed, error)),
+        };
+        let wanted = match self.act(entry, wanted).await {
+            Ok(wanted) => wanted,
+            Err(done) => return self.record(&key, done),
         };
         let result = loop {
             let result = if kind.is_some() { self.settle(&wanted, item, pass).await } else { self.unserved(&wanted) };
@@ -166,6 +170,7 @@ impl Restorer {
         let kind = self.target.kind(successor(&entry.key.resource));
         // It was shaped from the same bytes before it got this far.
         let Ok(wanted) = self.shaper.shape(entry, kind.as_deref()) else { return Stage::Done };
+        let wanted = self.plugins.recall(wanted);
         match (self.link(&wanted).await, pass.round) {
             // Under `recreate`, an owner that is there now may yet be replaced.
             (Ok(true), Round::Links) if self.policy != ExistingResourcePolicy::Recreate => {}

@@ -4,7 +4,9 @@
 //! until a pass gains nothing: once before the gates are restored, and once after, when the restore also waits for
 //! servers that it has brought back. A last pass turns what is still refused into errors. Each object gets one outcome.
 
+mod actions;
 mod create;
+mod disks;
 mod existing;
 mod item;
 mod listing;
@@ -24,6 +26,7 @@ use anyhow::Result;
 use serde_json::Value;
 use tokio::time::Instant;
 
+pub(super) use self::actions::Plugins;
 use self::pass::Round;
 pub(super) use self::shape::Shaper;
 pub(super) use self::target::Target;
@@ -50,6 +53,7 @@ pub(super) struct Restorer {
     overwrite_claims: Vec<String>,
     filler: Filler,
     hooks: RestoreHooks,
+    plugins: Plugins,
     servers: Servers,
     owners: Mutex<owners::Cache>,
     notes: Mutex<Notes>,
@@ -80,6 +84,7 @@ impl Restorer {
         target: Target,
         shaper: Shaper,
         filler: Filler,
+        plugins: Plugins,
     ) -> Self {
         Self {
             hooks: RestoreHooks::new(run, spec),
@@ -94,6 +99,7 @@ impl Restorer {
             target,
             shaper,
             filler,
+            plugins,
         }
     }
 
@@ -105,7 +111,7 @@ impl Restorer {
         }
         let result = self.restore(&mut steps).await;
         // Both clean up after themselves, so they run after a failure or a cancel too.
-        tokio::join!(self.filler.finish(), self.hooks.finish());
+        tokio::join!(self.filler.finish(), self.hooks.finish(), self.finish_operations(result.is_ok()));
         result?;
         self.run.until_cancelled(self.reinstate_volumes()).await
     }
@@ -123,6 +129,7 @@ impl Restorer {
 
         self.advance(&mut steps[..workloads], 0).await?;
         self.converge(&mut steps[..workloads], Duration::ZERO).await?;
+        self.plugins.close_claims();
         self.fill_volumes(steps).await?;
 
         self.advance(&mut steps[..gates], workloads).await?;

@@ -84,6 +84,9 @@ impl Restorer {
         if let Some(reason) = unreadable.as_ref().filter(|_| self.dry_run) {
             self.run.report.item(&wanted.key, Outcome::Error, reason);
         }
+        if let Some(snapshot) = self.filler.disk_snapshot(&wanted.source) {
+            return Box::pin(self.draft_from_disk(wanted, draft, snapshot)).await;
+        }
         if self.filler.has_data(namespace, name) {
             self.filler.prepare_claim(&wanted.source, &mut draft.body);
             return Ok(());

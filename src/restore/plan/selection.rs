@@ -66,7 +66,7 @@ impl Selection {
     }
 
     /// Whether the object may be restored at all. What fails this is left out even if something needs it.
-    pub(super) fn allows(&self, key: &ItemKey) -> bool {
+    pub(in crate::restore) fn allows(&self, key: &ItemKey) -> bool {
         self.resources.allows(&key.resource)
             && match key.namespace.as_str() {
                 "" if key.resource == NAMESPACES => self.namespaces.allows(&key.name),

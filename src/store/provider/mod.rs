@@ -7,6 +7,7 @@ mod azure;
 mod config;
 mod folder;
 mod gcs;
+pub(super) mod plugin;
 mod s3;
 #[cfg(test)]
 mod tests;
@@ -58,7 +59,8 @@ impl Provider {
             "azure" => Self::Azure,
             "filesystem" => Self::Folder,
             _ => bail!(
-                "provider {:?} is not supported; use aws (for any S3 store), gcp, azure or filesystem",
+                "provider {:?} is not supported; use aws (for any S3 store), gcp, azure or filesystem, \
+                 or a plugin's full name, such as velero.io/alibabacloud",
                 spec.provider
             ),
         })
@@ -106,6 +108,7 @@ pub(super) fn needs_default_secret(spec: &BackupStorageLocationSpec) -> bool {
 pub(super) fn validate(spec: &BackupStorageLocationSpec) -> Vec<String> {
     let config = Config::of(spec);
     let mut checks = match Provider::of(spec) {
+        _ if plugin::name(spec).is_some() => plugin::checks(spec),
         Ok(Provider::S3) => [cloud_checks(spec, s3::KEYS), s3::checks(spec)].into_iter().flatten().collect(),
         Ok(Provider::Gcs) => cloud_checks(spec, gcs::KEYS),
         Ok(Provider::Azure) => cloud_checks(spec, azure::KEYS),

@@ -20,9 +20,6 @@ pub(in crate::volume) struct Classes {
     backup_annotations: Value,
     /// The config of the VolumeSnapshotLocation: a class for each driver.
     location: BTreeMap<String, String>,
-    /// For the warning about a claim that another provider's location was meant to cover. Such a location may be a
-    /// leftover of Velero's that every backup gets by default, so it fails none.
-    pub(in crate::volume) unserved: String,
 }
 
 impl Classes {
@@ -35,10 +32,6 @@ impl Classes {
             let location = locations.require(name).await?;
             if is_csi(&location) {
                 classes.location = config(&location)?;
-            } else {
-                let provider = json::text(&location, "/spec/provider");
-                classes.unserved =
-                    format!(" (snapshot location {name} is of no use: Ark has no {provider} snapshots, only csi)");
             }
         }
         Ok(classes)
@@ -74,7 +67,7 @@ impl Classes {
 }
 
 fn is_csi(location: &Value) -> bool {
-    matches!(json::text(location, "/spec/provider"), "csi" | "velero.io/csi" | "ark.heptio.com/csi")
+    crate::plugin::is_csi(json::text(location, "/spec/provider"))
 }
 
 fn config(location: &Value) -> Result<BTreeMap<String, String>> {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Filler;
 use crate::api::labels;
 use crate::archive::ItemKey;
+use crate::plugin::DiskSnapshot;
 use crate::run::Outcome;
 use crate::volume::csi::Source;
 use crate::volume::json::{self, annotation, remove, set};
@@ -40,7 +41,18 @@ impl Filler {
 
     /// Whether an archived claim gets a new volume with its data, so that its old PersistentVolume is not wanted.
     pub(crate) fn has_data(&self, namespace: &str, claim: &str) -> bool {
-        matches!(self.data_of_claim(namespace, claim), Some(Data::Files(_) | Data::CsiSnapshot(_)))
+        matches!(
+            self.data_of_claim(namespace, claim),
+            Some(Data::Files(_) | Data::CsiSnapshot(_) | Data::DiskSnapshot(_))
+        )
+    }
+
+    /// The snapshot that a plugin is to make an archived claim's new disk from.
+    pub(crate) fn disk_snapshot(&self, source: &ItemKey) -> Option<&DiskSnapshot> {
+        match self.data_of_claim(&source.namespace, &source.name)? {
+            Data::DiskSnapshot(snapshot) => Some(snapshot),
+            _ => None,
+        }
     }
 
     /// Why an archived claim's data cannot be restored, although its backup was asked for.
@@ -110,7 +122,8 @@ impl Filler {
                 });
             }
             Some(Data::Unusable { reason }) if !self.is_original(source, live) => self.fail(&subject, reason),
-            Some(Data::Files(_) | Data::CsiSnapshot(_)) => {
+            Some(Data::DiskSnapshot(_)) if created => {}
+            Some(Data::Files(_) | Data::CsiSnapshot(_) | Data::DiskSnapshot(_)) => {
                 let message = "it exists, so its data was left as it is; delete it first, or use --overwrite-claims for copied files";
                 if self.is_original(source, live) || self.is_from_this_backup(live) {
                     self.run.report.info(format!("{subject}: {message}"));

@@ -19,7 +19,7 @@ use super::ledger::Ledger;
 use super::mount::{Pod, PodVolume};
 use super::objects::{Kind, Objects, Wait, poll};
 use super::record::{Data, Files, Subject};
-use super::{NEEDS_SERVER, gate, json, remark};
+use super::{NEEDS_BUILT_IN_STORE, NEEDS_SERVER, gate, json, remark};
 use crate::api::{PodVolumeRestoreSpec, Restore, RestoreSpec};
 use crate::archive::{ItemKey, Reader};
 use crate::run::{Outcome, Run};
@@ -59,11 +59,14 @@ impl Filler {
         if restore.spec.restore_pvs != Some(false) {
             let stored = super::stored_volumes(backup, Some(archive)).await;
             for volume in stored.context("to restore the objects alone, use --restore-volumes=false")? {
-                let unreachable = run.direct && matches!(volume.data, Data::Files(_));
-                volumes.insert(
-                    volume.subject,
-                    if unreachable { Data::Unusable { reason: NEEDS_SERVER.into() } } else { volume.data },
-                );
+                let data = match volume.data {
+                    Data::Files(_) if run.direct => Data::Unusable { reason: NEEDS_SERVER.into() },
+                    Data::Files(_) if run.store.through_plugin() => {
+                        Data::Unusable { reason: NEEDS_BUILT_IN_STORE.into() }
+                    }
+                    data => data,
+                };
+                volumes.insert(volume.subject, data);
             }
         }
         let backup_name = backup.backup.metadata.name.clone().unwrap_or_default();

@@ -1,6 +1,7 @@
 //! The volume side of a backup: note the saved pods and claims, choose a method for each volume, then work through
 //! the pods block by block, between their hooks.
 
+mod disk;
 mod work;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
+use self::disk::Native;
 use self::work::{Begun, Task, Work, Worker};
 use super::csi::Classes;
 use super::json::{self, list, text};
@@ -33,6 +35,8 @@ pub(crate) struct Saver {
     spec: BackupSpec,
     rules: Rules,
     classes: Classes,
+    /// Set if a snapshot location of the backup has a plugin for its provider.
+    native: Option<Native>,
     hooks: BackupHooks,
     /// Only pods with hooks or with volumes that matter are kept, and of those only a sketch.
     pods: Vec<Pod>,
@@ -66,6 +70,7 @@ impl Saver {
             spec: backup.spec.clone(),
             rules: Rules::new(&backup.spec, policies),
             classes: Classes::new(run, backup).await?,
+            native: Native::new(run, backup).await?,
             hooks: BackupHooks::new(run, &backup.spec),
             pods: Vec::new(),
             pod_hooks: BTreeMap::new(),
@@ -86,7 +91,7 @@ impl Saver {
             CLAIMS if !list(object, "/metadata/ownerReferences").iter().any(is_ephemeral_owner) => {
                 self.claims.insert(Subject::claim(&key.namespace, &key.name), super::mount::claim_sketch(object));
             }
-            _ => {}
+            _ => self.native.iter_mut().for_each(|native| native.observe(key)),
         }
     }
 
@@ -212,6 +217,11 @@ impl Saver {
         }
         let named = |volume: &&PodVolume| volume.claim.as_deref() == Some(json::name(&claim));
         let uses: Vec<_> = pods.iter().flat_map(|pod| &pod.volumes).filter(named).collect();
+        if self.rules.wants_snapshot(&claim, &disk, &uses)
+            && let Some(work) = self.disk_work(&claim, &disk).await.map_err(NoWork::Failed)?
+        {
+            return Ok(work);
+        }
         match self.rules.for_claim(&claim, &disk, &uses) {
             Method::Copy => Ok(Work::CopyClaim(claim)),
             Method::Snapshot { demanded } => {
@@ -236,12 +246,7 @@ impl Saver {
             Ok(work) => return Some(work),
             Err(NoWork::Failed(error)) => self.failed(subject, &error),
             Err(NoWork::Unsaved(reason)) => {
-                remark(
-                    &self.run,
-                    subject,
-                    Outcome::Warning,
-                    format!("its data was not saved: {reason}{}", self.classes.unserved),
-                );
+                remark(&self.run, subject, Outcome::Warning, format!("its data was not saved: {reason}"));
                 Data::NotSaved { reason }
             }
             Err(NoWork::Skipped(reason)) => {

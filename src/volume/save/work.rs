@@ -9,6 +9,7 @@ use tokio::sync::OnceCell;
 
 use crate::api::{self, BackupSpec, PodVolumeBackupSpec, VolumeCounts};
 use crate::archive::ItemKey;
+use crate::plugin::Disk;
 use crate::run::{Outcome, Run};
 use crate::volume::copy::{Copier, failed_files};
 use crate::volume::csi::{self, Taken};
@@ -20,7 +21,7 @@ use crate::volume::mount::{self, Pod, PodVolume};
 use crate::volume::mover::{ATTEMPT_TAG, BACKUP_TAG};
 use crate::volume::objects::{Kind, Objects};
 use crate::volume::record::{Data, Files, Subject};
-use crate::volume::{NEEDS_SERVER, placement, remark, repository};
+use crate::volume::{NEEDS_BUILT_IN_STORE, NEEDS_SERVER, placement, remark, repository};
 
 pub(super) struct Task {
     pub(super) subject: Subject,
@@ -33,6 +34,7 @@ pub(super) enum Work {
     CopyPodVolume(PodVolume),
     CopyClaim(Value),
     Snapshot { claim: Value, class: String },
+    Disk { disk: Box<Disk>, tags: BTreeMap<String, String> },
 }
 
 pub(super) struct Begun {
@@ -73,6 +75,10 @@ impl Worker {
     }
 
     pub(super) fn count_attempt(&self, task: &Task, counts: &mut VolumeCounts) {
+        if matches!(task.work, Work::Disk { .. }) {
+            counts.disk_snapshots_attempted += 1;
+            return;
+        }
         let snapshot = matches!(task.work, Work::Snapshot { .. });
         counts.csi_snapshots_attempted += u64::from(snapshot);
         counts.file_copies_attempted += u64::from(!snapshot || self.move_data);
@@ -81,6 +87,7 @@ impl Worker {
     pub(super) fn count_success(task: &Task, data: &Data, counts: &mut VolumeCounts) {
         let saved = matches!(data, Data::Files(_) | Data::CsiSnapshot(_));
         counts.csi_snapshots_completed += u64::from(saved && matches!(task.work, Work::Snapshot { .. }));
+        counts.disk_snapshots_completed += u64::from(matches!(data, Data::DiskSnapshot(_)));
         counts.file_copies_completed += u64::from(matches!(data, Data::Files(files) if files.missing_files == 0));
     }
 
@@ -94,7 +101,13 @@ impl Worker {
         if let Some(pod) = task.pods.iter().find(|pod| unprepared.iter().any(|key| key.name == pod.name)) {
             bail!("a pre hook of pod {} failed", pod.name);
         }
-        ensure!(!self.run.direct || (matches!(task.work, Work::Snapshot { .. }) && !self.move_data), NEEDS_SERVER);
+        let copies = match task.work {
+            Work::CopyPodVolume(_) | Work::CopyClaim(_) => true,
+            Work::Snapshot { .. } => self.move_data,
+            Work::Disk { .. } => false,
+        };
+        ensure!(!(copies && self.run.direct), NEEDS_SERVER);
+        ensure!(!(copies && self.run.store.through_plugin()), NEEDS_BUILT_IN_STORE);
         let limit = self.run.settings.restic_timeout.get();
         match &task.work {
             Work::CopyPodVolume(volume) => {
@@ -102,6 +115,7 @@ impl Worker {
                 self.copy(&task.subject, pod, volume, limit).await.map(Step::Done)
             }
             Work::CopyClaim(claim) => self.copy_claim(task, claim, limit).await.map(Step::Done),
+            Work::Disk { disk, tags } => self.snapshot_disk(task, disk, tags).await.map(Step::Done),
             Work::Snapshot { claim, class } => {
                 let taken = Taken::request(&self.run, claim, class).await?;
                 if let Err(error) = taken.until_cut(&self.run, self.cut_limit).await {
@@ -111,6 +125,19 @@ impl Worker {
                 Ok(Step::Cut(Box::new(taken)))
             }
         }
+    }
+
+    /// A cancel does not interrupt it, or the snapshot would exist without its ID being known.
+    async fn snapshot_disk(&self, task: &Task, disk: &Disk, tags: &BTreeMap<String, String>) -> Result<Data> {
+        let snapshot = disk.snapshot(&self.run.name, tags.clone()).await?;
+        let (id, data) = (snapshot.snapshot_id.clone(), Data::DiskSnapshot(snapshot));
+        self.ledger.add(&data).await.with_context(|| format!("disk snapshot {id} is left behind"))?;
+        self.run.report.info(format!("{}: saved as disk snapshot {id}", task.subject));
+        if self.move_data {
+            let message = "its snapshot was kept and not moved, since only CSI snapshots can be moved";
+            remark(&self.run, &task.subject, Outcome::Error, message);
+        }
+        Ok(data)
     }
 
     pub(super) async fn finish(&self, Begun { task, step }: Begun) -> (Task, Result<Data>) {

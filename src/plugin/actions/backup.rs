@@ -1,0 +1,98 @@
+//! The actions of a backup.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::operations::{Operations, Owner};
+use super::{Action, check_object, find, key_of, take_annotation};
+use crate::api::Backup;
+use crate::archive::ItemKey;
+use crate::cluster::Discovery;
+use crate::plugin::wire::kind;
+use crate::plugin::{BackupItemAction, Host};
+use crate::run::Run;
+
+const SKIP: &str = "velero.io/skip-from-backup";
+const MUST_INCLUDE: &str = "backup.velero.io/must-include-additional-items";
+
+pub(crate) struct BackupActions {
+    actions: Vec<Action<dyn BackupItemAction>>,
+    operations: Operations,
+}
+
+/// What the actions made of one object.
+#[derive(Default)]
+pub(crate) struct Verdict {
+    pub item: Value,
+    /// The plugin that wants it left out.
+    pub skipped_by: Option<String>,
+    /// Objects to save too, and whether even against the backup's filters.
+    pub additional: Vec<(ItemKey, bool)>,
+    /// Objects to save only once the operations have ended. It may be among them.
+    pub later: Vec<ItemKey>,
+}
+
+impl BackupActions {
+    pub(crate) async fn load(run: &Run, backup: &Backup, discovery: &Discovery) -> Result<Self> {
+        let (host, kinds) = (Host::of(run), [kind::BACKUP, kind::BACKUP_V2]);
+        let mut actions = Vec::new();
+        for found in find(&host, Some(run), &kinds, (&host.own.backup_actions, |remote| Arc::new(remote))).await? {
+            actions.push(Action::new(found.clone(), found.plugin.applies_to(), discovery).await?);
+        }
+        let operations = Operations::new(run, serde_json::to_value(backup)?, backup.spec.item_operation_timeout);
+        Ok(Self { actions, operations })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.actions.is_empty()
+    }
+
+    /// Whether it is worth parsing the object.
+    pub(crate) fn may_apply(&self, key: &ItemKey) -> bool {
+        self.actions.iter().any(|action| action.reach.covers(key))
+    }
+
+    /// `finalizing` is for objects that are read after the operations, when no new one may start.
+    pub(crate) async fn apply(&self, key: &ItemKey, item: Value, finalizing: bool) -> Result<Verdict> {
+        let mut backup = self.operations.object.clone();
+        if finalizing {
+            // Plugins tell the second visit from the first by this phase.
+            backup["status"]["phase"] = "Finalizing".into();
+        }
+        let mut verdict = Verdict { item, ..Verdict::default() };
+        for Action { instance, reach } in &self.actions {
+            if !reach.matches(key, &verdict.item) {
+                continue;
+            }
+            let plugin = &instance.name;
+            let mut output = instance.call(instance.plugin.execute(verdict.item.take(), &backup)).await?;
+            if let Some(id) = output.operation_id {
+                self.operations.add(Owner::Backup(instance.clone()), id, key);
+                ensure!(!finalizing, "plugin {plugin} started an operation after the backup had waited for them all");
+                verdict.later.extend(output.post_operation_items.iter().map(key_of));
+            }
+            check_object(plugin, &output.item)?;
+            let metadata = &output.item["metadata"];
+            let same = metadata["name"] == *key.name && metadata["namespace"].as_str().unwrap_or("") == key.namespace;
+            ensure!(same, "plugin {plugin} changed its name or namespace, which only a restore action may do");
+            if take_annotation(&mut output.item, SKIP).is_some() {
+                return Ok(Verdict { skipped_by: Some(plugin.clone()), ..verdict });
+            }
+            let forced = take_annotation(&mut output.item, MUST_INCLUDE).is_some_and(|value| value == "true");
+            verdict.additional.extend(output.additional_items.iter().map(|item| (key_of(item), forced || finalizing)));
+            verdict.item = output.item;
+        }
+        Ok(verdict)
+    }
+
+    pub(crate) async fn await_operations(&self) {
+        self.operations.wait().await;
+    }
+
+    /// Cancels the operations that have not ended.
+    pub(crate) async fn abandon(&self) {
+        self.operations.abandon().await;
+    }
+}

@@ -1,0 +1,137 @@
+//! Item actions: which apply to an object, and what follows from calling them.
+//!
+//! Actions run in the order of their names, each on what the one before made of the object. They are called one at a
+//! time, so that a crash or a hang fails the object that caused it and no other.
+
+mod backup;
+mod delete;
+mod operations;
+mod restore;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+
+pub(crate) use self::backup::{BackupActions, Verdict};
+pub(crate) use self::delete::DeleteActions;
+pub(crate) use self::restore::RestoreActions;
+use super::instance::Instance;
+use super::remote::Remote;
+use super::wire::kind;
+use super::{Host, ItemRef, Scope};
+use crate::archive::ItemKey;
+use crate::cluster::Discovery;
+use crate::filter::{self, NameFilter, ResourceFilter, Selector};
+use crate::run::Run;
+
+struct Action<T: ?Sized> {
+    instance: Arc<Instance<T>>,
+    reach: Reach,
+}
+
+/// A [`Scope`], ready to be matched.
+struct Reach {
+    namespaces: NameFilter,
+    resources: ResourceFilter,
+    selector: Selector,
+}
+
+impl Reach {
+    fn new(scope: &Scope, discovery: &Discovery) -> Result<Self> {
+        let labels = Some(scope.label_selector.trim()).filter(|labels| !labels.is_empty());
+        let labels = labels.map(filter::parse_selector).transpose().map_err(|error| anyhow!(error))?;
+        Ok(Self {
+            namespaces: NameFilter::new(&scope.included_namespaces, &scope.excluded_namespaces),
+            resources: ResourceFilter::new(&scope.included_resources, &scope.excluded_resources, discovery),
+            selector: Selector::new(labels.as_ref(), &[]),
+        })
+    }
+
+    /// An action that names any namespace does not apply to cluster-scoped objects.
+    fn covers(&self, key: &ItemKey) -> bool {
+        self.resources.allows(&key.resource)
+            && if key.namespace.is_empty() {
+                self.namespaces.allows_all()
+            } else {
+                self.namespaces.allows(&key.namespace)
+            }
+    }
+
+    fn matches(&self, key: &ItemKey, item: &Value) -> bool {
+        self.covers(key) && self.selector.matches(&filter::labels_of(item))
+    }
+}
+
+impl<T: ?Sized> Action<T> {
+    async fn new(
+        instance: Arc<Instance<T>>,
+        scope: impl Future<Output = super::Result<Scope>>,
+        discovery: &Discovery,
+    ) -> Result<Self> {
+        let reach = Reach::new(&instance.call(scope).await?, discovery);
+        let reach =
+            reach.with_context(|| format!("plugin {} has a label selector that is not valid", instance.name))?;
+        Ok(Self { instance, reach })
+    }
+}
+
+/// The actions of some `kinds`, older version first. Of two with one name the newer wins, and the user's own over both.
+async fn find<T: ?Sized>(
+    host: &Host,
+    run: Option<&Run>,
+    kinds: &[&str],
+    (own, wrap): (&BTreeMap<String, Arc<T>>, fn(Remote) -> Arc<T>),
+) -> Result<Vec<Arc<Instance<T>>>> {
+    let mut found = BTreeMap::new();
+    for remote in host.search(None).await? {
+        if kinds.contains(&remote.kind.as_str()) {
+            found.insert(remote.name.clone(), wrap(remote));
+        } else if let Some(run) = run.filter(|_| !kind::SUPPORTED.contains(&remote.kind.as_str())) {
+            run.report.warn(format!("plugin {} is not called: Ark has no {} plugins", remote.name, remote.kind));
+        }
+    }
+    found.extend(own.clone());
+    Ok(found.into_iter().map(|(name, plugin)| Arc::new(Instance::new(&name, plugin, host.limit, None))).collect())
+}
+
+/// Fails unless what an action returned can be taken for an object.
+fn check_object(plugin: &str, item: &Value) -> Result<()> {
+    let has = |pointer| item.pointer(pointer).is_some_and(Value::is_string);
+    ensure!(
+        has("/apiVersion") && has("/kind") && has("/metadata/name"),
+        "plugin {plugin} returned an object without an apiVersion, a kind or a name"
+    );
+    Ok(())
+}
+
+/// Removes an annotation that is an action's word to Ark, and gives its value.
+fn take_annotation(item: &mut Value, name: &str) -> Option<Value> {
+    item.pointer_mut("/metadata/annotations")?.as_object_mut()?.remove(name)
+}
+
+fn key_of(item: &ItemRef) -> ItemKey {
+    ItemKey::new(&item.resource, &item.namespace, &item.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_action_that_names_a_namespace_sees_no_cluster_objects() {
+        let reach = |scope: Scope| Reach::new(&scope, &Discovery::default());
+        let (pod, node) = (ItemKey::new("pods", "shop", "web"), ItemKey::new("nodes", "", "n"));
+        let all = reach(Scope::default()).unwrap();
+        assert!(all.covers(&pod) && all.covers(&node));
+        let some = reach(Scope { excluded_namespaces: vec!["other".into()], ..Scope::default() }).unwrap();
+        assert!(some.covers(&pod) && !some.covers(&node));
+        let labelled = reach(Scope { label_selector: "app in (web)".into(), ..Scope::resources(["Pods"]) }).unwrap();
+        assert!(labelled.matches(&pod, &json!({"metadata": {"labels": {"app": "web"}}})));
+        assert!(!labelled.matches(&pod, &json!({})));
+        assert!(reach(Scope { label_selector: "app in web".into(), ..Scope::default() }).is_err());
+    }
+}

@@ -1,0 +1,297 @@
+//! The plugin traits, implemented by calling an executable.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream};
+use prost::Message;
+use serde_json::Value;
+
+use super::process::{Launch, Process};
+use super::wire::{self, filled, json};
+use super::{
+    BackupItemAction, BackupOutput, Body, Config, DeleteItemAction, ItemRef, ObjectStore, Progress, RestoreItemAction,
+    RestoreOutput, Result, Scope, VolumeInfo, VolumeSnapshotter, lock,
+};
+
+/// An executable, which is started again after it has crashed or hung.
+pub(super) struct Program {
+    pub launch: Launch,
+    current: Mutex<Option<Arc<Process>>>,
+    starting: tokio::sync::Mutex<()>,
+    /// The call that configured it, which a new process needs too.
+    init: Mutex<Option<(String, wire::Init)>>,
+}
+
+/// A call in flight. If it is given up on, the process may be stuck: it gets no more calls, and ends with its last one.
+struct Call {
+    program: Arc<Program>,
+    process: Arc<Process>,
+    answered: bool,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if !self.answered {
+            lock(&self.program.current).take_if(|current| Arc::ptr_eq(current, &self.process));
+        }
+    }
+}
+
+impl Program {
+    pub(super) fn new(launch: Launch) -> Arc<Self> {
+        Arc::new(Self { launch, current: Mutex::default(), starting: Default::default(), init: Mutex::default() })
+    }
+
+    async fn begin(self: &Arc<Self>) -> anyhow::Result<Call> {
+        let _turn = self.starting.lock().await;
+        let alive = lock(&self.current).clone().filter(|process| process.is_alive());
+        let process = match alive {
+            Some(process) => process,
+            None => {
+                let (process, init) = (self.launch.start().await?, lock(&self.init).clone());
+                if let Some((path, init)) = init {
+                    process.ask::<_, ()>(&path, stream::iter([init])).await?;
+                }
+                lock(&self.current).insert(Arc::new(process)).clone()
+            }
+        };
+        Ok(Call { program: self.clone(), process, answered: false })
+    }
+
+    pub(super) async fn ask<Q, A>(
+        self: &Arc<Self>,
+        path: &str,
+        requests: impl Stream<Item = Q> + Send + 'static,
+    ) -> anyhow::Result<A>
+    where
+        Q: Message + 'static,
+        A: Message + Default + 'static,
+    {
+        let mut call = self.begin().await?;
+        let reply = call.process.ask(path, requests).await;
+        call.answered = true;
+        reply
+    }
+}
+
+/// One of the plugins that an executable holds.
+#[derive(Clone)]
+pub(super) struct Remote {
+    pub program: Arc<Program>,
+    pub kind: String,
+    pub name: String,
+}
+
+impl Remote {
+    async fn ask<Q: Message + 'static, A: Message + Default + 'static>(&self, method: &str, request: Q) -> Result<A> {
+        Ok(self.program.ask(&wire::path(&self.kind, method), stream::iter([request])).await?)
+    }
+
+    /// A process holds one configuration, so each location has a process of its own.
+    pub(super) async fn init(&self, config: Config) -> Result<()> {
+        let init = wire::Init { plugin: self.name.clone(), config };
+        self.ask::<_, ()>("Init", init.clone()).await?;
+        *lock(&self.program.init) = Some((wire::path(&self.kind, "Init"), init));
+        Ok(())
+    }
+
+    fn key(&self, key: &str) -> wire::Key {
+        let bucket = lock(&self.program.init).as_ref().and_then(|(_, init)| init.config.get("bucket").cloned());
+        wire::Key { plugin: self.name.clone(), bucket: bucket.unwrap_or_default(), key: key.to_owned() }
+    }
+
+    fn disk(&self, id: &str, zone: &str) -> wire::Disk {
+        wire::Disk { plugin: self.name.clone(), id: id.to_owned(), zone: zone.to_owned(), tags: BTreeMap::new() }
+    }
+
+    fn execution(&self, item: &Value, run: &Value) -> wire::Execute {
+        wire::Execute { plugin: self.name.clone(), item: json(item), run: json(run), archived: Bytes::new() }
+    }
+
+    fn operation(&self, id: &str, run: &Value) -> wire::Operation {
+        wire::Operation { plugin: self.name.clone(), id: id.to_owned(), run: json(run) }
+    }
+
+    async fn scope(&self) -> Result<Scope> {
+        self.ask("AppliesTo", wire::Text { value: self.name.clone() }).await.map(wire::Applies::into)
+    }
+}
+
+/// A plugin that changes nothing may send nothing back.
+fn returned(reply: &[u8], sent: Value) -> Result<Value> {
+    match reply {
+        b"" | b"null" => Ok(sent),
+        _ => Ok(serde_json::from_slice(reply).map_err(|error| format!("the object it returned is not JSON: {error}"))?),
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Remote {
+    async fn put(&self, key: &str, body: Body) -> Result<()> {
+        let wire::Key { plugin, bucket, key } = self.key(key);
+        // The first message names the object, so an empty one needs a message too.
+        let first = wire::Chunk { plugin, bucket, key, body: Bytes::new() };
+        let (failed, mut failures) = tokio::sync::mpsc::channel(1);
+        let named = first.clone();
+        let rest = body.then(move |read| {
+            let (named, failed) = (named.clone(), failed.clone());
+            async move {
+                match read {
+                    Ok(body) => wire::Chunk { body, ..named },
+                    // Ending the stream would tell the plugin that the object is whole.
+                    Err(error) => {
+                        failed.send(error).await.ok();
+                        std::future::pending().await
+                    }
+                }
+            }
+        });
+        let path = wire::path(&self.kind, "PutObject");
+        tokio::select! {
+            reply = self.program.ask(&path, stream::iter([first]).chain(rest).boxed()) => Ok(reply?),
+            Some(error) = failures.recv() => Err(error.into()),
+        }
+    }
+
+    async fn get(&self, key: &str) -> Result<Body> {
+        let call = self.program.begin().await?;
+        let path = wire::path(&self.kind, "GetObject");
+        let mut opened = (call.process.call::<_, wire::Blob>(&path, stream::iter([self.key(key)])).await, call);
+        opened.1.answered = opened.0.is_err();
+        let chunks = stream::try_unfold((opened.0?, opened.1), |(mut replies, mut call)| async move {
+            let chunk = call.process.next(&mut replies).await;
+            call.answered = !matches!(chunk, Ok(Some(_)));
+            Ok(chunk.map_err(io::Error::other)?.map(|chunk| (chunk.data, (replies, call))))
+        });
+        Ok(chunks.boxed())
+    }
+
+    async fn exists(&self, key: &str) -> Result<bool> {
+        Ok(self.ask::<_, wire::Flag>("ObjectExists", self.key(key)).await?.value)
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        Ok(self.ask::<_, wire::Texts>("ListObjects", self.key(prefix)).await?.values)
+    }
+
+    async fn folders(&self, prefix: &str) -> Result<Vec<String>> {
+        let wire::Key { plugin, bucket, key: prefix } = self.key(prefix);
+        let request = wire::Folders { plugin, bucket, delimiter: "/".into(), prefix };
+        Ok(self.ask::<_, wire::Texts>("ListCommonPrefixes", request).await?.values)
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        self.ask("DeleteObject", self.key(key)).await
+    }
+}
+
+#[async_trait]
+impl VolumeSnapshotter for Remote {
+    async fn volume_id(&self, volume: &Value) -> Result<Option<String>> {
+        let request = wire::Volume { plugin: self.name.clone(), volume: json(volume), volume_id: String::new() };
+        Ok(filled(self.ask::<_, wire::Text>("GetVolumeID", request).await?.value))
+    }
+
+    async fn volume_info(&self, volume_id: &str, zone: &str) -> Result<VolumeInfo> {
+        let wire::DiskInfo { volume_type, iops } = self.ask("GetVolumeInfo", self.disk(volume_id, zone)).await?;
+        Ok(VolumeInfo { volume_type, iops })
+    }
+
+    async fn create_snapshot(&self, volume_id: &str, zone: &str, tags: &BTreeMap<String, String>) -> Result<String> {
+        let request = wire::Disk { tags: tags.clone(), ..self.disk(volume_id, zone) };
+        Ok(self.ask::<_, wire::Text>("CreateSnapshot", request).await?.value)
+    }
+
+    async fn create_volume(&self, snapshot_id: &str, zone: &str, info: &VolumeInfo) -> Result<String> {
+        let (wire::Disk { plugin, id, zone, .. }, VolumeInfo { volume_type, iops }) =
+            (self.disk(snapshot_id, zone), info.clone());
+        let request = wire::NewDisk { plugin, snapshot_id: id, volume_type, zone, iops };
+        Ok(self.ask::<_, wire::Text>("CreateVolumeFromSnapshot", request).await?.value)
+    }
+
+    async fn set_volume_id(&self, volume: Value, volume_id: &str) -> Result<Value> {
+        let request = wire::Volume { plugin: self.name.clone(), volume: json(&volume), volume_id: volume_id.into() };
+        // The volume as it was sent names the old disk, so it cannot stand in for an empty reply.
+        returned(&self.ask::<_, wire::Blob>("SetVolumeID", request).await?.data, Value::Null)
+    }
+
+    async fn delete_snapshot(&self, snapshot_id: &str) -> Result<()> {
+        self.ask("DeleteSnapshot", self.disk(snapshot_id, "")).await
+    }
+}
+
+#[async_trait]
+impl BackupItemAction for Remote {
+    async fn applies_to(&self) -> Result<Scope> {
+        self.scope().await
+    }
+
+    async fn execute(&self, item: Value, backup: &Value) -> Result<BackupOutput> {
+        let reply: wire::BackedUp = self.ask("Execute", self.execution(&item, backup)).await?;
+        Ok(BackupOutput {
+            item: returned(&reply.item, item)?,
+            additional_items: wire::to_items(reply.additional),
+            operation_id: filled(reply.operation_id),
+            post_operation_items: wire::to_items(reply.post_operation),
+        })
+    }
+
+    async fn progress(&self, operation_id: &str, backup: &Value) -> Result<Progress> {
+        self.ask("Progress", self.operation(operation_id, backup)).await.map(wire::Progressed::into)
+    }
+
+    async fn cancel(&self, operation_id: &str, backup: &Value) -> Result<()> {
+        self.ask("Cancel", self.operation(operation_id, backup)).await
+    }
+}
+
+#[async_trait]
+impl RestoreItemAction for Remote {
+    async fn applies_to(&self) -> Result<Scope> {
+        self.scope().await
+    }
+
+    async fn execute(&self, item: Value, archived: &Value, restore: &Value) -> Result<RestoreOutput> {
+        let request = wire::Execute { archived: json(archived), ..self.execution(&item, restore) };
+        let reply: wire::Restored = self.ask("Execute", request).await?;
+        let wire::Span { seconds, nanos } = reply.wait_limit.unwrap_or_default();
+        let limit = Duration::from_secs(seconds.max(0) as u64) + Duration::from_nanos(nanos.max(0) as u64);
+        Ok(RestoreOutput {
+            item: returned(&reply.item, item)?,
+            skip: reply.skip,
+            additional_items: wire::to_items(reply.additional),
+            wait_for_items: reply.wait.then_some(limit),
+            operation_id: filled(reply.operation_id),
+        })
+    }
+
+    async fn items_ready(&self, items: &[ItemRef], restore: &Value) -> Result<bool> {
+        let request =
+            wire::ItemsReady { plugin: self.name.clone(), run: json(restore), items: wire::to_resources(items) };
+        Ok(self.ask::<_, wire::Flag>("AreAdditionalItemsReady", request).await?.value)
+    }
+
+    async fn progress(&self, operation_id: &str, restore: &Value) -> Result<Progress> {
+        BackupItemAction::progress(self, operation_id, restore).await
+    }
+
+    async fn cancel(&self, operation_id: &str, restore: &Value) -> Result<()> {
+        BackupItemAction::cancel(self, operation_id, restore).await
+    }
+}
+
+#[async_trait]
+impl DeleteItemAction for Remote {
+    async fn applies_to(&self) -> Result<Scope> {
+        self.scope().await
+    }
+
+    async fn execute(&self, item: Value, backup: &Value) -> Result<()> {
+        self.ask("Execute", self.execution(&item, backup)).await
+    }
+}

@@ -1,0 +1,57 @@
+//! Which claims a plugin snapshots: those that want a snapshot, and have no CSI class to take it with.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use kube::ResourceExt;
+use serde_json::Value;
+
+use super::Saver;
+use super::work::Work;
+use crate::api::Backup;
+use crate::archive::ItemKey;
+use crate::plugin::{Disks, Host};
+use crate::run::Run;
+use crate::volume::json::{self, text};
+
+pub(super) struct Native {
+    disks: Disks,
+    tags: BTreeMap<String, String>,
+    /// The names of the saved PersistentVolumes.
+    saved: BTreeSet<String>,
+}
+
+impl Native {
+    pub(super) async fn new(run: &Run, backup: &Backup) -> Result<Option<Self>> {
+        let disks = Disks::new(Host::of(run), &run.cluster);
+        let wanted = disks.any_of(&backup.spec.volume_snapshot_locations).await?;
+        Ok(wanted.then(|| Self { disks, tags: backup.labels().clone(), saved: BTreeSet::new() }))
+    }
+
+    pub(super) fn observe(&mut self, key: &ItemKey) {
+        if key.resource == "persistentvolumes" {
+            self.saved.insert(key.name.clone());
+        }
+    }
+}
+
+impl Saver {
+    pub(super) async fn disk_work(&mut self, claim: &Value, volume: &Value) -> Result<Option<Work>> {
+        let Some(native) = &self.native else { return Ok(None) };
+        if volume["spec"]["csi"].is_object() {
+            self.classes.load(&self.run).await?;
+            if self.classes.choose(claim, text(volume, "/spec/csi/driver"))?.is_some() {
+                return Ok(None);
+            }
+        }
+        let Some(disk) = native.disks.find(&self.spec.volume_snapshot_locations, volume).await? else {
+            return Ok(None);
+        };
+        ensure!(
+            native.saved.contains(json::name(volume)),
+            "a disk snapshot is restored through its PersistentVolume, which this backup leaves out; include that, or \
+             use --snapshot-volumes=false"
+        );
+        Ok(Some(Work::Disk { disk: Box::new(disk), tags: native.tags.clone() }))
+    }
+}
