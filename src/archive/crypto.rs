@@ -1,18 +1,23 @@
 //! age keys: recipients encrypt, identities decrypt, and either may be held without the other.
 
+#![expect(deprecated, reason = "X25519 is the only kind of key that every release of the age command can open")]
+
 use std::io::{self, Read, Write};
+use std::sync::Arc;
 
 use age::secrecy::ExposeSecret;
 use age::stream::{StreamReader, StreamWriter};
-use age::{DecryptError, x25519};
+use age::{DecryptError, pq, x25519};
 use anyhow::{Result, anyhow, bail, ensure};
 
-const MAGIC: &[u8] = b"age-encryption.org/";
 const PRIVATE_PREFIX: &str = "AGE-SECRET-KEY-";
+const POST_QUANTUM_PREFIX: &str = "age1pq1";
+/// The length of an X25519 public key. A post-quantum one is thirty times as long.
+const SHOWN_BYTES: usize = 62;
 
 /// Whether a file that starts with these bytes is encrypted.
 pub(crate) fn is_sealed(start: &[u8]) -> bool {
-    start.starts_with(MAGIC)
+    start.starts_with(b"age-encryption.org/")
 }
 
 pub(crate) struct GeneratedKey {
@@ -30,10 +35,44 @@ pub(crate) fn generate_key() -> GeneratedKey {
     GeneratedKey { recipient, file }
 }
 
+#[derive(Clone)]
+struct Recipient {
+    text: String,
+    key: Arc<dyn age::Recipient + Send + Sync>,
+}
+
+impl Recipient {
+    fn new(key: impl age::Recipient + ToString + Send + Sync + 'static) -> Self {
+        Self { text: key.to_string(), key: Arc::new(key) }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        text.parse::<x25519::Recipient>().map(Self::new).or_else(|_| text.parse::<pq::Recipient>().map(Self::new)).ok()
+    }
+
+    fn is_post_quantum(&self) -> bool {
+        self.text.starts_with(POST_QUANTUM_PREFIX) && self.text.len() > SHOWN_BYTES
+    }
+}
+
+#[derive(Clone)]
+struct Identity {
+    public: Recipient,
+    key: Arc<dyn age::Identity + Send + Sync>,
+}
+
+impl Identity {
+    fn parse(text: &str) -> Option<Self> {
+        let classic = |key: x25519::Identity| Self { public: Recipient::new(key.to_public()), key: Arc::new(key) };
+        let post_quantum = |key: pq::Identity| Self { public: Recipient::new(key.to_public()), key: Arc::new(key) };
+        text.parse().map(classic).or_else(|_| text.parse().map(post_quantum)).ok()
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Keys {
-    recipients: Vec<x25519::Recipient>,
-    identities: Vec<x25519::Identity>,
+    recipients: Vec<Recipient>,
+    identities: Vec<Identity>,
     /// Why an identity that was named is not here. It matters only to whoever needs to decrypt.
     missing: Option<String>,
 }
@@ -45,9 +84,14 @@ impl Keys {
             !text.to_ascii_uppercase().contains(PRIVATE_PREFIX),
             "it is a private key; give the public key, which starts with \"age1\""
         );
-        let parsed = text.trim().parse();
-        self.recipients
-            .push(parsed.map_err(|_| anyhow!("it is not an age X25519 public key (\"age1\" and 58 more characters)"))?);
+        let recipient = Recipient::parse(text.trim());
+        let recipient =
+            recipient.ok_or_else(|| anyhow!("it is not an age public key, as `ark key generate` prints one"))?;
+        ensure!(
+            self.recipients.iter().all(|other| other.is_post_quantum() == recipient.is_post_quantum()),
+            "age does not mix post-quantum and X25519 recipients; keep one kind"
+        );
+        self.recipients.push(recipient);
         Ok(())
     }
 
@@ -58,12 +102,12 @@ impl Keys {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
-            match line.to_ascii_uppercase().parse() {
-                Ok(identity) => self.identities.push(identity),
-                Err(_) if line.starts_with("age1") => {
-                    bail!("line {number} is a public key; give the private key, which starts with {PRIVATE_PREFIX}1")
+            match Identity::parse(&line.to_ascii_uppercase()) {
+                Some(identity) => self.identities.push(identity),
+                None if line.starts_with("age1") => {
+                    bail!("line {number} is a public key; give the private key, which starts with {PRIVATE_PREFIX}")
                 }
-                Err(_) => bail!("line {number} is not an age X25519 private key, which starts with {PRIVATE_PREFIX}1"),
+                None => bail!("line {number} is not an age private key, which starts with {PRIVATE_PREFIX}"),
             }
         }
         ensure!(self.identities.len() > before, "it holds no key");
@@ -80,31 +124,32 @@ impl Keys {
 
     /// The public keys that new files are encrypted to.
     pub(crate) fn recipients(&self) -> Vec<String> {
-        self.recipients.iter().map(ToString::to_string).collect()
+        self.recipients.iter().map(|recipient| recipient.text.clone()).collect()
     }
 
     /// These keys, encrypting to their own identities if they have no recipients.
     pub(crate) fn or_to_self(mut self) -> Self {
         if self.recipients.is_empty() {
-            self.recipients = self.identities.iter().map(x25519::Identity::to_public).collect();
+            self.recipients = self.identities.iter().map(|identity| identity.public.clone()).collect();
+            if self.recipients.iter().any(Recipient::is_post_quantum) {
+                self.recipients.retain(Recipient::is_post_quantum);
+            }
         }
         self
     }
 
     /// Fails unless one of the identities opens what was encrypted to `recipients`.
     pub(crate) fn require_one_of(&self, recipients: &[String]) -> Result<()> {
-        if self.identities.iter().any(|identity| recipients.contains(&identity.to_public().to_string())) {
+        if self.identities.iter().any(|identity| recipients.contains(&identity.public.text)) {
             return Ok(());
         }
-        bail!("it is encrypted to {}, and {}", recipients.join(", "), self.lack())
+        bail!("it is encrypted to {}, and {}", show(recipients.iter()), self.lack())
     }
 
     fn lack(&self) -> String {
-        let held: Vec<_> = self.identities.iter().map(|identity| identity.to_public().to_string()).collect();
+        let held = show(self.identities.iter().map(|identity| &identity.public.text));
         let state = match &self.missing {
-            _ if !held.is_empty() => {
-                format!("the private key given is the wrong one (it belongs to {})", held.join(", "))
-            }
+            _ if !held.is_empty() => format!("the private key given is the wrong one (it belongs to {held})"),
             Some(cause) => format!("the private key cannot be read ({cause})"),
             None => "no private key was given".to_owned(),
         };
@@ -116,18 +161,24 @@ impl Keys {
         if !self.encrypts() {
             return Ok(Sealed::Plain(output));
         }
-        let encryptor = age::Encryptor::with_recipients(self.recipients.iter().map(|key| key as &dyn age::Recipient))?;
+        let encryptor = age::Encryptor::with_recipients(
+            self.recipients.iter().map(|recipient| &*recipient.key as &dyn age::Recipient),
+        )?;
         Ok(Sealed::Age(encryptor.wrap_output(output)?))
     }
 
     pub(crate) fn decrypt<R: Read>(&self, input: R) -> Result<StreamReader<R>> {
-        let identities = self.identities.iter().map(|key| key as &dyn age::Identity);
+        let identities = self.identities.iter().map(|identity| &*identity.key as &dyn age::Identity);
         age::Decryptor::new(input).and_then(|file| file.decrypt(identities)).map_err(|error| match error {
             DecryptError::NoMatchingKeys => anyhow!("it is encrypted, and {}", self.lack()),
             DecryptError::Io(error) => anyhow::Error::new(error).context("its encryption header cannot be read"),
             _ => anyhow!("its encryption header is damaged"),
         })
     }
+}
+
+fn show<'a>(public_keys: impl Iterator<Item = &'a String>) -> String {
+    public_keys.map(|key| &key[..key.floor_char_boundary(SHOWN_BYTES)]).collect::<Vec<_>>().join(", ")
 }
 
 /// A stream that is encrypted or not, as its keys decide.

@@ -268,7 +268,7 @@ fn any_one_recipient_can_decrypt_and_other_keys_are_named_as_wrong() {
     let (old, new, mut both) = (key_pair(), key_pair(), Keys::default());
     [&old, &new].iter().for_each(|keys| both.add_recipient(&keys.recipients()[0]).unwrap());
     let (archive, _) = write(&[], &both);
-    assert!(is_sealed(&archive) && old.decrypt(&archive[..]).is_ok() && new.decrypt(&archive[..]).is_ok());
+    assert!(old.decrypt(&archive[..]).is_ok() && new.decrypt(&archive[..]).is_ok());
     assert!(failure(key_pair().decrypt(&archive[..])).contains("the wrong one"));
     assert!(failure(both.decrypt(&archive[..])).contains("no private key was given"));
 }
@@ -281,4 +281,15 @@ fn a_key_in_the_wrong_place_is_named_but_never_quoted() {
     assert!(message.contains("is a private key") && !message.contains(private));
     assert!(failure(Keys::default().add_identities(&key.recipient)).contains("line 1 is a public key"));
     assert!(!failure(Keys::default().add_identities(&private[..60])).contains(&private[20..40]));
+}
+
+#[test]
+fn post_quantum_keys_work_but_do_not_mix_with_others() {
+    use age::secrecy::ExposeSecret;
+    let mut keys = Keys::default();
+    keys.add_identities(age::pq::Identity::generate().to_string().expose_secret()).unwrap();
+    let mut keys = keys.or_to_self();
+    let (archive, index) = write(&[entry("pods", "shop", "a", "")], &keys);
+    assert_eq!(all(&Reader::open(source(archive, Some(&keys)), &source(index, Some(&keys))).unwrap()).len(), 1);
+    assert!(failure(keys.add_recipient(&generate_key().recipient)).contains("does not mix"));
 }

@@ -89,7 +89,11 @@ impl Store {
             self.bucket.put(key, marker.into()).await?;
             return Ok(Conditional::Refused);
         }
-        Ok(if self.bucket.create(key, marker.into()).await? { Conditional::Ignored } else { Conditional::Honoured })
+        // Taking turns is safe on any store, so it is also the answer to a probe that fails.
+        Ok(match self.bucket.create(key, marker.into()).await {
+            Ok(false) => Conditional::Honoured,
+            Ok(true) | Err(_) => Conditional::Ignored,
+        })
     }
 }
 
@@ -106,14 +110,9 @@ impl Attempt {
         self.put(file, &bytes[..]).await
     }
 
-    /// Removes what was written, as far as it can. A sweep takes the rest after the deadline.
-    pub(crate) async fn abort(&self) {
-        if self.state().in_doubt {
-            return;
-        }
-        if let Err(error) = self.store.remove_attempt_unless_committed(&self.name, &self.id).await {
-            tracing::warn!("the files of the failed attempt stay until a sync sweeps them: {error:#}");
-        }
+    /// Whether a commit that failed may yet take effect. Its files and snapshots must then stay, for a sweep to decide.
+    pub(crate) fn in_doubt(&self) -> bool {
+        self.state().in_doubt
     }
 
     async fn put(&self, file: File, content: impl AsyncRead + Unpin) -> Result<()> {

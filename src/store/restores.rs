@@ -1,6 +1,5 @@
 //! The log and results of restores. They are reports, not backups: a later restore of the same name replaces them.
 
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -21,14 +20,6 @@ impl Store {
         attempt::send(upload, &keys, attempt::open(path).await?).await?;
         self.bucket.tidy(&layout::in_restore(restore, &file.name(!keys.encrypts()))).await;
         Ok(())
-    }
-
-    /// Decrypted, and still compressed.
-    pub(crate) async fn read_restore_file(&self, restore: &str, file: File) -> Result<Option<Box<dyn Read + Send>>> {
-        match self.locate_restore_file(restore, file).await? {
-            Some(file) => file.read().await.map(Some),
-            None => Ok(None),
-        }
     }
 
     pub(crate) async fn locate_restore_file(&self, restore: &str, file: File) -> Result<Option<StoredFile>> {

@@ -34,7 +34,6 @@ struct Quirky {
     quirk: Mutex<Quirk>,
 }
 
-
 impl std::fmt::Display for Quirky {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("memory")
@@ -60,7 +59,9 @@ impl ObjectStore for Quirky {
         match quirk {
             Quirk::IgnoresConditions => self.inner.put(path, payload).await,
             Quirk::RefusesConditions if options.mode == PutMode::Create => Err(fault("501 Not Implemented")),
-            Quirk::LosesReplies => self.inner.put_opts(path, payload, options).await.and(Err(fault("connection reset"))),
+            Quirk::LosesReplies => {
+                self.inner.put_opts(path, payload, options).await.and(Err(fault("connection reset")))
+            }
             Quirk::Full => Err(fault("No space left on device")),
             _ => self.inner.put_opts(path, payload, options).await,
         }
@@ -146,7 +147,10 @@ impl World {
 
     async fn keys(&self) -> Vec<String> {
         let files = self.store.bucket.files("").await.unwrap();
-        files.iter().map(|file| file.location.as_ref().trim_start_matches("plugins/ark/backups/b/").to_owned()).collect()
+        files
+            .iter()
+            .map(|file| file.location.as_ref().trim_start_matches("plugins/ark/backups/b/").to_owned())
+            .collect()
     }
 }
 
@@ -175,7 +179,8 @@ async fn of_racing_attempts_exactly_one_commits_whatever_the_store_does_with_con
         for (attempt, outcome) in attempts.iter().zip(outcomes) {
             assert_eq!(outcome.is_ok(), attempt.id == winner, "{quirk:?}: {outcome:?}");
             assert!(outcome.is_ok() || failure(outcome).contains("already exists"));
-            attempt.abort().await;
+            assert!(!attempt.in_doubt());
+            world.store.abandon_attempt("b", &attempt.id).await.unwrap();
         }
         assert_eq!(world.keys().await, files_of(&winner));
     };

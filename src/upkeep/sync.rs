@@ -1,6 +1,6 @@
 //! `sync`: checks a location, mirrors its backups as objects, and sweeps what dead attempts left in it.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use kube::ResourceExt;
 
 use super::places::Home;
@@ -51,7 +51,10 @@ async fn sync(home: Home<'_>, location: &BackupStorageLocation) -> Result<Findin
         }
     }
     // The check comes last: a store that is full can still be mirrored, and swept to make room.
-    store.check().await?;
+    store.check().await.map_err(|error| match store.read_only() {
+        true => error,
+        false => anyhow!("{error:#} (to restore from it meanwhile, set its accessMode to ReadOnly)"),
+    })?;
     Ok(findings)
 }
 

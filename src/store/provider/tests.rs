@@ -20,7 +20,8 @@ fn s3(mut config: Value) -> BackupStorageLocationSpec {
 
 async fn open_with(spec: &BackupStorageLocationSpec, file: Option<&[u8]>) -> Result<Bucket> {
     let (credentials, environment) = (file.map(text::decode).transpose()?, &Variables::default());
-    open(&Access { spec, credentials, authorities: None, customer_key: None, environment, stores_dir: Path::new("/") }).await
+    open(&Access { spec, credentials, authorities: None, customer_key: None, environment, stores_dir: Path::new("/") })
+        .await
 }
 
 /// A signed URL shows which key was read, and where requests would go.
@@ -65,7 +66,10 @@ async fn the_profile_chooses_the_keys_and_the_region() {
         [backup]\naws_access_key_id=TWO\naws_secret_access_key=s\n[profile backup]\nregion=eu-west-1\n";
     assert!(signed(&s3(json!({})), file).await.contains("Credential=ONE"));
     let url = signed(&s3(json!({"profile": "backup", "publicUrl": "http://127.0.0.2:9"})), file).await;
-    assert!(url.starts_with("http://127.0.0.2:9/b/key?") && url.contains("Credential=TWO") && url.contains("eu-west-1"), "{url}");
+    assert!(
+        url.starts_with("http://127.0.0.2:9/b/key?") && url.contains("Credential=TWO") && url.contains("eu-west-1"),
+        "{url}"
+    );
 }
 
 #[tokio::test]
@@ -85,7 +89,11 @@ async fn bad_credentials_are_named_and_never_quoted() {
         (azure.clone(), "AZURE_CLOUD_NAME=Mars".to_owned(), "AzureChinaCloud"),
         (google.clone(), format!("[default]\nkey={SECRET}"), "not the JSON of a Google key"),
         (google.clone(), json!({"type": "service_account", "private_key": SECRET}).to_string(), "no client_email"),
-        (google.clone(), json!({"client_email": "a", "private_key_id": "b", "private_key": SECRET}).to_string(), "cannot be read"),
+        (
+            google.clone(),
+            json!({"client_email": "a", "private_key_id": "b", "private_key": SECRET}).to_string(),
+            "cannot be read",
+        ),
         (google.clone(), json!({"type": "external_account"}).to_string(), "\"external_account\" are not supported"),
     ] {
         let message = refusal(&spec, Some(&file)).await;
@@ -98,7 +106,8 @@ async fn bad_credentials_are_named_and_never_quoted() {
 
 #[test]
 fn validation_reports_every_mistake_and_no_value() {
-    let mut bad = spec("velero.io/aws", json!({"s3url": "x", "s3Url": "http://me:hunter2@host", "s3ForcePathStyle": "yes"}));
+    let mut bad =
+        spec("velero.io/aws", json!({"s3url": "x", "s3Url": "http://me:hunter2@host", "s3ForcePathStyle": "yes"}));
     (bad.object_storage.bucket, bad.object_storage.prefix) = ("b/sub".into(), "a/../b".into());
     let errors = validate(&bad).join("\n");
     for cause in ["\"s3url\" is not supported", "config.s3Url must be", "true or false", "contains a slash", "prefix"] {
@@ -126,7 +135,10 @@ fn a_bucket_goes_into_the_host_name_only_where_dns_can_have_it() {
 fn an_error_body_is_cut_down_to_its_code_and_message() {
     let body = "<Error><Code>SignatureDoesNotMatch</Code><Message>Key AKIAEXAMPLE is wrong</Message>\
         <CanonicalRequest>x-amz-security-token:hunter2</CanonicalRequest></Error>";
-    assert_eq!(transport::summarise(body, &["AKIAEXAMPLE".to_owned()]), "SignatureDoesNotMatch: Key [redacted] is wrong");
+    assert_eq!(
+        transport::summarise(body, &["AKIAEXAMPLE".to_owned()]),
+        "SignatureDoesNotMatch: Key [redacted] is wrong"
+    );
 }
 
 proptest! {

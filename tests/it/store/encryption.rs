@@ -34,7 +34,10 @@ fn backing_up_needs_no_private_key_and_restoring_needs_a_right_one() {
     for key in ark.bucket.keys() {
         let content = ark.bucket.get(&key);
         let readable = String::from_utf8_lossy(&content);
-        assert!(key.ends_with("/backup.json") || key.ends_with(".age") && readable.starts_with("age-encryption.org/v1"), "{key}");
+        assert!(
+            key.ends_with("/backup.json") || key.ends_with(".age") && readable.starts_with("age-encryption.org/v1"),
+            "{key}"
+        );
         assert!(!readable.contains(MARKER) && !readable.contains("settings"), "{key}");
     }
     ark.lab.delete("secrets", &ark.ns, "age");
@@ -58,7 +61,8 @@ fn the_documented_recipe_recovers_objects_with_stock_tools() {
     Cmd::new("bash", "-euo pipefail -c").arg(recipe.trim_start_matches("sh")).dir(&folder).ok();
 
     let files = files_under(&folder.join("resources/configmaps/namespaces").join(&namespace));
-    let objects: Vec<Value> = files.iter().map(|file| serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()).collect();
+    let objects: Vec<Value> =
+        files.iter().map(|file| serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()).collect();
     assert!(objects.iter().any(|object| object["data"]["motto"] == MARKER));
     assert!(objects.iter().any(|object| object["metadata"]["name"] == long));
     assert_eq!(files_under(&folder.join("resources/secrets")).len(), 3);

@@ -35,8 +35,12 @@ impl Storage {
         let done = |body: String| ([("etag", "\"1\""), ("x-goog-generation", "1")], body).into_response();
         let creates = matches!(request.method, Method::PUT | Method::POST) && !query.contains_key("uploadId");
         match request.method {
-            _ if creates && header("x-goog-encryption-kms-key-name") != KMS_KEY => StatusCode::BAD_REQUEST.into_response(),
-            Method::GET if key.is_empty() => done(self.list(query.get("prefix").map_or("", |it| it), query.contains_key("delimiter"))),
+            _ if creates && header("x-goog-encryption-kms-key-name") != KMS_KEY => {
+                StatusCode::BAD_REQUEST.into_response()
+            }
+            Method::GET if key.is_empty() => {
+                done(self.list(query.get("prefix").map_or("", |it| it), query.contains_key("delimiter")))
+            }
             Method::POST if creates => {
                 self.uploads.insert(key, BTreeMap::new());
                 done("<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>".into())
@@ -58,12 +62,15 @@ impl Storage {
                 self.objects.insert(key, body.into());
                 done(String::new())
             }
-            _ if !self.objects.contains_key(&key) => (StatusCode::NOT_FOUND, "<Error><Code>NoSuchKey</Code></Error>").into_response(),
+            _ if !self.objects.contains_key(&key) => {
+                (StatusCode::NOT_FOUND, "<Error><Code>NoSuchKey</Code></Error>").into_response()
+            }
             Method::DELETE => {
                 self.objects.remove(&key);
                 StatusCode::NO_CONTENT.into_response()
             }
-            _ => ([("etag", "\"1\""), ("last-modified", "Thu, 01 Jan 2026 00:00:00 GMT")], self.objects[&key].clone()).into_response(),
+            _ => ([("etag", "\"1\""), ("last-modified", "Thu, 01 Jan 2026 00:00:00 GMT")], self.objects[&key].clone())
+                .into_response(),
         }
     }
 
@@ -71,7 +78,9 @@ impl Storage {
         let (mut files, mut folders) = (String::new(), BTreeSet::new());
         for (key, content) in self.objects.iter().filter(|(key, _)| key.starts_with(prefix)) {
             match key[prefix.len()..].split_once('/').filter(|_| by_folder) {
-                Some((folder, _)) => _ = folders.insert(format!("<CommonPrefixes><Prefix>{prefix}{folder}/</Prefix></CommonPrefixes>")),
+                Some((folder, _)) => {
+                    _ = folders.insert(format!("<CommonPrefixes><Prefix>{prefix}{folder}/</Prefix></CommonPrefixes>"))
+                }
                 None => {
                     let (size, time) = (content.len(), "<LastModified>2026-01-01T00:00:00Z</LastModified>");
                     files += &format!("<Contents><Key>{key}</Key><Size>{size}</Size>{time}</Contents>");
@@ -93,7 +102,11 @@ fn google_on_a_stand_in_with_a_service_account_and_a_kms_key() {
     let config = json!({"storeEndpoint": format!("{endpoint}/storage/v1/"), "kmsKeyName": KMS_KEY});
     let spec = json!({"provider": "velero.io/gcp", "objectStorage": {"bucket": "bucket"}, "config": config});
 
-    whole_life(&ark_at(spec, json!({"cloud": format!("\u{feff}{key:#}").replace('\n', "\r\n")})), 6, Cmd::new("curl", ""));
+    whole_life(
+        &ark_at(spec, json!({"cloud": format!("\u{feff}{key:#}").replace('\n', "\r\n")})),
+        6,
+        Cmd::new("curl", ""),
+    );
     let storage = storage.lock().unwrap();
     assert_eq!((storage.objects.len(), storage.uploads.len(), storage.completed_uploads), (0, 0, 1));
 }

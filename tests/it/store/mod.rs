@@ -21,7 +21,9 @@ const MARKER: &str = "correct-horse-battery";
 fn application(megabytes: u64) -> String {
     let (lab, namespace) = (Lab::shared(), Lab::shared().namespace("app"));
     let create = |kind: &str, name: &str, data: Value| {
-        lab.create(json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "data": data}));
+        lab.create(
+            json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "data": data}),
+        );
     };
     create("ConfigMap", "settings", json!({"motto": MARKER}));
     create("Secret", "password", json!({"password": BASE64_STANDARD.encode(MARKER)}));
@@ -55,7 +57,8 @@ fn scratch() -> PathBuf {
 /// Every file under a folder, sorted.
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    let mut files: Vec<_> =
+        entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
     files.sort();
     files
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use axum::routing::post;
 use hyper_util::rt::TokioIo;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -32,7 +34,8 @@ pub(super) fn whole_life(ark: &Ark, megabytes: u64, curl: Cmd) {
 
     let request = request_contents(ark, "b");
     let mut job = ark.runner("download", &request).spawn();
-    let answered = ark.lab.wait_for("downloadrequests.ark.heptio.com", &ark.ns, &request, |it| phase(it) == "Processed");
+    let answered =
+        ark.lab.wait_for("downloadrequests.ark.heptio.com", &ark.ns, &request, |it| phase(it) == "Processed");
     assert_downloads(&answered["status"], curl);
     ark.lab.delete("downloadrequests.ark.heptio.com", &ark.ns, &request);
     assert!(job.wait().status.success());
@@ -100,7 +103,9 @@ fn certificates() -> PathBuf {
 fn token_service(certificates: &Path, bucket: &Bucket) -> String {
     let chain = vec![CertificateDer::from_pem_file(certificates.join("public.crt")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(certificates.join("private.key")).unwrap();
-    let config = tokio_rustls::rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+    let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+    let config =
+        builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth().with_single_cert(chain, key);
     let tls = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
     let reply = format!(
         "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>\
@@ -115,7 +120,9 @@ fn token_service(certificates: &Path, bucket: &Bucket) -> String {
         while let Ok((socket, _)) = listener.accept().await {
             let answer = hyper::service::service_fn(|request: http::Request<hyper::body::Incoming>| {
                 let status = if request.uri().to_string().contains(MARKER) { 200 } else { 403 };
-                std::future::ready(http::Response::builder().status(status).header("connection", "close").body(reply.clone()))
+                std::future::ready(
+                    http::Response::builder().status(status).header("connection", "close").body(reply.clone()),
+                )
             });
             let stream = TokioIo::new(tls.accept(socket).await.unwrap());
             hyper::server::conn::http1::Builder::new().serve_connection(stream, answer).await.ok();
@@ -144,8 +151,12 @@ fn s3_with_a_private_authority_server_side_encryption_and_web_identity() {
 
     direct(&url, "backup get").fails().says("objectStorage.caCert");
     direct(format!("{url}&insecureSkipTLSVerify=true"), "backup get").ok();
-    for (name, config, header) in [("s3", "serverSideEncryption=AES256", "AES256"), ("kms", "kmsKeyId=my-key", "aws:kms")] {
-        direct(format!("{url}&{config}&tagging=team%3Ddb"), &create_words(name, &namespace)).env("AWS_CA_BUNDLE", &authority).ok();
+    for (name, config, header) in
+        [("s3", "serverSideEncryption=AES256", "AES256"), ("kms", "kmsKeyId=my-key", "aws:kms")]
+    {
+        direct(format!("{url}&{config}&tagging=team%3Ddb"), &create_words(name, &namespace))
+            .env("AWS_CA_BUNDLE", &authority)
+            .ok();
         let record = format!("{}/plugins/ark/backups/{name}/backup.json", bucket.name);
         curl("GET", &record).arg("-i").ok().says(header);
         curl("GET", &format!("{record}?tagging=")).ok().says("<Key>team</Key><Value>db</Value>");
@@ -177,7 +188,8 @@ fn create_container(endpoint: &str, account: &str, key: &[u8]) -> bool {
     let date = jiff::Timestamp::now().strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
     let headers = [format!("x-ms-date:{date}"), "x-ms-version:2021-08-06".to_owned()];
     let text = format!("PUT{}{}\n/{account}/{account}/ark\nrestype:container", "\n".repeat(12), headers.join("\n"));
-    let mac = Cmd::new("openssl", &format!("dgst -sha256 -r -mac HMAC -macopt hexkey:{}", hex::encode(key))).stdin(text).ok();
+    let mac =
+        Cmd::new("openssl", &format!("dgst -sha256 -r -mac HMAC -macopt hexkey:{}", hex::encode(key))).stdin(text).ok();
     let signature = BASE64_STANDARD.encode(hex::decode(&mac.stdout[..64]).unwrap());
     let authorization = format!("authorization: SharedKey {account}:{signature}");
     let request = Cmd::new("curl", &format!("-fsS -X PUT {endpoint}/ark?restype=container"));
@@ -187,8 +199,11 @@ fn create_container(endpoint: &str, account: &str, key: &[u8]) -> bool {
 #[test]
 fn azure_on_azurite_with_each_style_of_credentials() {
     let (port, key) = (free_port(), BASE64_STANDARD.encode([9; 64]));
-    let words = format!("--blobHost 127.0.0.1 --blobPort {port} --inMemoryPersistence --disableTelemetry --skipApiVersionCheck");
-    let _azurite = Cmd::new("azurite-blob", &words).env("AZURITE_ACCOUNTS", format!("acct:{key}")).dir(scratch()).spawn();
+    let words = format!(
+        "--blobHost 127.0.0.1 --blobPort {port} --inMemoryPersistence --disableTelemetry --skipApiVersionCheck"
+    );
+    let _azurite =
+        Cmd::new("azurite-blob", &words).env("AZURITE_ACCOUNTS", format!("acct:{key}")).dir(scratch()).spawn();
     let endpoint = format!("http://127.0.0.1:{port}/acct");
     wait_until("Azurite to make a container", || create_container(&endpoint, "acct", &[9; 64]));
     let spec = |mut config: Value| {
@@ -205,9 +220,11 @@ fn azure_on_azurite_with_each_style_of_credentials() {
 
     // A stand-in for Entra ID and the management API, from which a service principal fetches the key.
     let keys = json!({"keys": [{"value": key}]}).to_string();
-    let sign_in = |form: String| async move { json!({"access_token": form.contains(MARKER).then_some("t")}).to_string() };
+    let sign_in =
+        |form: String| async move { json!({"access_token": form.contains(MARKER).then_some("t")}).to_string() };
     let list_keys = "/subscriptions/sub/resourceGroups/rg/providers/Microsoft.Storage/storageAccounts/acct/listKeys";
-    let azure = serve(axum::Router::new().route("/tenant/oauth2/v2.0/token", post(sign_in)).route(list_keys, post(keys)));
+    let azure =
+        serve(axum::Router::new().route("/tenant/oauth2/v2.0/token", post(sign_in)).route(list_keys, post(keys)));
     let config = json!({"storageAccount": "acct", "resourceGroup": "rg", "activeDirectoryAuthorityURI": azure});
     let file = format!(
         "AZURE_SUBSCRIPTION_ID=sub\nAZURE_TENANT_ID=tenant\nAZURE_CLIENT_ID=app\nAZURE_CLIENT_SECRET={MARKER}\n\
@@ -216,7 +233,8 @@ fn azure_on_azurite_with_each_style_of_credentials() {
     ark_at(spec(config), json!({"cloud": file})).runner("sync", "default").ok();
 
     let get = |container: &str, key: &str| {
-        direct(format!("az://{container}?storageAccount=acct&storageAccountURI={endpoint}"), "backup get").env("AZURE_STORAGE_KEY", key)
+        direct(format!("az://{container}?storageAccount=acct&storageAccountURI={endpoint}"), "backup get")
+            .env("AZURE_STORAGE_KEY", key)
     };
     get("ark", &key).ok();
     get("absent", &key).fails().says("create the bucket");

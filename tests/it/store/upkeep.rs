@@ -120,7 +120,8 @@ fn verify_notices_damage_to_any_file_and_salvage_restores_the_rest() {
         (output.status.success(), verdict["message"].as_str().unwrap().to_owned())
     };
     for key in ark.bucket.keys() {
-        let (intact, name) = (ark.bucket.get(&key), key.rsplit('/').next().unwrap().replace("backup.json", "commit record"));
+        let (intact, name) =
+            (ark.bucket.get(&key), key.rsplit('/').next().unwrap().replace("backup.json", "commit record"));
         flip_a_bit(&ark.bucket, &key);
         assert!(matches!(verdict(), (false, message) if message.contains(&name)), "{key}");
         ark.bucket.delete(&key);
@@ -146,7 +147,8 @@ fn verify_notices_damage_to_any_file_and_salvage_restores_the_rest() {
 #[test]
 fn a_download_that_cannot_be_had_says_why() {
     let ark = Lab::shared().ark();
-    for (kind, cause) in [("BackupContents", "no BackupContents of absent"), ("BackupVolumeInfos", "is not supported")] {
+    for (kind, cause) in [("BackupContents", "no BackupContents of absent"), ("BackupVolumeInfos", "is not supported")]
+    {
         let name = unique("download");
         ark.create("DownloadRequest", &name, json!({"target": {"kind": kind, "name": "absent"}}));
         ark.runner("download", &name).fails().says(cause);
