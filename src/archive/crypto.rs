@@ -15,11 +15,6 @@ const POST_QUANTUM_PREFIX: &str = "age1pq1";
 /// The length of an X25519 public key. A post-quantum one is thirty times as long.
 const SHOWN_BYTES: usize = 62;
 
-/// Whether a file that starts with these bytes is encrypted.
-pub(crate) fn is_sealed(start: &[u8]) -> bool {
-    start.starts_with(b"age-encryption.org/")
-}
-
 pub(crate) struct GeneratedKey {
     /// The public key.
     pub recipient: String,

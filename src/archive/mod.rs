@@ -24,7 +24,7 @@ mod tests;
 pub(crate) mod velero;
 mod writer;
 
-pub(crate) use crypto::{GeneratedKey, Keys, Sealed, generate_key, is_sealed};
+pub(crate) use crypto::{Keys, generate_key};
 pub(crate) use index::{find_item, list_keys};
 pub(crate) use item::{Entry, ItemKey};
 pub(crate) use limits::admit;

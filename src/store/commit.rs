@@ -1,6 +1,6 @@
 //! The commit: of all attempts at one name, at most one may write the record, and it must know that it did.
 //!
-//! A conditional write decides the race. The reply to it is not trusted, since it can be lost: the record is read back.
+//! A conditional write decides the race. Its reply can be lost, so after any but a yes the record is read back.
 //! Where the store has no conditional writes, attempts take turns. Each writes an intent and then lists the others',
 //! so of two that overlap at least one sees its rival and steps back. That needs only listings that show finished
 //! writes.
@@ -71,18 +71,22 @@ impl Attempt {
         self.state().in_doubt = true;
         let write = async {
             match self.conditional {
-                Conditional::Refused => bucket.put(&key, content.clone().into()).await,
-                _ => bucket.create(&key, content.clone().into()).await.map(drop),
+                Conditional::Refused => bucket.put(&key, content.clone().into()).await.map(|()| true),
+                _ => bucket.create(&key, content.clone().into()).await,
             }
         };
         let written = timeout(WRITE_LIMIT, write).await;
+        if matches!(written, Ok(Ok(true))) {
+            self.state().in_doubt = false;
+            return Ok(());
+        }
         let stored =
             bucket.get(&key, record::MAX_BYTES).await.context("cannot tell whether the backup was committed")?;
         // A write that was given up on may still be under way.
         self.state().in_doubt = stored.is_none() && written.is_err();
         match (stored, written) {
             (Some(stored), _) if stored == content => Ok(()),
-            (Some(_), _) | (None, Ok(Ok(()))) => bail!(self.store.name_taken(&self.name)),
+            (Some(_), _) | (None, Ok(Ok(_))) => bail!(self.store.name_taken(&self.name)),
             (None, Ok(Err(error))) => Err(error),
             (None, Err(_)) => bail!("{bucket} did not take the commit record within {WRITE_LIMIT:?}"),
         }

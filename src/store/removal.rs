@@ -84,14 +84,26 @@ impl Store {
         Ok(())
     }
 
-    /// Removes attempts that are past their deadline and finishes deletions that lost their record. One failure does
-    /// not stop the rest; each is returned.
-    pub(crate) async fn sweep(&self) -> Result<Vec<anyhow::Error>> {
+    /// Removes attempts that are past their deadline and finishes deletions that lost their record. `release` is first
+    /// given each such attempt's backup name and ID, to delete its snapshots. One failure does not stop the rest; each
+    /// is returned.
+    pub(crate) async fn sweep<F>(&self, release: impl Fn(String, String) -> F) -> Result<Vec<anyhow::Error>>
+    where
+        F: Future<Output = Result<()>>,
+    {
         self.require_writable()?;
         let mut failures = Vec::new();
         for (name, folder) in self.survey(layout::BACKUPS).await? {
-            for (attempt, _) in folder.attempts.iter().filter(|(_, marked)| **marked) {
-                failures.extend(self.sweep_attempt(&name, attempt).await.err());
+            for (attempt, marked) in &folder.attempts {
+                let swept = async {
+                    if *marked && self.is_overdue(&name, attempt).await? {
+                        tracing::info!(backup = name, attempt, "sweeping an attempt that is past its deadline");
+                        release(name.clone(), attempt.clone()).await?;
+                        self.remove_attempt_unless_committed(&name, attempt).await?;
+                    }
+                    anyhow::Ok(())
+                };
+                failures.extend(swept.await.with_context(|| format!("cannot sweep an attempt at backup {name}")).err());
             }
             if folder.tombstone && !folder.record {
                 failures.extend(self.finish_deletion(&name).await.err());
@@ -100,15 +112,11 @@ impl Store {
         Ok(failures)
     }
 
-    async fn sweep_attempt(&self, name: &str, attempt: &str) -> Result<()> {
+    async fn is_overdue(&self, name: &str, attempt: &str) -> Result<bool> {
         let key = layout::in_attempt(name, attempt, layout::MARKER);
-        let Some(marker) = self.bucket.get(&key, 4096).await? else { return Ok(()) };
+        let Some(marker) = self.bucket.get(&key, 4096).await? else { return Ok(false) };
         let marker: Marker = serde_json::from_slice(&marker).with_context(|| format!("{key} is damaged"))?;
-        if marker.deadline < Timestamp::now() {
-            tracing::info!(backup = name, attempt, "sweeping an attempt that is past its deadline");
-            self.remove_attempt_unless_committed(name, attempt).await?;
-        }
-        Ok(())
+        Ok(marker.deadline < Timestamp::now())
     }
 
     /// Looks again first: since the listing, the deletion may have ended and the name been used anew.

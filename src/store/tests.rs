@@ -212,13 +212,19 @@ async fn an_attempt_that_is_late_or_was_given_up_cannot_commit() {
 async fn a_sweep_takes_only_attempts_that_are_past_their_deadline() {
     let world = World::new(Quirk::None).await;
     let (_dead, alive) = (world.written("x", -1).await, world.written("y", 5).await);
-    assert!(world.store.sweep().await.unwrap().is_empty());
+    let released = Mutex::new(Vec::new());
+    let release = |_, attempt| {
+        released.lock().unwrap().push(attempt);
+        std::future::ready(Ok(()))
+    };
+    assert!(world.store.sweep(release).await.unwrap().is_empty());
     alive.commit(&backup()).await.unwrap();
     assert_eq!(world.keys().await, files_of("y"));
 
     // Files that were once committed can still be opened by hand, so they outlive the loss of their record.
     world.store.bucket.delete(&layout::record("b")).await.unwrap();
-    world.store.sweep().await.unwrap();
+    world.store.sweep(release).await.unwrap();
+    assert_eq!(*released.lock().unwrap(), ["x"]);
     assert_eq!(world.keys().await.len(), 2);
     assert!(world.store.list_backups().await.unwrap().damaged[0].cause.contains("no commit record"));
 }

@@ -7,6 +7,7 @@ use super::places::Home;
 use super::{describe, mirror, until_stopped};
 use crate::api::{self, BackupStorageLocation, BackupStorageLocationStatus, LocationPhase, labels};
 use crate::run::{Env, update_status};
+use crate::volume;
 
 const AVAILABLE: &str = "Available";
 
@@ -35,7 +36,10 @@ async fn sync(home: Home<'_>, location: &BackupStorageLocation) -> Result<Findin
     let store = home.open(location).await?;
     let mut findings = Findings::default();
     if !store.read_only() {
-        findings.failures.extend(store.sweep().await?.iter().map(describe));
+        let (cluster, store) = (&home.env.cluster, &store);
+        let release =
+            |name: String, attempt: String| async move { volume::discard(cluster, store, &name, &attempt).await };
+        findings.failures.extend(store.sweep(release).await?.iter().map(describe));
     }
     if wants_mirror(location) {
         // Objects are read first: a backup that ends between the two readings is then still running, not missing.
