@@ -203,7 +203,7 @@ impl Planner<'_> {
         let purpose = Purpose::of(source);
         let mut draft = Draft::of_data(source, purpose == Some(Purpose::Policies));
         match purpose {
-            Some(Purpose::Policies) => {}
+            Some(Purpose::Policies) => crate::volume::check_policy(source)?,
             Some(Purpose::Changes) => crate::restore::check_changes(source)?,
             Some(Purpose::VelerosOwn) => bail!("it configures a part of Velero that Ark does not have"),
             Some(Purpose::Plugin) | None => draft.remarks.push("the settings of a plugin".to_owned()),

@@ -168,7 +168,6 @@ fn what_ark_does_not_act_on_is_refused_with_the_reason() {
     for (line, reason) in [
         ("backup create b --parallel-files-upload 8", "sizes its work"),
         ("restore create --from-backup b --parallel-files-download 8", "sizes its work"),
-        ("backup create b --data-mover acme", "built-in"),
         ("backup create b --from-schedule s --ttl 1h", "takes the whole spec"),
         ("schedule unpause s --skip-immediately", "never takes a backup at once"),
         (

@@ -95,7 +95,7 @@ fn an_encrypted_backup_is_written_in_the_clear_only_on_request() {
     lab.cli("key generate -o").arg(key).ok();
     save(lab, folder, &app, "b").args(["--identity", key]).ok();
 
-    let export = |flags: &str| direct(lab, folder, &format!("backup export b {flags} --to")).arg(bucket.url());
+    let export = |flags: &str| direct(lab, folder, &format!("backup export b {flags} --to {}", bucket.url()));
     export(&format!("--identity {key}")).fails().says("--decrypt");
     export("--decrypt").fails().says("key");
     let both = bucket.url() + "&archiveFormat=velero";
