@@ -9,6 +9,7 @@ use similar::{ChangeTag, TextDiff};
 
 use crate::api::clip;
 use crate::cli::output::{clean, out};
+use crate::restore::object::skip;
 use crate::run::{Change, Outcome, Record};
 
 /// Longer values are cut. `ark backup cat` shows them whole.
@@ -55,9 +56,15 @@ fn intention(outcome: Outcome) -> (Mark, &'static str) {
 
 pub(in crate::cli) fn print_dry_run(records: impl Iterator<Item = Result<Record>>) -> Result<()> {
     let mut counts = BTreeMap::<Outcome, u64>::new();
+    // Events alone outnumber an application's objects, so a type that is never restored gets one line.
+    let mut never = BTreeMap::<(String, &str), u64>::new();
     for record in records {
         let record = record?;
         *counts.entry(record.outcome).or_default() += 1;
+        if let Some(reason) = skip::whole_type(&record.resource).filter(|_| record.outcome == Outcome::Skipped) {
+            *never.entry((record.resource, reason)).or_default() += 1;
+            continue;
+        }
         let (mark, word) = intention(record.outcome);
         // An update's message only names the fields that are about to be shown.
         let remark = if matches!(mark, Mark::Change) && !record.changes.is_empty() { "" } else { &record.message };
@@ -66,6 +73,9 @@ pub(in crate::cli) fn print_dry_run(records: impl Iterator<Item = Result<Record>
             None => print_item(mark, word, remark, ""),
         }
         print_changes(&record.changes);
+    }
+    for ((resource, reason), count) in never {
+        print_item(Mark::Quiet, "skipped", &format!("{resource}: {count}"), reason);
     }
     let totals: Vec<_> =
         counts.into_iter().map(|(outcome, count)| format!("{} {count}", intention(outcome).1)).collect();

@@ -188,6 +188,19 @@ fn what_is_refused_at_first_is_tried_again() {
 }
 
 #[test]
+fn a_pod_that_admission_refuses_is_an_error_though_its_controller_is_restored() {
+    let lab = Lab::shared();
+    let (ns, copy) = (lab.namespace("refused"), unique("copy"));
+    deploy(lab, &ns);
+    let level = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    lab.patch("namespaces", "", &ns, level);
+    let restored = Shelf::of(lab, &ns).restore(&format!("--namespace-mappings {ns}:{copy}")).fails("PodSecurity");
+    assert_eq!(restored.with(&["failed"]).len(), 2);
+    assert!(lab.find("deployments", &copy, "web").is_some());
+    lab.delete("namespaces", "", &copy);
+}
+
+#[test]
 fn filters_choose_objects_and_a_name_that_matches_nothing_is_an_error() {
     let lab = Lab::shared();
     let ns = lab.namespace("filter");

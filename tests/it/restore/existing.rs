@@ -156,6 +156,7 @@ fn a_dry_run_shows_the_plan_and_writes_nothing() {
     }
     lab.create(secret(&ns, "old-marker", false));
     lab.create(object("v1", "Pod", &ns, "refused", template("refused")));
+    lab.create(object("v1", "Event", &ns, "noise", json!({"involvedObject": {"namespace": ns}})));
     let shelf = Shelf::of(lab, &ns);
     lab.patch("configmaps", &ns, "changed", json!({"data": {"key": "new"}}));
     lab.patch("secrets", &ns, "db", json!({"stringData": {"password": "new-marker"}}));
@@ -177,6 +178,7 @@ fn a_dry_run_shows_the_plan_and_writes_nothing() {
         format!("  skipped   configmaps/{ns}/kube-root-ca.crt"),
         format!("~ update    configmaps/{ns}/changed\n      data.key\n        - \"new\"\n        + \"old\"\n"),
         format!("~ update    secrets/{ns}/db\n      data.password\n        - \"(hidden)\"\n        + \"(hidden)\"\n"),
+        "  skipped   events: 1  (it describes the old cluster)\n".to_owned(),
         format!("! rejected  pods/{ns}/refused"),
     ] {
         assert!(plan.stdout.contains(&line), "expected {line:?} in {plan}");
