@@ -89,10 +89,16 @@ pub(crate) fn validate_backup(spec: &BackupSpec) -> Vec<String> {
 
 /// All that is wrong with a Restore's volume fields.
 pub(crate) fn validate_restore(spec: &RestoreSpec) -> Vec<String> {
-    let mut errors = broken([(
-        spec.restore_pvs == Some(false) && !spec.overwrite_claims.is_empty(),
-        "overwriteClaims restores volume data, but restorePVs is false",
-    )]);
+    let mut errors = broken([
+        (
+            spec.restore_pvs == Some(false) && !spec.overwrite_claims.is_empty(),
+            "overwriteClaims restores volume data, but restorePVs is false",
+        ),
+        (
+            spec.uploader_config.as_ref().is_some_and(|config| config.parallel_files_download != 0),
+            "uploaderConfig.parallelFilesDownload is not supported: a mover writes one file at a time",
+        ),
+    ]);
     let is_name =
         |part: &str| !part.is_empty() && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
     for claim in &spec.overwrite_claims {

@@ -163,6 +163,19 @@ fn node_every_kind_of_volume_and_file_comes_back_in_another_namespace() {
     assert!(fs::metadata(restored.join("sparse")).unwrap().blocks() * 512 < 200_000);
     assert_eq!(read(folder_of(lab, &copy, "idle").join("note")), "nobody mounts this");
     assert_eq!(shell(lab, &copy, "a", "ls -A /cache; cat /cache/entry"), "entry\nwarm");
+
+    // Far more than a mover can read before the cancel arrives.
+    fs::File::create(shared.join("vast")).unwrap().set_len(1 << 40).unwrap();
+    ark.create("Backup", "endless", json!({"includedNamespaces": [ns], "defaultVolumesToFsBackup": true}));
+    lab.wait_for("backups", &ark.ns, "endless", |backup| {
+        backup["status"]["progress"]["totalBytes"].as_u64() > Some(1 << 40)
+    });
+    ark.cli("backup cancel endless").ok();
+    assert_phase(&ark.wait_final("backups", "endless"), "Cancelled");
+    fs::remove_file(shared.join("vast")).unwrap();
+    wait_until("only the first backup's snapshots to be left", || {
+        ark.bucket.keys().iter().filter(|key| key.starts_with(&format!("{repository}/snapshots/"))).count() == 3
+    });
     for namespace in [ns, copy] {
         assert_no_helpers(&ark, &namespace);
         lab.delete("namespaces", "", &namespace);
