@@ -1,5 +1,7 @@
 //! `ark install` and `ark uninstall`.
 
+mod velero;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -105,7 +107,7 @@ struct ServerFlags {
 impl Args for ServerFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
         // A switch is kept across upgrades, so it needs `=false` to be undone.
-        switches().fold(Options::augment_args(command), |command, id| {
+        switches().fold(velero::add_flags(Options::augment_args(command)), |command, id| {
             command.mut_arg(id, |arg| {
                 let arg = arg.action(ArgAction::Set).value_name("BOOL").value_parser(clap::value_parser!(bool));
                 arg.num_args(0..=1).require_equals(true).default_value("false").default_missing_value("true")

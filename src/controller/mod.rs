@@ -29,7 +29,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -62,6 +62,10 @@ pub(crate) async fn serve(
     hosting: Hosting,
 ) -> Result<()> {
     options.settings.check()?;
+    ensure!(
+        hosting.runner == options::Runner::Job || options.settings.plugin_images.is_empty(),
+        "--plugins names images, which need Jobs; with --runner process, put the executables in --plugin-dir"
+    );
     options.settings.start_logging();
     let namespace = start::namespace(namespace);
     tracing::info!(namespace, "serving");

@@ -159,6 +159,9 @@ impl PodView {
         let containers = pod.json["status"]["containerStatuses"].as_array().map(Vec::as_slice).unwrap_or_default();
         let main = containers.iter().find(|status| status["name"] == "ark").or(containers.first());
         let state = main.map_or(&Value::Null, |status| &status["state"]);
+        let inits = || pod.json["status"]["initContainerStatuses"].as_array().into_iter().flatten();
+        let failed_init =
+            inits().find(|init| init["state"]["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0));
         let job = pod.meta.owner_references.iter().flatten().find(|owner| owner.kind == "Job");
         Self {
             job: job.map_or(pod.label("job-name").unwrap_or_default(), |owner| &owner.name).to_owned(),
@@ -167,8 +170,8 @@ impl PodView {
             alive: !matches!(pod.text("/status/phase"), "Succeeded" | "Failed"),
             gone: false,
             scheduled_at: pod.text("/status/startTime").parse().ok(),
-            obstacle: obstacle(pod, &state["waiting"]),
-            death: death(pod, &state["terminated"]),
+            obstacle: unschedulable(pod).or_else(|| inits().chain(main).find_map(obstacle)),
+            death: failed_init.map(init_failure).or_else(|| death(pod, &state["terminated"])),
             exit_code: state["terminated"]["exitCode"].as_i64(),
         }
     }
@@ -178,11 +181,23 @@ impl PodView {
     }
 }
 
-fn obstacle(pod: &Object, waiting: &Value) -> Option<Obstacle> {
-    if let Some(unscheduled) = condition(pod, "PodScheduled", "False") {
-        let message = format!("the runner's pod is unschedulable: {}", text(&unscheduled["message"]));
-        return Some(Obstacle { message, patience: None });
-    }
+fn unschedulable(pod: &Object) -> Option<Obstacle> {
+    let why = text(&condition(pod, "PodScheduled", "False")?["message"]);
+    Some(Obstacle { message: format!("the runner's pod is unschedulable: {why}"), patience: None })
+}
+
+fn init_failure(container: &Value) -> String {
+    let (image, ended) = (text(&container["image"]), &container["state"]["terminated"]);
+    let last_words = text(&ended["message"]).lines().last().unwrap_or(text(&ended["reason"]));
+    format!(
+        "the init container of image {image} exited with code {}: {}",
+        ended["exitCode"],
+        api::clip(last_words, 400)
+    )
+}
+
+fn obstacle(container: &Value) -> Option<Obstacle> {
+    let waiting = &container["state"]["waiting"];
     let (reason, detail) = (text(&waiting["reason"]), text(&waiting["message"]));
     let patience = match reason {
         "ErrImageNeverPull" | "InvalidImageName" => Duration::ZERO,
@@ -190,7 +205,7 @@ fn obstacle(pod: &Object, waiting: &Value) -> Option<Obstacle> {
         _ => return None,
     };
     let message = if reason.contains("Image") {
-        format!("the image {} cannot be pulled ({reason}): {detail}", pod.text("/spec/containers/0/image"))
+        format!("the image {} cannot be pulled ({reason}): {detail}", text(&container["image"]))
     } else {
         format!("the runner's container cannot be created ({reason}): {detail}")
     };
@@ -232,7 +247,7 @@ mod tests {
     use crate::controller::object::Kind;
 
     fn state(end: Option<JobEnd>, pod_status: Value, age_seconds: i64) -> JobState {
-        let container = json!({"image": "ark:1", "resources": {"limits": {"memory": "128Mi"}}});
+        let container = json!({"resources": {"limits": {"memory": "128Mi"}}});
         let pod = json!({"metadata": {"name": "p"}, "spec": {"containers": [container]}, "status": pod_status});
         let pod = PodView::of(&Object::new(Kind::Pod, serde_json::from_value(pod).unwrap()));
         let job = JobView { verb: Some(Verb::Backup), deadline_seconds: 60, end, ..JobView::default() };
@@ -241,7 +256,7 @@ mod tests {
     }
 
     fn container(phase: &str, state: Value) -> Value {
-        json!({"phase": phase, "containerStatuses": [{"name": "ark", "state": state}]})
+        json!({"phase": phase, "containerStatuses": [{"name": "ark", "image": "ark:1", "state": state}]})
     }
 
     fn failed() -> Option<JobEnd> {
@@ -281,10 +296,12 @@ mod tests {
     #[test]
     fn each_obstacle_gets_its_own_patience() {
         let waiting = |reason| container("Pending", json!({"waiting": {"reason": reason}}));
+        let plugin = json!({"image": "plugin:1", "state": {"waiting": {"reason": "ErrImagePull"}}});
         let unschedulable = json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": "0/1"}]});
         for (pod, patience, expected) in [
             (waiting("InvalidImageName"), 0, "ark:1 cannot be pulled"),
             (waiting("ImagePullBackOff"), 60, "ark:1 cannot be pulled"),
+            (json!({"initContainerStatuses": [plugin]}), 60, "plugin:1 cannot be pulled"),
             (unschedulable, 300, "unschedulable: 0/1"),
             (waiting("ContainerCreating"), 300, "--job-start-timeout"),
         ] {

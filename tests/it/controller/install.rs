@@ -53,8 +53,9 @@ fn installing_again_changes_only_what_its_flags_name() {
         install(&format!("{storage} {flags} --secret-file")).arg(&keys)
     };
     let recipient = age::x25519::Identity::generate().to_public();
-    let first =
-        format!("--image NoSuchImage --restore-only --fs-backup-timeout 2h --log-level debug --recipient {recipient}");
+    let first = format!(
+        "--image NoSuchImage --restore-only --pod-volume-operation-timeout 2h --log-level debug --recipient {recipient}"
+    );
 
     let listed = location(&format!("{first} --dry-run -o json")).ok().json();
     assert_eq!(listed["items"].as_array().unwrap().last().unwrap()["spec"]["objectStorage"]["bucket"], "b");
@@ -83,6 +84,7 @@ fn install_refuses_what_cannot_work_before_it_writes() {
         ("--provider aws --bucket b", "--secret-file"),
         ("--provider aws --bucket b --secret-file absent", "cannot read absent"),
         ("--provider aws --no-secret", "bucket"),
+        ("--no-default-backup-location --node-agent-pod-mem-limit 1Gi", "mover.yaml"),
         ("--bucket b", "--provider"),
         ("--crds-only --restore-only", "--crds-only"),
         ("--no-default-backup-location --max-concurrent-jobs 0", "--max-concurrent-jobs"),

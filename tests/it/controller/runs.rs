@@ -133,3 +133,23 @@ fn a_config_provides_the_default_location_and_can_switch_to_restore_only() {
     await_phase(&ark, RESTORES, "r", "Completed");
     assert_eq!(ark.lab.list(BACKUPS, &ark.ns).len(), 2);
 }
+
+#[test]
+fn movers_are_limited_per_node() {
+    let ark = Lab::shared().ark();
+    // These are real Jobs. Their account does not exist here, so they get no pod and never end.
+    let _server = ark.cli("server --max-movers-per-node 1 --metrics-address 127.0.0.1:0").spawn();
+    for (name, node) in [("first", "a"), ("second", "a"), ("third", "b")] {
+        let spec =
+            json!({"node": node, "hostPath": "/absent", "backupStorageLocation": "default", "timeoutSeconds": 600});
+        ark.create("PodVolumeBackup", name, spec);
+    }
+    let has_job = |copy: &str| ark.lab.list("jobs", &ark.ns).iter().any(|job| name(job).contains(copy));
+    wait_until("a mover on the other node", || has_job("third"));
+    assert!(has_job("first") && !has_job("second"));
+    let copies = "podvolumebackups.ark.heptio.com";
+    ark.lab.patch(copies, &ark.ns, "first", json!({"spec": {"cancel": true}}));
+    wait_until("the slot to pass on", || has_job("second") && !has_job("first"));
+    assert_eq!(phase(&ark.get("podvolumebackups", "first")), "Canceled");
+    ark.lab.request("DELETE", &ark.lab.path("jobs", &ark.ns, ""), None);
+}
