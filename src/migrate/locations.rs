@@ -13,6 +13,7 @@ use super::survey::Kind;
 use super::{name_of, text};
 use crate::api::{BackupStorageLocationSpec, SecretKey, VolumeSnapshotLocationSpec};
 
+const USUAL_SECRET: (&str, &str) = ("cloud-credentials", "cloud");
 const CREDENTIALS_FILE: &str = "credentialsFile";
 const CUSTOMER_KEY_FILE: &str = "customerKeyEncryptionFile";
 const CUSTOMER_KEY_SECRET: &str = "customerKeyEncryptionSecret";
@@ -58,7 +59,7 @@ impl Planner<'_> {
             ));
         }
         if short(&spec.provider) == "aws" {
-            remarks.extend(drop_s3_tuning(&mut spec.config));
+            remarks.extend(adapt_s3_tuning(&mut spec.config));
         }
         let arks_default =
             self.ark.all(Kind::BackupStorageLocation).iter().find(|held| held["spec"]["default"] == true);
@@ -75,7 +76,8 @@ impl Planner<'_> {
     pub(super) fn snapshot_location(&mut self, source: &Value) -> Result<()> {
         let mut spec: VolumeSnapshotLocationSpec = convert(&source["spec"])?;
         spec.credential = self.credential(&spec.provider, spec.credential.take(), &mut spec.config)?;
-        let remarks = vec![format!("native snapshots need the plugin of provider {}", spec.provider)];
+        let remarks =
+            vec![format!("until the plugin for {} is added, a claim that wants a snapshot is an error", spec.provider)];
         let is_same = |a: &Value, b: &Value| {
             short(text(a, "/spec/provider")) == short(text(b, "/spec/provider"))
                 && a["spec"]["config"] == b["spec"]["config"]
@@ -90,7 +92,7 @@ impl Planner<'_> {
         marked.map(name_of).or(self.server.flag("default-backup-storage-location")).unwrap_or("default").to_owned()
     }
 
-    /// `None` if Velero goes by the identity of its pod.
+    /// For a built-in provider, `None` means that Velero goes by the identity of its pod.
     fn credential(
         &mut self,
         provider: &str,
@@ -98,12 +100,15 @@ impl Planner<'_> {
         config: &mut BTreeMap<String, String>,
     ) -> Result<Option<SecretKey>> {
         let file = config.remove(CREDENTIALS_FILE).filter(|path| !path.is_empty());
+        // Not every plugin takes a location's own credential, so one that read the usual file goes on doing so.
+        let by_variable = named.is_none() && file.is_none() && !is_built_in(provider);
         let found = match (named, file) {
             (Some(SecretKey { name, key }), _) => Some((name, key)),
             (None, Some(path)) => Some(self.mounted(CREDENTIALS_FILE, &path)?),
             (None, None) => self.servers_credential(short(provider))?,
         };
-        found.map(|(name, key)| self.secret(&name, &key)).transpose()
+        let copy = found.map(|(name, key)| self.secret(&name, &key)).transpose()?;
+        Ok(copy.filter(|copy| !by_variable || (copy.name.as_str(), copy.key.as_str()) != USUAL_SECRET))
     }
 
     fn servers_credential(&self, provider: &str) -> Result<Option<(String, String)>> {
@@ -125,7 +130,7 @@ impl Planner<'_> {
         let path = variable.map_or("/credentials/cloud", |variable| text(variable, "/value"));
         let found = match self.server.secret_at(path) {
             None if variable.is_some() => bail!("Velero reads its credentials from {path}, which is not from a Secret"),
-            None if !self.server.exists() => Some(("cloud-credentials".to_owned(), "cloud".to_owned())),
+            None if !self.server.exists() => Some((USUAL_SECRET.0.to_owned(), USUAL_SECRET.1.to_owned())),
             found => found,
         };
         // Installers mount the Secret even when they were given no keys to put in it.
@@ -150,16 +155,18 @@ impl Planner<'_> {
     }
 }
 
-/// Settings of the AWS SDK that Ark refuses, and without which it reaches the same bucket as safely.
-fn drop_s3_tuning(config: &mut BTreeMap<String, String>) -> Vec<String> {
-    let needless: [(&str, &[&str]); 2] =
-        [("checksumAlgorithm", &["CRC32", "CRC32C", "SHA1"]), ("enableSharedConfig", &["false"])];
+/// Settings of the AWS SDK that Ark refuses, and has an equal for.
+fn adapt_s3_tuning(config: &mut BTreeMap<String, String>) -> Vec<String> {
     let mut remarks = Vec::new();
-    for (key, values) in needless {
-        if config.get(key).is_some_and(|value| values.iter().any(|one| one.eq_ignore_ascii_case(value))) {
-            config.remove(key);
-            remarks.push(format!("config.{key} is dropped, as Ark does not need it"));
-        }
+    // It is replaced rather than dropped, because a bucket with object lock needs some checksum.
+    let unsupported = |name: &&mut String| ["CRC32", "CRC32C", "SHA1"].contains(&name.to_ascii_uppercase().as_str());
+    if let Some(name) = config.get_mut("checksumAlgorithm").filter(unsupported) {
+        "SHA256".clone_into(name);
+        remarks.push("config.checksumAlgorithm becomes SHA256".to_owned());
+    }
+    if config.get("enableSharedConfig").is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+        config.remove("enableSharedConfig");
+        remarks.push("config.enableSharedConfig is dropped, as Ark always reads profiles".to_owned());
     }
     remarks
 }

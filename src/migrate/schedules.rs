@@ -43,11 +43,15 @@ impl Planner<'_> {
 
     fn fill_in_defaults(&self, template: &mut BackupSpec) -> Result<()> {
         let server = &self.server;
+        // Velero's CLI writes 0s for "not set".
+        for field in [&mut template.ttl, &mut template.csi_snapshot_timeout, &mut template.item_operation_timeout] {
+            field.take_if(|given| given.get().is_zero());
+        }
         for (field, flag) in [
             (&mut template.ttl, "default-backup-ttl"),
             (&mut template.item_operation_timeout, "default-item-operation-timeout"),
         ] {
-            if let Some(value) = server.flag(flag).filter(|_| field.is_none_or(|given| given.get().is_zero())) {
+            if let Some(value) = server.flag(flag).filter(|_| field.is_none()) {
                 *field = Some(value.parse::<Duration>().with_context(|| format!("Velero's --{flag} cannot be read"))?);
             }
         }

@@ -73,7 +73,7 @@ fn the_servers_keys_and_defaults_move_into_the_objects() {
     assert_eq!(names, ["release", "velero-repo-credentials", "ark-restic-credentials", "default", "daily"]);
     let spec = json!({
         "provider": "aws", "objectStorage": {"bucket": "old"}, "default": true,
-        "credential": {"name": "release", "key": "cloud"},
+        "credential": {"name": "release", "key": "cloud"}, "config": {"checksumAlgorithm": "SHA256"},
     });
     assert_eq!(step(&plan, BackupStorageLocation, "default").object["spec"], spec);
     let template = json!({"ttl": "48h0m0s", "defaultVolumesToFsBackup": true, "storageLocation": "default"});
@@ -159,6 +159,15 @@ fn a_pods_identity_is_used_only_where_velero_had_no_keys() {
     for variable in ["AWS_SECRET_ACCESS_KEY", "AWS_SHARED_CREDENTIALS_FILE"] {
         assert_eq!(first(json!([{"name": variable, "value": "/vault/keys"}])).action, Action::LeaveOut);
     }
+}
+
+#[test]
+fn a_plugins_store_keeps_its_way_to_the_keys() {
+    let store = location("default", "b", json!({"provider": "alibabacloud", "config": {"network": "internal"}}));
+    let plan = plan(vec![secret("cloud-credentials", "cloud", KEY), store], vec![]);
+    let spec = &step(&plan, BackupStorageLocation, "default").object["spec"];
+    assert_eq!((&spec["provider"], &spec["credential"]), (&json!("velero.io/alibabacloud"), &Value::Null));
+    assert_eq!(step(&plan, Secret, "cloud-credentials").action, Action::Create);
 }
 
 #[test]
