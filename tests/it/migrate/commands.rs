@@ -174,6 +174,8 @@ fn what_ark_does_not_act_on_is_refused_with_the_reason() {
             "backup-location create l --provider aws --bucket b --config checksumAlgorithm=SHA1",
             "checksumAlgorithm must be",
         ),
+        ("install --dry-run --uploader-type kopia", "restic repositories"),
+        ("install --dry-run --node-agent-pod-mem-limit 1Gi", "there is no node agent"),
         ("client config set namespace=backups", "ARK_NAMESPACE"),
         ("debug --backup b", "ark status"),
     ] {
