@@ -68,9 +68,8 @@ pub(super) async fn collect(
     let spec = with_policy_filters(&backup.spec, saver.scoped_lists())?;
     let scope = Scope::new(&spec, &discovery, &run.namespace, locations.key_secrets());
     // Before all else, because a pod that a dead backup left frozen is an outage.
-    match few_names(&scope.namespaces) {
-        Some(names) => stream::iter(names).for_each(|namespace| hook::settle_abandoned(run, namespace)).await,
-        None => hook::settle_abandoned(run, "").await,
+    for namespace in few_names(&scope.namespaces).unwrap_or(&[String::new()]) {
+        hook::settle_abandoned(run, namespace).await;
     }
     let actions = &run.until_cancelled(BackupActions::load(run, backup, &discovery)).await?;
     let collected = run.until_cancelled(async {
@@ -115,10 +114,11 @@ impl Collector<'_> {
         self.read_namespaces().await?;
         self.save_ordered(spec, &types).await?;
 
-        let lists = stream::iter(&types).map(|of| self.places(of)).buffered(PARALLEL_READS).flat_map(stream::iter);
-        let lists: Vec<_> = lists.collect().await;
-        let lists = stream::iter(lists).map(|(of, namespace)| self.save_listed(of, namespace));
-        lists.buffer_unordered(PARALLEL_READS).try_collect::<()>().await?;
+        // The futures are collected first: a closure over references, held across an await, is not `Send`.
+        let places: Vec<_> = types.iter().map(|of| self.places(of)).collect();
+        let places: Vec<_> = stream::iter(places).buffered(PARALLEL_READS).concat().await;
+        let lists: Vec<_> = places.into_iter().map(|(of, namespace)| self.save_listed(of, namespace)).collect();
+        stream::iter(lists).buffer_unordered(PARALLEL_READS).try_collect::<()>().await?;
 
         self.save_account_bindings(&types).await?;
         self.save_needed().await?;

@@ -31,6 +31,7 @@ use crate::{
 
 /// The inner layout of the archive, by Velero's numbering.
 const LAYOUT: (u32, &str) = (1, "1.1.0");
+const MARKER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// Runs Backup objects in this process, as `ark-run backup` does.
 ///
@@ -123,9 +124,17 @@ fn start(backup: &mut Backup, spec: &BackupSpec) {
     status.expiration = spec.ttl.map(|ttl| Time(ttl.after(api::now().0)));
 }
 
-/// Gives the Backup as it was committed. On an error nothing of the attempt is left.
+/// Gives the Backup as it was committed. On an error nothing of the attempt is left, unless it may have committed.
 async fn store_backup(claim: &Claim<Backup>, run: &Run, locations: &Locations) -> Result<Backup> {
-    let attempt = run.until_cancelled(run.store.begin_backup(&run.name, &run.attempt, claim.deadline())).await?;
+    let Run { cluster, store, name, attempt: id, .. } = run;
+    let attempt = match run.until_cancelled(store.begin_backup(name, id, claim.deadline())).await {
+        Ok(attempt) => attempt,
+        Err(error) => {
+            // At most a marker was written, and most likely the store does not work at all.
+            tokio::time::timeout(MARKER_PATIENCE, store.abandon_attempt(name, id)).await.ok();
+            return Err(error);
+        }
+    };
     let committed = async {
         let mut details = claim.object().status.clone().unwrap_or_default();
         save(run, claim.object(), locations, &attempt, &mut details).await?;
@@ -135,13 +144,11 @@ async fn store_backup(claim: &Claim<Backup>, run: &Run, locations: &Locations) -
         Ok(backup) => return Ok(backup),
         Err(error) => error,
     };
-    // A commit may have gone through although its reply did not.
-    if let Ok(Some(stored)) = run.store.find_backup(&run.name).await
-        && stored.attempt() == Some(&run.attempt)
-    {
-        return Ok(stored.backup);
+    if attempt.in_doubt() {
+        let stored = store.find_backup(name).await.ok().flatten().filter(|stored| stored.attempt() == Some(id));
+        return stored.map(|stored| stored.backup).ok_or(error);
     }
-    if let Err(left) = discard(&run.cluster, &run.store, &run.name, &run.attempt).await {
+    if let Err(left) = discard(cluster, store, name, id).await {
         run.report.warn(left);
     }
     Err(error)
@@ -193,4 +200,20 @@ pub(crate) async fn discard(cluster: &Cluster, store: &Store, name: &str, attemp
         store.abandon_attempt(name, attempt).await
     };
     removed.await.context("what this attempt wrote could not be removed yet, and is left for a later sync to sweep")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_program_can_spawn_the_pipeline_and_stop_it_while_the_cluster_is_away() {
+        let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let client = kube::Client::try_from(kube::Config::new(format!("https://{closed}").parse().unwrap())).unwrap();
+        let cancel = CancellationToken::new();
+        let pipeline = Pipeline::new(client, Settings::default()).with_cancel(cancel.clone());
+        cancel.cancel();
+        let error = tokio::spawn(async move { pipeline.execute("ark", "b").await }).await.unwrap().unwrap_err();
+        assert_eq!(error.to_string(), "stopped before backup ark/b could be read");
+    }
 }

@@ -20,7 +20,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 pub(crate) use discovery::Discovery;
 pub(crate) use error::ApiError;
-pub(crate) use exec::{Ending, Executed};
+pub(crate) use exec::Ending;
 pub(crate) use list::{ListOptions, Lister, RawObject};
 pub(crate) use request::{PatchKind, WriteOptions, query};
 pub(crate) use resource::ResourceType;

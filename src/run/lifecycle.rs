@@ -39,7 +39,8 @@ pub(crate) struct Lifecycle<K> {
 impl<K: RunObject> Lifecycle<K> {
     pub async fn fetch(env: &Env, namespace: &str, name: &str) -> Result<Self> {
         let (api, verb) = (env.cluster.api::<K>(namespace), K::VERB);
-        let object = match retry(|| api.get(name)).await {
+        let found = env.cancel.run_until_cancelled(retry(|| api.get(name))).await;
+        let object = match found.with_context(|| format!("stopped before {verb} {namespace}/{name} could be read"))? {
             Err(error) if error.is_not_found() => {
                 bail!("there is no {verb} {namespace}/{name}; list them with `ark {verb} get -n {namespace}`")
             }
