@@ -965,6 +965,16 @@ spec:
                     format: uint64
                     minimum: 0.0
                     type: integer
+                  diskSnapshotsAttempted:
+                    description: Disk snapshots asked of a plugin.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  diskSnapshotsCompleted:
+                    description: Disk snapshots that a plugin took.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
                   fileCopiesAttempted:
                     description: File copies started.
                     format: uint64
@@ -1137,7 +1147,9 @@ spec:
                 - ""
                 type: string
               archiveFormat:
-                description: The layout that backups are written in. Only `ark` is accepted.
+                description: >-
+                  With `velero`, each backup also gets a copy of its objects that Velero can
+                  restore. Defaults to `ark`.
                 enum:
                 - ark
                 - velero

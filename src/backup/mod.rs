@@ -81,7 +81,9 @@ impl Pipeline {
         let life = Lifecycle::direct(&self.env, backup, updates);
         let prepared = prepare::prepare_direct(life.object(), &self.env.settings);
         // Only to learn which Secrets are keys, should Ark be installed.
-        let locations = Locations::load(&self.env.cluster, &life.object().namespace().unwrap_or_default()).await;
+        let namespace = life.object().namespace().unwrap_or_default();
+        let locations = self.env.cancel.run_until_cancelled(Locations::load(&self.env.cluster, &namespace)).await;
+        let locations = locations.and_then(Result::ok);
         self.run(life, prepared, &locations.unwrap_or_default(), Some(store)).await
     }
 

@@ -130,11 +130,6 @@ impl Discovery {
         self.versions(id).next()
     }
 
-    /// The best version of a kind, as an owner reference names it.
-    pub fn by_kind(&self, group: &str, kind: &str) -> Option<&ResourceType> {
-        self.served.iter().find(|served| served.group == group && served.kind == kind)
-    }
-
     /// The type that a person means by a plural, singular, kind or short name, with or without `.group`.
     pub fn resolve(&self, name: &str) -> Option<&ResourceType> {
         let name = name.trim().to_lowercase();

@@ -19,7 +19,7 @@ pub(crate) use locations::Locations;
 pub(crate) use progress::Progress;
 pub(crate) use report::{Change, Outcome, Record, Report};
 pub use settings::Settings;
-pub(crate) use settings::{LogFormat, LogLevel};
+pub(crate) use settings::LogLevel;
 pub(crate) use status::{update_object, update_status};
 use tokio_util::sync::CancellationToken;
 
