@@ -6,7 +6,7 @@ LAB := tests/lab/lab
 # The lab's programs come last, so that they only fill gaps.
 TOOLS := PATH="$$PATH:$(LAB_TOOLS)/bin"
 CARGO := $(TOOLS) cargo
-SCRIPTS := .ci/run $(LAB) tests/lab/cargo-runner $(wildcard scripts/*)
+SCRIPTS := .ci/run $(LAB) tests/lab/cargo-runner tests/volume/memory $(wildcard scripts/*)
 
 RUNS ?= 300
 SEED ?= 0
