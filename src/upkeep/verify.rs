@@ -72,7 +72,7 @@ async fn verify(store: &Store, home: Option<Home<'_>>, stored: &StoredBackup) ->
             volume::verify_data(env, namespace, store, stored)
                 .await
                 .with_context(|| format!("{summary}, but volume data fails"))?;
-            summary.push_str("; every volume snapshot that it names is whole");
+            summary.push_str("; every file copy and CSI snapshot that it names is whole");
         }
         None if stored.foreign() => summary.push_str("; volume data was not looked for, as there is no kubeconfig"),
         None => bail!("{summary}, but checking its volume data needs a kubeconfig"),
