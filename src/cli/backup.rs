@@ -6,8 +6,8 @@ use kube::ResourceExt;
 
 use super::context::Context;
 use super::files::{Details, Download, Logs};
-use super::objects::{Objects, title};
-use super::output::{self, clean, out};
+use super::objects::{Objects, Select, missing, title};
+use super::output::{self, clean, note, out};
 use super::remove::Purge;
 use super::runs::{self, Cancel, Launch};
 use super::spec::BackupFlags;
@@ -184,13 +184,7 @@ pub(super) struct Remove {
 }
 
 async fn delete(cx: &Context, purge: &Purge, foreign: bool) -> Result<()> {
-    let select = &purge.delete.targets.select;
-    // A stored backup that is damaged or half deleted cannot be read, and must still be deletable.
-    let doomed = if cx.direct() && !select.names.is_empty() {
-        select.names.iter().map(|name| Backup::new(name, BackupSpec::default())).collect()
-    } else {
-        cx.backups(select).await?
-    };
+    let doomed = doomed(cx, &purge.delete.targets.select).await?;
     let one = async |backup: &Backup| {
         let backup_name = backup.name_any();
         if cx.direct() {
@@ -206,6 +200,21 @@ async fn delete(cx: &Context, purge: &Purge, foreign: bool) -> Result<()> {
         purge.request(cx, backup, DeleteBackupRequestSpec { backup_name, ..Default::default() }).await
     };
     purge.delete.each(&doomed, "The stored files and snapshots go too.", one).await
+}
+
+/// A stored backup that is damaged or half deleted is not listed, and must still be deletable by its name.
+async fn doomed(cx: &Context, select: &Select) -> Result<Vec<Backup>> {
+    if select.names.is_empty() {
+        return cx.backups(select).await;
+    }
+    let listed = cx.backups(&Select::default()).await?;
+    let find = |name: &String| {
+        listed.iter().find(|backup| backup.name_any() == *name).cloned().unwrap_or_else(|| {
+            note!("warning: {}", missing::<Backup>(name, &cx.place(), listed.iter().map(Backup::name_any)));
+            Backup::new(name, BackupSpec::default())
+        })
+    };
+    Ok(select.names.iter().map(find).collect())
 }
 
 #[derive(clap::Args)]

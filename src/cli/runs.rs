@@ -209,6 +209,7 @@ pub(super) fn describe_volumes(sheet: &mut Sheet, counts: &VolumeCounts) {
     let part = |done: u64, tried: u64| (tried > 0).then(|| format!("{done} of {tried} completed"));
     sheet.option("File copies", part(counts.file_copies_completed, counts.file_copies_attempted));
     sheet.option("CSI snapshots", part(counts.csi_snapshots_completed, counts.csi_snapshots_attempted));
+    sheet.option("Disk snapshots", part(counts.disk_snapshots_completed, counts.disk_snapshots_attempted));
     sheet.option("Claims without data", Some(counts.claims_without_data).filter(|claims| *claims > 0));
 }
 

@@ -49,6 +49,7 @@ fn a_backup_lives_its_whole_life_in_a_folder() {
     ark("restore logs again").fails();
 
     ark("backup delete shop").fails().says("--confirm");
+    ark("backup delete shpo --confirm").fails().says("did you mean \"shop\"?");
     ark("backup delete shop --confirm").ok();
     assert_eq!(names(&ark("backup get -o json").ok().json()), ["partial"]);
 }

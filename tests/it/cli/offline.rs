@@ -66,7 +66,7 @@ fn mistakes_are_named_before_any_cluster_is_asked() {
     for (words, complaint) in [
         ("backup create b --parallel-files-upload 4", "--parallel-files-upload"),
         ("restore create --from-backup b --parallel-files-download=4", "Ark does not support this flag"),
-        ("plugin add velero/velero-plugin-for-aws --confirm", "no `plugin` command"),
+        ("client config set namespace=velero", "no `client` command"),
         ("get bakups", "'backup"),
         ("backup create b --include-namespace shop", "--include-namespaces"),
         ("backup create b --include-namespaces=", "empty entry"),

@@ -39,6 +39,7 @@ fn a_backup_lives_its_whole_life_through_the_server() {
     ark.cli("backup-location set default --access-mode ReadOnly").ok();
     ark.cli("backup delete shop --confirm").fails().says("read-only");
     ark.cli("backup-location set default --access-mode ReadWrite --wait").ok();
+    ark.cli("backup delete shpo --confirm").fails().says("did you mean \"shop\"?");
     ark.cli("delete backups --all --confirm").ok();
     assert_eq!(names(&ark.cli("get backups -o json").ok().json()), [""; 0]);
     assert_eq!(names(&ark.cli("get restores -o json").ok().json()), [""; 0]);
