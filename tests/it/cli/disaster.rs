@@ -65,4 +65,9 @@ fn a_new_cluster_restores_the_latest_scheduled_backup_from_the_bucket_alone() {
     second.kubectl("-n shop get deployment/web statefulset/db cronjob/report service/web coupon/winter").ok();
     second.cli("backup create new --include-namespaces shop --wait").fails().says("read-only");
     assert_eq!(bucket.keys(), stored, "a read-only location was written to");
+
+    let recipient = Cmd::new("age-keygen", "-y ark.key").dir(&safe).ok().stdout;
+    second.cli("backup-location set default --access-mode ReadWrite").fails().says("recipients");
+    second.cli(&format!("backup-location set default --access-mode ReadWrite --recipient {recipient}")).ok();
+    second.cli("backup create resumed --include-namespaces shop --wait").ok();
 }
