@@ -39,7 +39,7 @@ pub(super) fn read(line: &str) -> (String, String) {
         found.first().and_then(Value::as_str).unwrap_or_default().to_owned()
     };
     let (level, message) = (take(&["@level", "level"]), take(&["@message", "msg"]));
-    take(&["@timestamp", "time", "logSource", "pluginName", "error.file", "error.function"]);
+    take(&["@timestamp", "time", "logSource", "@logSourceSetBy", "pluginName", "error.file", "error.function"]);
     let severity = if matches!(&*level, "" | "info") { String::new() } else { format!("{level}: ") };
     let details: String = fields.iter().map(|(name, value)| format!(" {name}={value}")).collect();
     (level, format!("{severity}{message}{details}"))

@@ -34,7 +34,7 @@ fn actions_change_objects_bring_others_along_and_clean_up() {
     let document = site.add_document("plan");
     site.add("Secret", "unrelated", json!({}));
     let log = site.runner("backup", "b", labelled()).ok().text();
-    site.ark.cli("backup logs b").ok().says("plugin example: saving document plan");
+    site.ark.cli("backup logs b --store").arg(site.ark.bucket.url()).ok().says("plugin example: saving document plan");
     site.ark.cli(&format!("backup cat b configmaps/{}/plan", site.ns)).ok().says("plan@b");
     let status = format!("/proc/{}/stat", process_saving(&log, "plan").as_raw_nonzero());
     wait_until("the plugin to end with its run", || fs::read_to_string(&status).map_or(true, |s| s.contains(") Z ")));

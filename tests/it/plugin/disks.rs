@@ -81,3 +81,60 @@ fn a_snapshot_that_was_not_taken_is_an_error_unless_none_was_wanted() {
     assert_eq!(phase(&site.ark.get("backups", "gone")), "PartiallyFailed");
     assert_eq!(site.files("snapshot-"), [""; 0]);
 }
+
+fn gzip(content: &[u8]) -> Vec<u8> {
+    let mut file = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut file, content).unwrap();
+    file.finish().unwrap()
+}
+
+#[test]
+fn the_native_snapshots_of_velero_and_early_ark_are_restored() {
+    let site = Site::with_a_disk();
+    let (claim, volume) = (site.lab.get("persistentvolumeclaims", &site.ns, "data"), site.volume_of(&site.ns, "data"));
+    let name = volume["metadata"]["name"].as_str().unwrap();
+    let mut archive = tar::Builder::new(Vec::new());
+    for (path, object) in [
+        (format!("resources/persistentvolumeclaims/namespaces/{}/data.json", site.ns), &claim),
+        (format!("resources/persistentvolumes/cluster/{name}.json"), &volume),
+    ] {
+        let (mut header, json) = (tar::Header::new_gnu(), object.to_string());
+        header.set_size(json.len() as u64);
+        archive.append_data(&mut header, path, json.as_bytes()).unwrap();
+    }
+    let archive = gzip(&archive.into_inner().unwrap());
+    let put = |folder: &str, backup: &str, program: &str, mut status: Value| {
+        (status["phase"], status["version"]) = ("Completed".into(), 1.into());
+        let record = json!({"kind": "Backup", "metadata": {"name": backup}, "spec": {}, "status": status});
+        site.ark.bucket.put(&format!("{folder}{backup}/{program}-backup.json"), record.to_string());
+        site.ark.bucket.put(&format!("{folder}{backup}/{backup}.tar.gz"), archive.clone());
+        fs::write(site.data.join(format!("snapshot-{backup}")), backup).unwrap();
+    };
+    put("", "early", "ark", json!({"volumeBackups": {name: {"snapshotID": "snapshot-early", "type": "slow"}}}));
+    put("backups/", "later", "velero", json!({}));
+    let spec = json!({"persistentVolumeName": name, "location": "files", "volumeType": "fast"});
+    let list = json!([{"spec": spec, "status": {"providerSnapshotID": "snapshot-later", "phase": "Completed"}}]);
+    site.ark.bucket.put("backups/later/later-volumesnapshots.json.gz", gzip(list.to_string().as_bytes()));
+
+    for (backup, disk_type) in [("early", "slow"), ("later", "fast")] {
+        let (copy, restore) = site.restorer(backup, backup, json!({}));
+        restore.ok();
+        let disk = site.volume_of(&copy, "data")["spec"]["csi"]["volumeHandle"].as_str().unwrap().to_owned();
+        assert!(disk.starts_with(disk_type), "{disk}");
+        assert_eq!(fs::read_to_string(site.data.join(disk)).unwrap(), backup);
+    }
+}
+
+#[test]
+fn a_plugins_store_takes_disk_snapshots_but_no_file_copies() {
+    let site = Site::with_a_disk();
+    let (storage, config) = (json!({"bucket": "."}), json!({"root": site.data}));
+    let location = json!({"provider": "example.com/folder", "objectStorage": storage, "config": config});
+    site.ark.create("BackupStorageLocation", "folder", location);
+    let copying = json!({"storageLocation": "folder", "defaultVolumesToFsBackup": true});
+    site.runner("backup", "copied", copying).fails().says("files cannot be copied through a plugin's store");
+    site.runner("backup", "b", json!({"storageLocation": "folder"})).ok();
+    assert_eq!(site.files("snapshot-").len(), 1);
+    site.runner("delete", "d", json!({"backupName": "b"})).ok();
+    assert_eq!(site.files("snapshot-"), [""; 0]);
+}
