@@ -55,7 +55,8 @@ impl Cluster {
 
     /// Reads the kubeconfig or the pod's service account. Nothing is sent yet.
     pub async fn connect(connection: &Connection) -> Result<Self> {
-        let mut config = load_config(connection).await.context(
+        // kube's text already ends in its cause, which the chain would repeat.
+        let mut config = load_config(connection).await.map_err(|error| anyhow::anyhow!("{error}")).context(
             "cannot tell which cluster to use; set KUBECONFIG, or check that `kubectl get namespaces` works",
         )?;
         // kube's own retries would repeat a create in silence, and stall for minutes on a dead aggregated API.
