@@ -67,10 +67,11 @@ fn kept<'a>(backups: &[(&'a str, &RunView)], schedule: Option<&ScheduleView>) ->
     let good: Vec<_> = backups.iter().filter(|(_, run)| is_good(run)).collect();
     // A schedule that only ever partly succeeds keeps its newest too.
     let newest_stored = backups.iter().find(|(_, run)| run.is_stored());
-    let mut kept: HashSet<_> = good.first().copied().into_iter().chain(newest_stored).map(|(name, _)| *name).collect();
+    // A verification also fails when the store or the key is merely away, so it must not cost a backup its place.
+    let completed: Vec<_> = backups.iter().filter(|(_, run)| run.phase == Phase::Completed).collect();
+    let newest = [good.first().copied(), completed.first().copied(), newest_stored];
+    let mut kept: HashSet<_> = newest.into_iter().flatten().map(|(name, _)| *name).collect();
     if let Some(ScheduleView { retention: Some(rules), zone: Some(zone), .. }) = schedule {
-        // A verification also fails when the store is merely away, so failing one must not cost a backup its place.
-        let completed = backups.iter().filter(|(_, run)| run.phase == Phase::Completed).collect();
         for candidates in [good, completed] {
             let times: Vec<_> = candidates.iter().map(|(_, run)| run.started.unwrap_or_default()).collect();
             kept.extend(wanted_by_rules(&times, rules, zone).into_iter().map(|index| candidates[index].0));
@@ -154,7 +155,10 @@ mod tests {
         let phases = [Phase::Completed, Phase::Completed, Phase::Completed, Phase::PartiallyFailed, Phase::Failed];
         let mut backups: Vec<_> = (0..).zip(phases).map(|(day, phase)| backup(day * DAY, phase)).collect();
         backups[2].1.verified = Some((at(0), false));
-        assert_eq!(days(survivors(&backups, Some(&schedule(None)), 999 * DAY)), ["1970-01-02", "1970-01-04"]);
+        let left = |backups: &[_]| days(survivors(backups, Some(&schedule(None)), 999 * DAY));
+        assert_eq!(left(&backups), ["1970-01-02", "1970-01-03", "1970-01-04"]);
+        backups.iter_mut().for_each(|(_, run)| run.verified = Some((at(0), false)));
+        assert_eq!(left(&backups), ["1970-01-03", "1970-01-04"]);
     }
 
     #[test]

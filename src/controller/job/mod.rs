@@ -168,12 +168,16 @@ impl Context {
                 _ => {}
             }
         }
-        let mut last_cause = String::new();
+        let (mut last_cause, mut with_folders) = (String::new(), true);
         for name in &names {
             match self.inspect_job(name).await? {
-                None => return self.launch(task, name).await,
+                None => return self.launch(task, name, with_folders).await,
                 Some(JobState::Starting { obstacle, .. }) => return Ok(Standing::Launched(obstacle)),
                 Some(JobState::Running) => return Ok(Standing::Launched(None)),
+                // The dead runner's node may still hold a folder's claim, and post hooks must not wait for that.
+                Some(JobState::Stuck(cause)) if task.verb == Verb::Finalize && with_folders => {
+                    (last_cause, with_folders) = (cause, false);
+                }
                 Some(JobState::Stuck(cause)) => return Ok(Standing::Failed(cause)),
                 Some(JobState::Ended { cause, .. }) => last_cause = cause,
             }
@@ -181,12 +185,12 @@ impl Context {
         Ok(Standing::Failed(last_cause))
     }
 
-    async fn launch(&mut self, task: &Task<'_>, name: &str) -> Result<Standing> {
+    async fn launch(&mut self, task: &Task<'_>, name: &str, with_folders: bool) -> Result<Standing> {
         let key = &task.object.key;
         if !self.admit(key, task.verb, task.node()) {
             return Ok(Standing::Queued);
         }
-        let folders = self.folders(task.location.as_deref()).await?;
+        let folders = if with_folders { self.folders(task.location.as_deref()).await? } else { Vec::new() };
         let environment = self.environment(task);
         let outcome = match &mut self.launcher {
             Launcher::Processes(processes) => processes.spawn(task, name, &self.namespace, environment).map(|entry| {
@@ -233,7 +237,10 @@ impl Context {
             Some(name) => drop(self.fetch(&Kind::Location.named(name)).await?),
             None => self.fetch_labelled(Kind::Location, "").await?,
         }
-        let wanted = self.world.locations().filter(|(name, _)| location.is_none_or(|wanted| wanted == *name));
+        // One claim that cannot be mounted would keep the Job from the locations that work.
+        let wanted = self.world.locations().filter(|(name, view)| {
+            location.map_or(view.phase != api::LocationPhase::Unavailable, |wanted| wanted == *name)
+        });
         let mut folders: Vec<_> = wanted.filter_map(|(_, location)| location.folder.clone()).collect();
         folders.sort();
         folders.dedup();

@@ -84,9 +84,7 @@ fn plan(world: &World) -> (Vec<(Key, Action)>, Option<Timestamp>) {
             _ if !run.is_stored() && !half_deleted => Action::DeleteObject,
             None => Action::Mark(Some("BSLNotFound")),
             Some((_, location)) if location.read_only => Action::Mark(Some("BSLReadOnly")),
-            Some((_, location)) if location.phase == api::LocationPhase::Unavailable => {
-                Action::Mark(Some("BSLUnavailable"))
-            }
+            // Also where the location is Unavailable: a full bucket is, and only deletion can mend that.
             Some(_) => Action::Request,
         };
         let done = matches!(action, Action::Mark(label) if label == run.gc_failure.as_deref());
