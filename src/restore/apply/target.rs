@@ -12,7 +12,8 @@ use crate::archive::ItemKey;
 use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, Lister, PatchKind, ResourceType, WriteOptions, query};
 use crate::restore::convert::successor;
 use crate::restore::object::fields::MANAGER;
-use crate::restore::object::json::text;
+use crate::restore::object::json::{as_go_writes, text};
+use crate::restore::object::kinds::holds_raw_json;
 
 /// A real write, under Ark's own name.
 pub(super) const PLAIN: WriteOptions<'static> = WriteOptions { dry_run: false, field_manager: MANAGER, strict: false };
@@ -114,7 +115,17 @@ impl Target {
 
     pub(super) async fn create(&self, at: Address<'_>, object: &Value, options: WriteOptions<'_>) -> Result<Value> {
         let of = self.resolve(&at.key.resource, at.api_version)?;
-        Ok(self.cluster.create(&of, &at.key.namespace, object, options).await?)
+        if !holds_raw_json(&at.key.resource) {
+            return Ok(self.cluster.create(&of, &at.key.namespace, object, options).await?);
+        }
+        let query = query(&[
+            ("dryRun", if options.dry_run { "All" } else { "" }),
+            ("fieldManager", options.field_manager),
+            ("fieldValidation", if options.strict { "Strict" } else { "" }),
+        ]);
+        let path = of.path(&at.key.namespace, "") + &query;
+        let reply = self.cluster.send(Method::POST, &path, "application/json", as_go_writes(object)).await?;
+        serde_json::from_slice(&reply).context("the API server's reply is not JSON")
     }
 
     pub(super) async fn patch(&self, at: Address<'_>, patch: &Value, options: WriteOptions<'_>) -> Result<Value> {

@@ -74,6 +74,12 @@ pub(crate) fn set_default(value: &mut Value, path: &str, key: &str, new: impl In
     }
 }
 
+/// JSON text as Go writes it, with these five characters escaped. They can occur only inside strings.
+pub(crate) fn as_go_writes(value: &Value) -> String {
+    let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(value.to_string(), escape)
+}
+
 fn child<'a>(map: &'a mut Value, key: &str) -> &'a mut Value {
     if !map.is_object() {
         *map = Value::Object(Map::new());

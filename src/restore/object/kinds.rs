@@ -59,6 +59,12 @@ pub(crate) fn holds_data(resource: &str) -> bool {
     matches!(resource, NAMESPACES | CRDS | CLAIMS | VOLUMES) || group(resource) == "snapshot.storage.k8s.io"
 }
 
+/// Types with a field that the API server keeps, and compares, as the very bytes that it was sent. Spelt differently,
+/// a revision no longer matches its workload, whose pods are then restarted, and no patch to it is accepted.
+pub(crate) fn holds_raw_json(resource: &str) -> bool {
+    resource == REVISIONS || group(resource) == "resource.k8s.io"
+}
+
 /// Types that a running controller makes again by itself, under names of its own choosing.
 pub(crate) fn is_made_by_controller(resource: &str) -> bool {
     matches!(resource, PODS | REPLICA_SETS | REVISIONS)

@@ -143,7 +143,10 @@ spec: {selectors: [{cel: {expression: device.driver == "gpu.example.com"}}]}
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaim
 metadata: {name: shared-gpu}
-spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu.example.com}}]}}
+spec:
+  devices:
+    requests: [{name: gpu, exactly: {deviceClassName: gpu.example.com}}]
+    config: [{opaque: {driver: gpu.example.com, parameters: {when: load > 1}}}]
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
@@ -212,7 +215,7 @@ spec:
   serviceName: db
   selector: {matchLabels: {app: db}}
   persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}
-  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: db}]}}
+  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: db, args: ["a <b >c && ü"]}]}}
   volumeClaimTemplates:
     - {metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], storageClassName: none, resources: {requests: {storage: 1Gi}}}}
 ---
@@ -221,7 +224,7 @@ kind: DaemonSet
 metadata: {name: agent}
 spec:
   selector: {matchLabels: {app: agent}}
-  template: {metadata: {labels: {app: agent}}, spec: {nodeSelector: {role: edge}, containers: [{name: agent, image: agent}]}}
+  template: {metadata: {labels: {app: agent}}, spec: {nodeSelector: {role: edge}, containers: [{name: agent, image: agent, args: ["a >b"]}]}}
 ---
 apiVersion: apps/v1
 kind: ControllerRevision
