@@ -55,7 +55,8 @@ fn step<'a>(plan: &'a Plan, kind: Kind, name: &str) -> &'a Step {
 }
 
 fn usual() -> Vec<(Kind, Value)> {
-    let flags = ["--default-backup-ttl", "48h", "--default-volumes-to-fs-backup", "--client-qps=77", "--features="];
+    let flags =
+        ["--default-backup-ttl", "48h", "--default-volumes-to-fs-backup", "--item-block-worker-count=7", "--features="];
     vec![
         server(&flags, json!([{"name": "TZ", "value": "Asia/Tokyo"}])),
         secret("release", "cloud", KEY),
@@ -80,7 +81,9 @@ fn the_servers_keys_and_defaults_move_into_the_objects() {
     let spec = json!({"schedule": "0 3 * * *", "timeZone": "Asia/Tokyo", "paused": true, "template": template});
     assert_eq!(step(&plan, Schedule, "daily").object["spec"], spec);
     let notes = plan.notes.join("\n");
-    for said in ["ark install --default-backup-ttl=48h", "counterpart: --client-qps.", "add example.com/extra:2"] {
+    for said in
+        ["ark install --default-backup-ttl=48h", "counterpart: --item-block-worker-count.", "add example.com/extra:2"]
+    {
         assert!(notes.contains(said), "{notes}");
     }
     assert!(!notes.contains("plugin-for-aws"), "{notes}");
