@@ -316,7 +316,7 @@ impl Collector<'_> {
                 continue;
             };
             for (namespace, name) in prepare::ordered_names(list) {
-                let key = ItemKey::new(&of.id(), namespace, name);
+                let key = ItemKey::new(of.id(), namespace, name);
                 let addressable = of.namespaced != namespace.is_empty();
                 match if addressable { self.get(of, namespace, name).await } else { Ok(None) } {
                     Ok(Some(object)) => {

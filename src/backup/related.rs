@@ -73,7 +73,7 @@ pub(super) fn needs(key: &ItemKey, object: &Value) -> Vec<ItemKey> {
             let claim = |volume: &Value| match volume["name"].as_str() {
                 // Kubernetes names a generic ephemeral volume's claim after the pod and the volume.
                 Some(name) if volume["ephemeral"].is_object() => {
-                    Some(ItemKey::new(CLAIMS, &key.namespace, &format!("{}-{name}", key.name)))
+                    Some(ItemKey::new(CLAIMS, &key.namespace, format!("{}-{name}", key.name)))
                 }
                 _ => named(CLAIMS, &key.namespace, &volume["persistentVolumeClaim"]["claimName"]),
             };

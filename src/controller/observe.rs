@@ -23,7 +23,7 @@ const EXPIRY_DELAY: Duration = Duration::from_millis(500);
 impl Context {
     pub fn observe(&mut self, change: Change) {
         match change {
-            Change::Put(key, entry) => self.put(&key, entry),
+            Change::Put(key, entry) => self.put(&key, *entry),
             Change::Remove { key, uid } => {
                 if self.world.get(&key).is_some_and(|entry| entry.uid == uid) {
                     self.forget(&key);

@@ -91,7 +91,7 @@ pub(super) async fn watch(kind: Kind, api: Api<DynamicObject>, changes: mpsc::Se
             Ok(Event::InitDone) => Change::Listed(kind),
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
                 let object = Object::new(kind, object);
-                Change::Put(object.key.clone(), Entry::of(&object))
+                Change::Put(object.key.clone(), Box::new(Entry::of(&object)))
             }
             Ok(Event::Delete(object)) => {
                 let object = Object::new(kind, object);

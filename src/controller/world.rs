@@ -12,7 +12,7 @@ use super::view::{LocationView, RunView, View};
 
 /// News for the cache.
 pub(super) enum Change {
-    Put(Key, Entry),
+    Put(Key, Box<Entry>),
     Remove {
         key: Key,
         uid: String,

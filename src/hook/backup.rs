@@ -2,6 +2,7 @@
 
 use futures::future::join_all;
 use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     annotations::Annotations,
@@ -39,6 +40,13 @@ pub(crate) struct PodHooks {
     hooks: Result<(Vec<Command>, Vec<Command>), String>,
 }
 
+/// A debt that is renewed from the moment it is incurred, since the next pod's may take long to get.
+struct Held {
+    pod: ItemKey,
+    debt: Debt,
+    _renewals: AbortOnDropHandle<()>,
+}
+
 #[derive(Clone)]
 pub(crate) struct BackupHooks {
     run: Run,
@@ -62,21 +70,14 @@ impl BackupHooks {
         F: Future<Output = T>,
     {
         let (debts, mut unprepared) = self.incur_debts(pods).await;
-        let hooked = async {
-            for pod in pods {
-                if !unprepared.contains(&pod.pod) && !self.run_pre_hooks(pod).await {
-                    unprepared.push(pod.pod.clone());
-                }
+        for pod in pods {
+            if !unprepared.contains(&pod.pod) && !self.run_pre_hooks(pod).await {
+                unprepared.push(pod.pod.clone());
             }
-            work(unprepared).await
-        };
-        let renewals = async {
-            join_all(debts.iter().map(|(_, debt)| debt.renew())).await;
-            std::future::pending().await
-        };
-        let output = tokio::select! { output = hooked => output, output = renewals => output };
-        let paid = join_all(debts.iter().map(|(_, debt)| debt.pay())).await;
-        for ((pod, _), result) in debts.iter().zip(paid) {
+        }
+        let output = work(unprepared).await;
+        let paid = join_all(debts.iter().map(|held| held.debt.pay())).await;
+        for (Held { pod, .. }, result) in debts.iter().zip(paid) {
             if let Err(error) = result {
                 self.run.report.item(pod, Outcome::Error, error);
             }
@@ -85,7 +86,7 @@ impl BackupHooks {
     }
 
     /// Takes the pods in name order, so that two backups cannot each wait for the other.
-    async fn incur_debts(&self, pods: &[PodHooks]) -> (Vec<(ItemKey, Debt)>, Vec<ItemKey>) {
+    async fn incur_debts(&self, pods: &[PodHooks]) -> (Vec<Held>, Vec<ItemKey>) {
         let mut sorted: Vec<_> = pods.iter().collect();
         sorted.sort_by(|a, b| a.pod.cmp(&b.pod));
         let (mut debts, mut unprepared) = (Vec::new(), Vec::new());
@@ -100,7 +101,7 @@ impl BackupHooks {
                 Err(why) => Err(why.clone()),
             };
             match debt {
-                Ok(debt) => debts.push((pod.clone(), debt)),
+                Ok(debt) => debts.push(Held { pod: pod.clone(), _renewals: debt.keep_alive(), debt }),
                 Err(why) => {
                     self.run.report.hook_ran(false);
                     self.run.report.item(pod, Outcome::Error, format!("its hooks were not run: {why}"));

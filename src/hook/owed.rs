@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing::Instrument;
 
 use super::command::{Command, pod_key};
 use crate::{
@@ -44,6 +45,7 @@ fn lease(settings: &Settings) -> api::Duration {
 }
 
 /// Post hooks that one run owes to one pod.
+#[derive(Clone)]
 pub(super) struct Debt {
     cluster: Cluster,
     report: Report,
@@ -124,25 +126,30 @@ impl Debt {
         bail!("the pod keeps changing")
     }
 
-    /// Keeps the note alive until dropped, or until somebody has taken it over.
-    pub async fn renew(&self) {
-        loop {
-            tokio::time::sleep(self.lease.get() / LEASE_BEATS).await;
-            match self.rewrite(true).await {
-                Ok(true) => {}
-                Ok(false) => return,
-                Err(error) => tracing::warn!("{}: {error:#}", self.pod),
+    /// Keeps the note alive until the handle is dropped, or until somebody has taken it over.
+    pub fn keep_alive(&self) -> AbortOnDropHandle<()> {
+        let debt = self.clone();
+        let renewals = async move {
+            loop {
+                tokio::time::sleep(debt.lease.get() / LEASE_BEATS).await;
+                match debt.rewrite(true).await {
+                    Ok(true) => {}
+                    Ok(false) => return,
+                    Err(error) => tracing::warn!("{}: {error:#}", debt.pod),
+                }
             }
-        }
+        };
+        AbortOnDropHandle::new(tokio::spawn(renewals.in_current_span()))
     }
 
     /// Runs the post hooks and removes the note. Nothing can stop this but the hooks' own timeouts.
     pub async fn pay(&self) -> Result<()> {
-        if let Ok(false) = self.rewrite(true).await {
-            bail!(
-                "the pod was replaced, or thawed by another run, before its post hooks; its data may not be consistent"
-            );
-        }
+        const DISTURBED: &str =
+            "the pod was replaced, or thawed by another run, before its post hooks; its data may not be consistent";
+        let lost = matches!(self.rewrite(true).await, Ok(false));
+        // Whoever removed the note may have thawed the pod before this run froze it. If another note is there now,
+        // its run will thaw the pod.
+        ensure!(!lost || self.live().await?.is_some_and(|pod| note_on(&pod).is_none()), DISTURBED);
         let mut in_doubt = false;
         // Unlike pre hooks, all of them run whatever `onError` says: any one may be the one that thaws.
         for hook in &self.note.hooks {
@@ -150,6 +157,7 @@ impl Debt {
             in_doubt |= matches!(ending, Ending::Unknown(_));
         }
         ensure!(!in_doubt, "its post hooks are still owed, and the next backup runs them; check that it is not frozen");
+        ensure!(!lost, DISTURBED);
         self.rewrite(false).await.map(drop)
     }
 

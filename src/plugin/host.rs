@@ -19,7 +19,7 @@ use super::instance::Instance;
 use super::log::Log;
 use super::process::Launch;
 use super::registry::Opener;
-use super::remote::{Program, Remote};
+use super::remote::{Program, Remote, Wrap};
 use super::wire::{self, kind};
 use super::{Config, Plugins};
 use crate::api::DEFAULT_NAMESPACE;
@@ -118,7 +118,7 @@ impl Host {
     pub(super) async fn open<T: ?Sized>(
         &self,
         (kind, name): (&str, &str),
-        (own, wrap): (&BTreeMap<String, Opener<T>>, fn(Remote) -> Arc<T>),
+        (own, wrap): (&BTreeMap<String, Opener<T>>, Wrap<T>),
         mut config: Config,
         credentials: Option<Credentials>,
     ) -> Result<Instance<T>> {

@@ -79,6 +79,9 @@ impl Program {
     }
 }
 
+/// Turns an executable's plugin into the trait object of its kind.
+pub(super) type Wrap<T> = fn(Remote) -> Arc<T>;
+
 /// One of the plugins that an executable holds.
 #[derive(Clone)]
 pub(super) struct Remote {

@@ -260,7 +260,7 @@ impl<K: RunObject> Held<K> {
     /// Makes a cancel take effect at once. Should the watch fail, the next heartbeat notices it.
     async fn watch(&self) {
         let Home::Cluster(api) = &self.home else { return };
-        let mut changes = watch_object(api.clone(), &self.object.name_any()).default_backoff().boxed();
+        let mut changes = watch_object((**api).clone(), &self.object.name_any()).default_backoff().boxed();
         while let Some(change) = changes.next().await {
             // A lagging API server can still show the object as it was before the claim.
             match change {

@@ -13,7 +13,7 @@ use crate::{
 /// Where the status goes. It is all that differs between a run in a cluster and one in direct mode.
 #[derive(Clone)]
 pub(super) enum Home<K> {
-    Cluster(Api<K>),
+    Cluster(Box<Api<K>>),
     Direct(watch::Sender<K>),
 }
 
@@ -47,7 +47,7 @@ impl<K: RunObject> Lifecycle<K> {
             found => found.with_context(|| format!("cannot read {verb} {namespace}/{name}"))?,
         };
         check_unstarted(&object)?;
-        Ok(Self { env: env.clone(), home: Home::Cluster(api), object })
+        Ok(Self { env: env.clone(), home: Home::Cluster(Box::new(api)), object })
     }
 
     /// An object that lives only in this process. Every change to it is sent to `updates`.

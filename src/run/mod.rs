@@ -18,8 +18,8 @@ pub(crate) use lifecycle::{Lifecycle, Taken};
 pub(crate) use locations::Locations;
 pub(crate) use progress::Progress;
 pub(crate) use report::{Change, Outcome, Record, Report};
-pub use settings::Settings;
 pub(crate) use settings::LogLevel;
+pub use settings::Settings;
 pub(crate) use status::{update_object, update_status};
 use tokio_util::sync::CancellationToken;
 

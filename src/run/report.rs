@@ -293,7 +293,7 @@ mod tests {
         let report = Report::new().unwrap();
         report.warn("first, but only a warning");
         for n in 0..100 {
-            report.item(&ItemKey::new("pods", "shop", &format!("p{n}")), Outcome::Failed, "é".repeat(5000));
+            report.item(&ItemKey::new("pods", "shop", format!("p{n}")), Outcome::Failed, "é".repeat(5000));
         }
         let mut status = RunStatus::default();
         report.summarise(&mut status);

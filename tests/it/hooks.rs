@@ -140,6 +140,17 @@ fn node_two_backups_never_thaw_a_pod_under_each_other() {
 }
 
 #[test]
+fn node_a_pod_whose_note_was_removed_is_thawed_all_the_same() {
+    let app = App::start(json!({}));
+    let mut runner = app.held("robbed");
+    app.ark.lab.patch("pods", &app.ns, "db", json!({"metadata": {"annotations": {OWED: null}}}));
+    app.sh("touch /tmp/go");
+    runner.wait();
+    assert_ended(&app.ark.get("backups", "robbed"), "PartiallyFailed", &["may not be consistent"]);
+    assert_eq!(app.take_trace(), "pre post");
+}
+
+#[test]
 fn node_restore_hooks_run_in_order_and_their_failures_count() {
     let app = App::start(json!({
         "pre.hook.backup.ark.heptio.com/command": r#"["sh", "-c", "echo annotated >>/tmp/trace"]"#,

@@ -194,7 +194,7 @@ impl Context {
         let environment = self.environment(task);
         let outcome = match &mut self.launcher {
             Launcher::Processes(processes) => processes.spawn(task, name, &self.namespace, environment).map(|entry| {
-                self.observe(super::world::Change::Put(Kind::Job.named(name), entry));
+                self.observe(super::world::Change::Put(Kind::Job.named(name), Box::new(entry)));
             }),
             Launcher::Jobs(templates) => match templates.render(task, name, &self.namespace, environment, &folders) {
                 Ok(job) => match self.create(Kind::Job, job).await {

@@ -74,7 +74,7 @@ impl Processes {
             let end = Some(supervise(&mut child, deadline, &stop).await);
             stop.cancel();
             let ended = Entry::local(&uid, created, View::Job(JobView { end, ..job }));
-            if changes.send(Change::Put(key.clone(), ended)).await.is_ok() {
+            if changes.send(Change::Put(key.clone(), Box::new(ended))).await.is_ok() {
                 tokio::time::sleep(REMEMBERED_FOR).await;
                 changes.send(Change::Remove { key, uid }).await.ok();
             }

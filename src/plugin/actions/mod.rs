@@ -18,7 +18,7 @@ pub(crate) use self::backup::{BackupActions, Verdict};
 pub(crate) use self::delete::DeleteActions;
 pub(crate) use self::restore::RestoreActions;
 use super::instance::Instance;
-use super::remote::Remote;
+use super::remote::{Remote, Wrap};
 use super::wire::kind;
 use super::{Host, ItemRef, Scope};
 use crate::archive::ItemKey;
@@ -82,7 +82,7 @@ async fn find<T: ?Sized>(
     host: &Host,
     run: Option<&Run>,
     kinds: &[&str],
-    (own, wrap): (&BTreeMap<String, Arc<T>>, fn(Remote) -> Arc<T>),
+    (own, wrap): (&BTreeMap<String, Arc<T>>, Wrap<T>),
 ) -> Result<Vec<Arc<Instance<T>>>> {
     let mut found = BTreeMap::new();
     for remote in host.search(None).await? {

@@ -169,7 +169,7 @@ fn keys_and_runs_are_left_out_of_a_backup_of_arks_own_namespace() {
         let metadata = json!({"name": name, "namespace": ark.ns});
         ark.lab.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"k": "v"}}));
     };
-    ["second-key", "unrelated"].map(secret);
+    ["second-key", "unrelated"].into_iter().for_each(secret);
     let mut location = ark.bucket.location_spec();
     location["credential"] = json!({"name": "second-key", "key": "k"});
     ark.create("BackupStorageLocation", "second", location);

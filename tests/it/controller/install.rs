@@ -52,7 +52,7 @@ fn installing_again_changes_only_what_its_flags_name() {
         let storage = "--provider aws --bucket b --backup-location-config region=r,s3Url=http://127.0.0.1:1";
         install(&format!("{storage} {flags} --secret-file")).arg(&keys)
     };
-    let recipient = age::x25519::Identity::generate().to_public();
+    let recipient = lab.cli("key generate -o").arg(lab.scratch().join("key")).ok().text().trim().to_owned();
     let first = format!(
         "--image NoSuchImage --restore-only --pod-volume-operation-timeout 2h --log-level debug --recipient {recipient}"
     );
