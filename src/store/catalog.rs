@@ -16,6 +16,8 @@ pub(super) const PARALLEL_READS: usize = 8;
 pub(crate) struct Listing {
     pub backups: Vec<StoredBackup>,
     pub damaged: Vec<Damaged>,
+    /// By name: whether a backup is to be kept for ever, where that was decided after its commit.
+    pub keep: BTreeMap<String, bool>,
 }
 
 /// Something that looks like a backup and cannot be read as one.
@@ -34,6 +36,8 @@ pub(super) struct Folder {
     pub tombstone: bool,
     /// Each attempt with files, and whether it still has its marker.
     pub attempts: BTreeMap<String, bool>,
+    /// What the keep and release markers say, by attempt. Keep wins.
+    keep: BTreeMap<String, bool>,
 }
 
 impl Store {
@@ -57,18 +61,32 @@ impl Store {
             let folder = folders.remove(&name).unwrap_or_default();
             async move {
                 let read = self.read_listed(&name, &folder).await;
-                read.map_err(|error| Damaged { name, cause: format!("{error:#}"), deleting: folder.tombstone })
+                let deleting = folder.tombstone;
+                (read.map_err(|error| Damaged { name, cause: format!("{error:#}"), deleting }), folder.keep)
             }
         });
         let mut reads = stream::iter(reads.collect::<Vec<_>>()).buffered(PARALLEL_READS);
         let mut listing = Listing::default();
-        while let Some(read) = reads.next().await {
+        while let Some((read, keep)) = reads.next().await {
             match read {
-                Ok(found) => listing.backups.extend(found),
+                Ok(None) => {}
+                Ok(Some(found)) => {
+                    let keep = found.attempt().and_then(|attempt| keep.get(attempt));
+                    listing.keep.extend(found.backup.metadata.name.clone().zip(keep.copied()));
+                    listing.backups.push(found);
+                }
                 Err(damaged) => listing.damaged.push(damaged),
             }
         }
         Ok(listing)
+    }
+
+    /// Overrides what a backup's record says of keeping it for ever.
+    pub(crate) async fn set_keep(&self, name: &str, attempt: &str, keep: bool) -> Result<()> {
+        self.require_writable()?;
+        let (new, old) = if keep { (layout::KEEP, layout::RELEASE) } else { (layout::RELEASE, layout::KEEP) };
+        self.bucket.put(&layout::in_attempt(name, attempt, new), Default::default()).await?;
+        self.bucket.delete(&layout::in_attempt(name, attempt, old)).await
     }
 
     async fn read_listed(&self, name: &str, folder: &Folder) -> Result<Option<StoredBackup>> {
@@ -97,7 +115,10 @@ impl Store {
             let folder = folders.entry(name.to_owned()).or_default();
             match rest.split_once('/') {
                 Some((attempt, file)) => {
-                    *folder.attempts.entry(attempt.to_owned()).or_default() |= file == layout::MARKER
+                    *folder.attempts.entry(attempt.to_owned()).or_default() |= file == layout::MARKER;
+                    if matches!(file, layout::KEEP | layout::RELEASE) {
+                        *folder.keep.entry(attempt.to_owned()).or_default() |= file == layout::KEEP;
+                    }
                 }
                 None => {
                     folder.record |= rest == layout::RECORD;

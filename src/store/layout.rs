@@ -15,6 +15,10 @@ pub(super) const TOMBSTONE: &str = "deleting";
 pub(super) const MARKER: &str = "attempt.json";
 /// In an attempt's folder, on a store without conditional writes: it is about to write the record.
 pub(super) const INTENT: &str = "committing";
+/// In a committed attempt's folder: the backup was labelled to be kept for ever after its record was written.
+pub(super) const KEEP: &str = "keep";
+/// Likewise: that label was taken off.
+pub(super) const RELEASE: &str = "release";
 /// Added to a file's key while it is uploaded in parts. That object holds the ID by which the upload can be aborted.
 pub(super) const UPLOAD_SUFFIX: &str = ".upload";
 /// In a restore's folder: the Restore as it ended.

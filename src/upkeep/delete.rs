@@ -44,7 +44,8 @@ pub(crate) async fn direct(store: &Store, env: Option<&Env>, name: &str) -> Resu
     ensure!(!remains.is_empty(), "there is no backup {name} in {}", store.name());
     let namespace = remains.backup.as_ref().and_then(|stored| stored.backup.namespace());
     let home = env.map(|env| Home { env, namespace: namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE) });
-    purge(store, home, name, &remains).await
+    let actions = preflight(store, home, name, &remains).await?;
+    purge(store, home, name, &remains, &actions).await
 }
 
 /// The same, for a user who has said that the backup may be another program's.
@@ -68,16 +69,26 @@ pub(crate) async fn direct_restore(store: &Store, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The files stay if the snapshots cannot be deleted, being the only record of them.
-async fn purge(store: &Store, home: Option<Home<'_>>, name: &str, remains: &Remains) -> Result<()> {
-    let with_data = remains.backup.as_ref().filter(|stored| super::has_volume_data(stored));
+/// Every reason to refuse, found while the backup is still whole.
+async fn preflight(store: &Store, home: Option<Home<'_>>, name: &str, remains: &Remains) -> Result<DeleteActions> {
     ensure!(
-        home.is_some() || with_data.is_none(),
+        home.is_some() || !remains.backup.as_ref().is_some_and(super::has_volume_data),
         "backup {name} has volume data, and deleting that needs its cluster's kubeconfig"
     );
-    let actions = actions_for(store, home, remains.backup.as_ref()).await?;
+    actions_for(store, home, remains.backup.as_ref()).await
+}
+
+/// The files stay if the snapshots cannot be deleted, being the only record of them.
+async fn purge(
+    store: &Store,
+    home: Option<Home<'_>>,
+    name: &str,
+    remains: &Remains,
+    actions: &DeleteActions,
+) -> Result<()> {
+    let with_data = remains.backup.as_ref().filter(|stored| super::has_volume_data(stored));
     store.mark_deleting(name, remains).await?;
-    act(&actions, remains.backup.as_ref()).await?;
+    act(actions, remains.backup.as_ref()).await?;
     if let Some((Home { env, namespace }, stored)) = home.zip(with_data) {
         volume::delete_data(env, namespace, store, stored).await.context("cannot delete the backup's volume data")?;
     }
@@ -112,6 +123,19 @@ fn is_foreign(backup: &Backup) -> bool {
     backup.labels().contains_key(labels::FOREIGN)
 }
 
+fn has_failed(backup: &Backup) -> bool {
+    matches!(backup.phase(), Phase::Failed | Phase::FailedValidation | Phase::Cancelled)
+}
+
+/// Whether the Restores that name this Backup are its own, and not those of another stored under the same name.
+fn owns_name(backup: &Backup, remains: Option<&Remains>) -> bool {
+    match remains {
+        Some(remains) if remains.belong_to(attempt_of(backup)) => true,
+        Some(Remains { backup: Some(stored), .. }) => stored.foreign() && is_foreign(backup),
+        _ => !has_failed(backup),
+    }
+}
+
 struct Deletion<'a> {
     home: Home<'a>,
     request: &'a str,
@@ -125,19 +149,20 @@ impl Deletion<'_> {
         let phase = backup.phase();
         ensure!(phase.is_final(), "backup {name} is {phase}; wait for it, or stop it with `ark backup cancel {name}`");
         ensure!(!is_foreign(&backup) || labels::is_set(backup.labels(), labels::ADOPTED), not_ours(name));
-        let mut restores: Vec<Restore> = self.home.list().await?;
-        restores.retain(|restore| restore.spec.backup_name == name);
-        if let Some(running) = restores.iter().find(|restore| !restore.phase().is_final()) {
-            bail!("restore {} is reading backup {name}; wait for it, or cancel it", running.name_any());
-        }
         let held = match self.holder(&backup).await {
             // A backup may have failed just because its location does not work, and its object should not be stuck.
-            Err(error) if matches!(phase, Phase::Failed | Phase::FailedValidation | Phase::Cancelled) => {
+            Err(error) if has_failed(&backup) => {
                 tracing::warn!("deleting only the object of a backup that is {phase}: {error:#}");
                 None
             }
             held => Some(held?),
         };
+        let mut restores: Vec<Restore> = self.home.list().await?;
+        let owns_name = owns_name(&backup, held.as_ref().map(|(_, remains)| remains));
+        restores.retain(|restore| owns_name && restore.spec.backup_name == name);
+        if let Some(running) = restores.iter().find(|restore| !restore.phase().is_final()) {
+            bail!("restore {} is reading backup {name}; wait for it, or cancel it", running.name_any());
+        }
 
         self.answer(RequestPhase::InProgress, None).await?;
         if let Some((store, remains)) = &held {
@@ -188,11 +213,12 @@ impl Deletion<'_> {
             volume::discard(&self.home.env.cluster, store, &name, attempt).await?;
             return store.abandon_attempt(&name, attempt).await;
         }
+        let actions = preflight(store, Some(self.home), &name, remains).await?;
         update_status(&self.home.api(), &name, |backup: &mut Backup| {
             backup.run_status_mut().phase = Some(Phase::Deleting)
         })
         .await?;
-        purge(store, Some(self.home), &name, remains).await?;
+        purge(store, Some(self.home), &name, remains, &actions).await?;
         // With a damaged record, only the attempt's own list of snapshots is left to go by.
         volume::discard(&self.home.env.cluster, store, &name, attempt).await
     }
@@ -204,8 +230,9 @@ impl Deletion<'_> {
             let Ok(store) = self.home.open(&location).await else { continue };
             let remains = store.remains(name).await.ok().filter(|remains| remains.is_wreck() && !store.read_only());
             if let Some(remains) = remains {
+                let actions = preflight(&store, Some(self.home), name, &remains).await?;
                 self.answer(RequestPhase::InProgress, None).await?;
-                purge(&store, Some(self.home), name, &remains).await?;
+                purge(&store, Some(self.home), name, &remains, &actions).await?;
                 found = true;
             }
         }

@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::api::PostParams;
 
+use super::keep;
 use super::places::{Home, attempt_of, location_name};
 use crate::api::{Backup, Phase, labels};
 use crate::cluster::retry;
@@ -29,7 +30,7 @@ pub(super) fn plan(location: &str, objects: &[Backup], listing: &Listing) -> Pla
     let mut objects: BTreeMap<_, _> = objects.iter().map(|object| (object.name_any(), object)).collect();
     for stored in &listing.backups {
         let (name, attempt) = (stored.backup.name_any(), stored.attempt().unwrap_or_default());
-        let copy = || mirror_of(&stored.backup, attempt, location);
+        let copy = || mirror_of(&keep::as_stored(stored, listing), attempt, location);
         match objects.remove(&name) {
             None => plan.add.push(copy()),
             Some(object) if location_name(object).is_some_and(|other| other != location) => {

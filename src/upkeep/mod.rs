@@ -7,6 +7,7 @@ pub(crate) mod client;
 pub(crate) mod delete;
 pub(crate) mod download;
 mod forward;
+mod keep;
 mod mirror;
 mod places;
 mod serve;

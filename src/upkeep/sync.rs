@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use kube::ResourceExt;
 
 use super::places::Home;
-use super::{describe, mirror, until_stopped};
+use super::{describe, keep, mirror, until_stopped};
 use crate::api::{self, BackupStorageLocation, BackupStorageLocationStatus, LocationPhase, labels};
 use crate::run::{Env, update_status};
 use crate::volume;
@@ -49,6 +49,7 @@ async fn sync(home: Home<'_>, location: &BackupStorageLocation) -> Result<Findin
             Ok(objects) => {
                 let plan = mirror::plan(store.name(), &objects, &listing);
                 findings.failures.extend(mirror::apply(home, &plan).await.iter().map(describe));
+                findings.failures.extend(keep::reconcile(home, &store, &objects, &listing).await.iter().map(describe));
                 (findings.notes, findings.mirrored) = (plan.notes, true);
             }
             Err(error) => findings.failures.push(describe(&error)),

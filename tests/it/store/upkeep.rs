@@ -47,6 +47,25 @@ fn sync_mirrors_the_bucket_and_nothing_but_a_good_listing_removes_an_object() {
 }
 
 #[test]
+fn a_keep_label_that_is_added_or_removed_later_reaches_every_cluster() {
+    const KEEP: &str = "ark.heptio.com/keep";
+    let first = Lab::shared().ark();
+    assert_completed(&first.backup("b", spec_of(&application(0))));
+    let [second, third] = [(); 2].map(|()| Lab::shared().ark_on(first.bucket.clone()));
+    let kept_after_sync = |ark: &Ark| {
+        ark.runner("sync", "default").ok();
+        ark.get("backups", "b")["metadata"]["labels"][KEEP] == "true"
+    };
+    assert!(!kept_after_sync(&second));
+    patch(&first, "backups", "b", json!({"metadata": {"labels": {KEEP: "true"}}}));
+    assert_eq!([&first, &second, &third].map(kept_after_sync), [true; 3]);
+    patch(&third, "backups", "b", json!({"metadata": {"labels": {KEEP: null}}}));
+    assert_eq!([&third, &first].map(kept_after_sync), [false; 2]);
+    assert_eq!(delete(&first, json!({"backupName": "b"})), "");
+    assert_eq!(first.bucket.keys(), [""; 0]);
+}
+
+#[test]
 fn sync_sweeps_a_dead_attempt_with_its_unfinished_upload() {
     let ark = Lab::shared().ark();
     let bucket = &ark.bucket;
@@ -85,7 +104,9 @@ fn deletion_is_refused_where_it_would_do_harm() {
     // Another cluster's Backup fails because the name is taken. Deleting that failure must spare the first one's data.
     let other = Lab::shared().ark_on(ark.bucket.clone());
     assert_eq!(phase(&other.backup("b", spec_of(&namespace))), "Failed");
+    other.create("Restore", "of-the-stored-one", json!({"backupName": "b"}));
     assert_eq!(delete(&other, json!({"backupName": "b"})), "");
+    assert_eq!(names(&other, "restores"), ["of-the-stored-one"]);
     assert_eq!((names(&other, "backups"), ark.bucket.keys()), (vec![], stored));
 }
 
