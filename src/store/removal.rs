@@ -30,6 +30,13 @@ impl Remains {
         !self.is_empty() && (self.backup.is_none() || self.folder.tombstone)
     }
 
+    /// The attempts that go with the backup: all but those that may still be running.
+    pub(crate) fn attempts(&self) -> Vec<&str> {
+        let committed = self.backup.as_ref().and_then(StoredBackup::attempt);
+        let attempts = self.folder.attempts.iter().filter(|(attempt, marked)| !**marked || committed == Some(attempt));
+        attempts.map(|(attempt, _)| attempt.as_str()).collect()
+    }
+
     /// Whether these are the remains of the backup that `attempt` committed, rather than of another with its name.
     pub(crate) fn belong_to(&self, attempt: &str) -> bool {
         match &self.backup {
@@ -73,11 +80,8 @@ impl Store {
         if remains.folder.record {
             self.bucket.delete(&layout::record(name)).await?;
         }
-        let committed = remains.backup.as_ref().and_then(StoredBackup::attempt);
-        for (attempt, marked) in &remains.folder.attempts {
-            if !marked || committed == Some(attempt) {
-                self.remove_attempt(name, attempt).await?;
-            }
+        for attempt in remains.attempts() {
+            self.remove_attempt(name, attempt).await?;
         }
         self.bucket.delete(&layout::tombstone(name)).await?;
         self.bucket.remove_directory_if_empty(&layout::backup(name)).await;

@@ -92,6 +92,19 @@ async fn purge(
     if let Some((Home { env, namespace }, stored)) = home.zip(with_data) {
         volume::delete_data(env, namespace, store, stored).await.context("cannot delete the backup's volume data")?;
     }
+    // Without a record that can be read, each attempt's own list of snapshots is what is left to go by.
+    match home {
+        Some(home) => {
+            for attempt in remains.attempts() {
+                let discarded = volume::discard(&home.env.cluster, store, name, attempt).await;
+                discarded.context("cannot delete the backup's volume data")?;
+            }
+        }
+        None if remains.backup.is_none() => {
+            tracing::warn!("any snapshots of backup {name} stay: there is no kubeconfig")
+        }
+        None => {}
+    }
     store.remove_backup(name, remains).await?;
     for restore in store.list_restores().await?.iter().filter(|restore| restore.spec.backup_name == name) {
         store.remove_restore(&restore.name_any()).await?;
@@ -218,9 +231,7 @@ impl Deletion<'_> {
             backup.run_status_mut().phase = Some(Phase::Deleting)
         })
         .await?;
-        purge(store, Some(self.home), &name, remains, &actions).await?;
-        // With a damaged record, only the attempt's own list of snapshots is left to go by.
-        volume::discard(&self.home.env.cluster, store, &name, attempt).await
+        purge(store, Some(self.home), &name, remains, &actions).await
     }
 
     /// A backup that is damaged or half deleted is not mirrored, so it can only be asked for by name.
