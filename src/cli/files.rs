@@ -7,6 +7,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use backon::{ConstantBuilder, Retryable};
 use flate2::read::MultiGzDecoder;
 use futures::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -163,7 +164,10 @@ async fn print_pod_log<K: Kind + RunObject>(cx: &Context, run: &K, follow: bool)
     let Some(pod) = found.into_iter().max_by_key(|pod| pod.creation_timestamp()) else { return Ok(false) };
     let params = LogParams { follow, container: Some("ark".to_owned()), ..LogParams::default() };
     let name = pod.name_any();
-    let mut log = match limited(pods.log_stream(&name, &params)).await? {
+    // A runner can claim its object before the kubelet reports the container, and until then the log is refused.
+    let starting = |error: &kube::Error| follow && matches!(error, kube::Error::Api(status) if status.code == 400);
+    let patience = ConstantBuilder::new().with_delay(std::time::Duration::from_millis(250)).with_max_times(120);
+    let mut log = match limited((|| pods.log_stream(&name, &params)).retry(patience).when(starting)).await? {
         Ok(log) => Box::pin(log),
         // The container never started, or the pod has just gone.
         Err(kube::Error::Api(status)) if matches!(status.code, 400 | 404) => return Ok(false),
