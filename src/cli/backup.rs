@@ -184,6 +184,7 @@ pub(super) struct Remove {
 }
 
 async fn delete(cx: &Context, purge: &Purge, foreign: bool) -> Result<()> {
+    purge.check(cx)?;
     let doomed = doomed(cx, &purge.delete.targets.select).await?;
     let one = async |backup: &Backup| {
         let backup_name = backup.name_any();

@@ -47,6 +47,7 @@ impl Transfer {
                 self.cacert.is_none() && !self.insecure_skip_tls_verify,
                 "with --store, set AWS_CA_BUNDLE in place of --cacert, or add ?insecureSkipTLSVerify=true to the URL"
             );
+            ensure!(self.timeout.is_none(), "--timeout is the wait for a download Job, and --store uses none");
             return client::direct(&cx.store().await?, &target).await;
         }
         let options = client::Options {
@@ -112,7 +113,7 @@ impl Logs {
         let objects = Objects::<K>::new(cx).await?;
         let mut run = objects.get(&self.name).await?;
         if self.follow && !run.phase().is_final() {
-            let (limit, awaited) = (Duration::from_secs(24 * 3600), format!("{} to start", title(&run)));
+            let (limit, awaited) = (runs::WAIT, format!("{} to start", title(&run)));
             let started = |now: Option<K>| now.is_none_or(|now| now.phase() != Phase::New).then_some(());
             objects.until(&self.name, limit.get(), &awaited, started).await?;
             if print_pod_log(cx, &run, true).await? {

@@ -62,19 +62,28 @@ impl Delete {
 pub(super) struct Purge {
     #[command(flatten)]
     pub(super) delete: Delete,
-    /// How long to wait for each deletion. It goes on regardless
-    #[arg(long, value_name = "DURATION", default_value = "30m")]
-    timeout: Duration,
+    /// How long to wait for each deletion. It goes on regardless [default: 30m]
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Duration>,
 }
 
 impl Purge {
+    pub(super) fn check(&self, cx: &Context) -> Result<()> {
+        ensure!(
+            self.timeout.is_none() || !cx.direct(),
+            "--timeout is the wait for a delete Job, and --store uses none"
+        );
+        Ok(())
+    }
+
     /// Has the server do a deletion, and waits for its answer.
     pub(super) async fn request<K: Kind>(&self, cx: &Context, doomed: &K, spec: DeleteBackupRequestSpec) -> Result<()> {
         let requests = Objects::new(cx).await?;
         let name = format!("delete-{}", hex::encode(rand::random::<[u8; 8]>()));
         requests.create(&DeleteBackupRequest::new(&name, spec)).await?;
         let awaited = format!("{} to be deleted", title(doomed));
-        let answer = requests.until(&name, self.timeout.get(), &awaited, |request| match request {
+        let limit = self.timeout.unwrap_or(Duration::from_secs(30 * 60));
+        let answer = requests.until(&name, limit.get(), &awaited, |request| match request {
             Some(request) => request.status.filter(|s| s.phase == RequestPhase::Processed).map(|status| status.errors),
             None => Some(Vec::new()),
         });

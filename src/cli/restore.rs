@@ -211,6 +211,7 @@ fn has_plan(restore: &Restore) -> bool {
 }
 
 async fn delete(cx: &Context, purge: &Purge) -> Result<()> {
+    purge.check(cx)?;
     let doomed = select(cx, &purge.delete.targets.select).await?;
     let one = async |restore: &Restore| {
         let restore_name = restore.name_any();

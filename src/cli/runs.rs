@@ -22,15 +22,18 @@ use crate::api::{Duration, Phase, RunObject, RunStatus, VolumeCounts, labels};
 /// How long a new run may show no sign of life before the user is told what to look at.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
 
+/// How long a run is awaited unless the user says otherwise.
+pub(super) const WAIT: Duration = Duration::from_secs(24 * 3600);
+
 /// How a run is started.
 #[derive(clap::Args)]
 pub(super) struct Launch {
     /// Wait for the end, and exit with an error unless it is Completed. Implied by --store
     #[arg(short, long, conflicts_with = "output")]
     pub(super) wait: bool,
-    /// How long --wait waits. The run itself goes on
-    #[arg(long, value_name = "DURATION", default_value = "24h")]
-    wait_timeout: Duration,
+    /// How long --wait waits. The run itself goes on [default: 24h]
+    #[arg(long, value_name = "DURATION")]
+    wait_timeout: Option<Duration>,
     /// Launch no Job: you will run `ark-run` yourself
     #[arg(long)]
     pub(super) manual: bool,
@@ -53,6 +56,10 @@ impl Launch {
             !(cx.direct() && needs_job),
             "--manual, --job-memory and --job-cpu do not go with --store, which uses no Job"
         );
+        ensure!(
+            self.wait_timeout.is_none() || self.wait && !cx.direct(),
+            "--wait-timeout goes with --wait, in a cluster; to limit the run itself, use --job-timeout"
+        );
         match self.output {
             Some(format) => output::print(format.into(), &object).map(|()| None),
             None => Ok(Some(object)),
@@ -72,7 +79,7 @@ impl Launch {
             note!("Follow it with {}.", cx.advice(&format!("{noun} logs -f {name}")));
             return Ok(None);
         }
-        let mut end = pin!(finished(&objects, &created, self.wait_timeout));
+        let mut end = pin!(finished(&objects, &created, self.wait_timeout.unwrap_or(WAIT)));
         if let Ok(ended) = tokio::time::timeout(PATIENCE, &mut end).await {
             return ended.map(Some);
         }

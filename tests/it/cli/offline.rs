@@ -76,6 +76,8 @@ fn mistakes_are_named_before_any_cluster_is_asked() {
         ("backup create b --from-schedule s --ttl 1h", "set ttl"),
         ("backup create b --recipient age1x", "--recipient goes with --store"),
         ("backup create b --store x --manual", "--manual"),
+        ("backup create b --store x --wait --wait-timeout 1s", "--job-timeout"),
+        ("backup delete b --store x --timeout 1s", "--store uses none"),
         ("backup delete", "--all"),
         ("restore create", "--from-backup"),
         ("restore create --from-backup b --namespace-mappings a=b", "a:b"),
