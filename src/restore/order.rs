@@ -3,6 +3,8 @@
 //! CRDs and namespaces come first, since nothing can be created without them. Then come the high priorities, the rest
 //! alphabetically, and the low priorities. Gates, which can refuse other objects, come after all of those.
 
+use anyhow::{Result, ensure};
+
 use super::object::kinds::*;
 
 /// Dependencies precede their users. Accounts precede Secrets, or token Secrets would be deleted. Pods precede their
@@ -76,13 +78,33 @@ pub(super) struct Order {
 
 impl Order {
     /// The order for `--restore-resource-priorities`, in which `-` parts high from low. No entries mean the default.
-    pub(super) fn new(priorities: &[String]) -> Self {
+    pub(super) fn new(priorities: &[String]) -> Result<Self> {
         if priorities.is_empty() {
             let owned = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
-            return Self { high: owned(HIGH), low: owned(LOW) };
+            return Ok(Self { high: owned(HIGH), low: owned(LOW) });
         }
         let mut parts = priorities.splitn(2, |name| name == "-").map(<[String]>::to_vec);
-        Self { high: parts.next().unwrap_or_default(), low: parts.next().unwrap_or_default() }
+        let mut order = Self { high: parts.next().unwrap_or_default(), low: parts.next().unwrap_or_default() };
+        order.add_storage();
+        let claims = order.rank(CLAIMS);
+        let is_early = |resource: &String| pod_spec(resource).is_some() && order.rank(resource) < claims;
+        ensure!(
+            claims.0 == Tier::High && order.rank(VOLUMES) < claims && !order.high.iter().any(is_early),
+            "--restore-resource-priorities must have {CLAIMS} after {VOLUMES} and before every workload, or pods would \
+             start on empty volumes"
+        );
+        Ok(order)
+    }
+
+    /// Puts each storage type that was not listed first, or just after the one that it depends on.
+    fn add_storage(&mut self) {
+        let mut next = 0;
+        for resource in [STORAGE_CLASSES, VOLUMES, CLAIMS] {
+            if self.rank(resource).0 == Tier::Rest {
+                self.high.insert(next, resource.to_owned());
+            }
+            next = self.high.iter().position(|name| name == resource).map_or(next, |place| place + 1);
+        }
     }
 
     /// Sorts before the rank of every type that is restored later. Ties go alphabetically.
@@ -103,8 +125,12 @@ impl Order {
 mod tests {
     use super::*;
 
+    fn order(priorities: &[&str]) -> Result<Order> {
+        Order::new(&priorities.iter().map(|name| name.to_string()).collect::<Vec<_>>())
+    }
+
     fn assert_order(priorities: &[&str], expected: &[&str]) {
-        let order = Order::new(&priorities.iter().map(|name| name.to_string()).collect::<Vec<_>>());
+        let order = order(priorities).unwrap();
         let mut sorted = expected.to_vec();
         sorted.reverse();
         sorted.sort_by_key(|resource| (order.rank(resource), *resource));
@@ -121,8 +147,16 @@ mod tests {
     #[test]
     fn a_dash_parts_high_from_low() {
         assert_order(
-            &[SERVICES, "-", CLAIMS, CRDS],
-            &[CRDS, NAMESPACES, SERVICES, PODS, SECRETS, CLAIMS, API_SERVICES],
+            &[SERVICES, "-", ACCOUNTS, CRDS],
+            &[CRDS, NAMESPACES, VOLUMES, CLAIMS, SERVICES, PODS, SECRETS, ACCOUNTS, API_SERVICES],
         );
+    }
+
+    #[test]
+    fn claims_always_come_between_volumes_and_workloads() {
+        assert_order(&[SECRETS, VOLUMES, PODS], &[STORAGE_CLASSES, SECRETS, VOLUMES, CLAIMS, PODS, DEPLOYMENTS]);
+        for priorities in [[CLAIMS, VOLUMES], [PODS, CLAIMS], [PODS, VOLUMES], ["-", CLAIMS], ["-", VOLUMES]] {
+            assert!(order(&priorities).is_err(), "{priorities:?}");
+        }
     }
 }

@@ -48,7 +48,7 @@ async fn prepare(run: &Run, restore: &Restore, stored: &StoredBackup, changes: C
     .await?;
     let resolver = Resolver { names: &names, discovery: &discovery };
     let selection = Arc::new(Selection::new(spec, &resolver)?);
-    let order = Order::new(&resolver.all(&run.settings.restore_resource_priorities));
+    let order = Order::new(&resolver.all(&run.settings.restore_resource_priorities))?;
     let mapping = Mapping(spec.namespace_mapping.clone());
     let plan = blocking({
         let (run, reader, mapping, selection) = (run.clone(), reader.clone(), mapping.clone(), selection.clone());

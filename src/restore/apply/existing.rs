@@ -3,12 +3,10 @@
 //! Where the two seem to differ, the API server is asked what patching would do. That settles defaults that the archive
 //! lacks and values that it normalises, and tells `recreate` what cannot be patched.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::Restorer;
-use super::create::Draft;
 use super::item::Done;
 use super::owners::names_all;
 use super::pass::Pass;
@@ -16,11 +14,9 @@ use super::refusal::Refusal;
 use super::shape::Wanted;
 use super::target::{PLAIN, TRIAL};
 use crate::api::{ExistingResourcePolicy as Policy, labels};
-use crate::cluster::WriteOptions;
-use crate::restore::convert::Conversion;
 use crate::restore::object::compare::{accept_settled, add_provenance, meaning, meaning_of_fixed, merge_patch};
 use crate::restore::object::diff::{changes, summary};
-use crate::restore::object::json::{each, list, remove, set};
+use crate::restore::object::json::set;
 use crate::restore::object::kinds::*;
 use crate::restore::object::{extend, fields};
 use crate::restore::plan::Item;
@@ -59,7 +55,12 @@ impl Restorer {
         }
         match wanted.resource() {
             CLAIMS if self.dry_run => self.preview_overwrite(wanted),
-            CLAIMS => self.filler.claim_restored(&wanted.source, &live, false),
+            CLAIMS => {
+                self.filler.claim_restored(&wanted.source, &live, false);
+                if is_ours {
+                    self.note_new_volume(wanted, &live);
+                }
+            }
             CRDS if !self.dry_run => {
                 let crd =
                     if done.outcome == Outcome::Updated { self.target.get(wanted.address()).await? } else { None };
@@ -160,46 +161,5 @@ impl Restorer {
             }
         };
         Ok(Done { changes, ..done })
-    }
-
-    async fn recreate(&self, wanted: &Wanted, live: &Value, pass: &Pass) -> Result<Done> {
-        self.check_replacement(wanted, live)
-            .await
-            .context("its replacement would be refused, so it was not deleted")?;
-        let with_dependents = has_disposable_dependents(wanted.resource());
-        let deleted =
-            self.target.delete(wanted.address(), &live["metadata"]["uid"], with_dependents, self.dry_run).await;
-        deleted.context("it cannot be patched, and deleting it was refused")?;
-        if self.dry_run {
-            return Ok(Done::default());
-        }
-        self.await_gone(wanted, live, Instant::now()).await?;
-        let draft = Draft { body: wanted.object.clone(), warnings: Vec::new() };
-        match self.create(wanted, draft, pass).await.context("it was deleted, but its replacement was refused")? {
-            Ok(done) => Ok(done),
-            Err(_) => bail!("it was deleted, but something else made it again before its replacement could be created"),
-        }
-    }
-
-    /// The API server looks at the name last, so a trial that fails only on that has passed validation and admission.
-    async fn check_replacement(&self, wanted: &Wanted, live: &Value) -> Result<()> {
-        let mut trial = wanted.object.clone();
-        if wanted.resource() == SERVICES {
-            // These would be found taken, by the very Service that is to go.
-            let is_own = |port: &Value| list(live, "spec/ports").iter().any(|own| own["nodePort"] == port["nodePort"]);
-            each(&mut trial, "spec/ports/*", |port| {
-                if is_own(port) {
-                    remove(port, "", &["nodePort"])
-                }
-            });
-            if trial["spec"]["healthCheckNodePort"] == live["spec"]["healthCheckNodePort"] {
-                remove(&mut trial, "spec", &["healthCheckNodePort"]);
-            }
-        }
-        let strict = matches!(wanted.conversion, Conversion::Relabelled { .. });
-        match self.target.create(wanted.address(), &trial, WriteOptions { strict, ..TRIAL }).await {
-            Err(error) if Refusal::of(&error) != Refusal::Exists => Err(error),
-            _ => Ok(()),
-        }
     }
 }

@@ -93,7 +93,7 @@ impl Restorer {
                     ));
                 }
                 self.run.report.info(format!("waiting for the old {} to go, held by {}", wanted.key, holders(&live)));
-                self.await_gone(wanted, &live, pass.started).await?
+                self.run.until_cancelled(self.await_gone(wanted, &live, pass.started)).await?
             }
             other => other,
         };

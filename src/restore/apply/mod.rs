@@ -12,6 +12,7 @@ mod item;
 mod listing;
 mod owners;
 mod pass;
+mod recreate;
 mod refusal;
 mod shape;
 mod target;

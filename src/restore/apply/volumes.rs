@@ -151,8 +151,13 @@ impl Restorer {
 
     pub(super) fn claim_created(&self, wanted: &Wanted, live: &Value) {
         self.filler.claim_restored(&wanted.source, live, true);
+        self.note_new_volume(wanted, live);
+    }
+
+    /// Remembers a restored claim that has, or will have, another volume than the archived one.
+    pub(super) fn note_new_volume(&self, wanted: &Wanted, live: &Value) {
         let old = text(&wanted.object, "spec/volumeName");
-        if !old.is_empty() && text(live, "spec/volumeName").is_empty() {
+        if !old.is_empty() && text(live, "spec/volumeName") != old {
             lock(&self.notes).reprovisioned.push((wanted.key.clone(), old.to_owned()));
         }
     }

@@ -1,4 +1,4 @@
-//! The waits of a restore. Each has a limit, ends at a cancel, and says what it waited for.
+//! The waits of a restore. Each has a limit, and says what it waited for.
 
 use std::time::Duration;
 
@@ -36,20 +36,22 @@ impl Restorer {
     pub(super) async fn back_off(&self, since: Instant, limit: Duration) -> Result<bool> {
         let waited = since.elapsed();
         if waited < limit {
-            self.pause((waited / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await?;
+            self.pause(next_pause(since)).await?;
         }
         Ok(waited < limit)
     }
 
     /// Waits until `old` has gone. Returns the object that has taken its name since, if there is one.
+    /// It does not heed a cancel, which must not part a delete from its create.
     pub(super) async fn await_gone(&self, wanted: &Wanted, old: &Value, since: Instant) -> Result<Option<Value>> {
         let limit = self.run.settings.resource_timeout;
         loop {
             match self.target.get(wanted.address()).await? {
                 Some(live) if live["metadata"]["uid"] == old["metadata"]["uid"] => {
-                    if !self.back_off(since, limit.get()).await? {
+                    if since.elapsed() >= limit.get() {
                         bail!(StillTerminating { limit, holders: holders(&live) });
                     }
+                    tokio::time::sleep(next_pause(since)).await;
                 }
                 successor => return Ok(successor),
             }
@@ -90,6 +92,10 @@ impl Restorer {
         }
         Ok(())
     }
+}
+
+fn next_pause(since: Instant) -> Duration {
+    (since.elapsed() / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)
 }
 
 fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {

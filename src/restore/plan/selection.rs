@@ -27,6 +27,10 @@ impl Resolver<'_> {
         typed.iter().map(resolve).collect()
     }
 
+    fn is_unknown(&self, typed: &str) -> bool {
+        !is_glob(typed) && self.names.resolve(typed).is_none() && self.discovery.resolve(typed).is_none()
+    }
+
     pub(in crate::restore) fn filter(&self, include: &[String], exclude: &[String]) -> NameFilter {
         NameFilter::new(&self.all(include), &self.all(exclude))
     }
@@ -36,6 +40,7 @@ impl Resolver<'_> {
 pub(in crate::restore) struct Selection {
     namespaces: NameFilter,
     resources: NameFilter,
+    unknown_resources: Vec<String>,
     cluster_objects: Option<bool>,
     selector: Selector,
     items: Vec<ItemPattern>,
@@ -55,6 +60,12 @@ impl Selection {
         Ok(Self {
             namespaces: NameFilter::new(&spec.included_namespaces, &spec.excluded_namespaces),
             resources: resolver.filter(&spec.included_resources, &spec.excluded_resources),
+            unknown_resources: spec
+                .included_resources
+                .iter()
+                .filter(|typed| resolver.is_unknown(typed))
+                .cloned()
+                .collect(),
             cluster_objects: spec.include_cluster_resources,
             selector: Selector::new(spec.label_selector.as_ref(), &spec.or_label_selectors),
             items: spec
@@ -91,6 +102,10 @@ impl Selection {
 
     pub(super) fn literal_namespaces(&self) -> Vec<String> {
         self.namespaces.entries().iter().filter(|entry| !is_glob(entry)).cloned().collect()
+    }
+
+    pub(super) fn unknown_resources(&self) -> &[String] {
+        &self.unknown_resources
     }
 
     pub(super) fn items(&self) -> &[ItemPattern] {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::selection::Choice;
@@ -76,6 +76,12 @@ impl Plan {
             }
         }
         steps.sort_by_cached_key(|step| (order.rank(&step.resource), step.resource.clone()));
+        // With its source mistyped, what was meant to be a copy would be restored over the original.
+        if let Some(typo) = mapping.0.keys().find(|source| !survey.known_namespaces.contains(*source)) {
+            bail!(
+                "namespaceMapping names {typo}, which is not in the backup, so nothing was restored; mend or remove it"
+            );
+        }
         survey.report_unmet(steps.is_empty());
         Ok(Self { steps, servers: survey.servers })
     }
@@ -200,8 +206,10 @@ impl Survey<'_> {
                 pattern.written()
             ));
         }
-        for namespace in self.mapping.0.keys().filter(is_unknown) {
-            report.warn(format!("namespaceMapping names {namespace}, which is not in the backup"));
+        for resource in self.selection.unknown_resources() {
+            report.error(format!(
+                "includedResources names {resource}, a type that neither the backup nor the cluster has"
+            ));
         }
         if nothing_is_due {
             report.warn("there was nothing to restore: the filters select no object that can be restored");

@@ -221,5 +221,9 @@ fn filters_choose_objects_and_a_name_that_matches_nothing_is_an_error() {
     }
     shelf.restore("--include-namespaces typo").fails("holds no namespace typo");
     shelf.restore(&format!("--only secrets/{ns}/typo")).fails("matches secrets/");
+    shelf.restore("--include-resources secrest").fails("includedResources names secrest");
+    lab.delete("secrets", &ns, "plain");
+    shelf.restore("--namespace-mappings typo:copy").fails("namespaceMapping names typo");
+    assert!(lab.find("secrets", &ns, "plain").is_none());
     shelf.restore("--include-resources nodes").fails("never restored");
 }

@@ -1,5 +1,7 @@
 //! Restoring over objects that exist, for real and as a dry run.
 
+use rustix::process::Signal;
+
 use super::*;
 
 fn versions(lab: &Lab, namespace: &str, resources: &[&str]) -> Vec<Value> {
@@ -115,6 +117,46 @@ fn nothing_is_deleted_for_a_replacement_that_would_be_refused() {
         Shelf::forged(lab, &[("secrets", object("v1", "Secret", &ns, "db", json!({"data": {"bad key": "eA=="}})))]);
     shelf.restore("--existing-resource-policy recreate").fails("so it was not deleted");
     assert_eq!(lab.get("secrets", &ns, "db"), live);
+}
+
+#[test]
+fn a_workload_that_owns_a_claim_is_not_recreated_until_it_lets_go() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("owner");
+    let uid = lab.create(deployment(&ns, "live"))["metadata"]["uid"].take();
+    let owners = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": uid}]);
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "none", "resources": {"requests": {"storage": "1Gi"}}});
+    lab.create(object(
+        "v1",
+        "PersistentVolumeClaim",
+        &ns,
+        "data",
+        json!({"metadata": {"ownerReferences": owners}, "spec": spec}),
+    ));
+    let shelf = Shelf::forged(lab, &[("deployments.apps", deployment(&ns, "saved"))]);
+
+    shelf.restore("--existing-resource-policy recreate").fails("claim data would go with it");
+    assert_eq!(lab.get("deployments", &ns, "web")["metadata"]["uid"], uid);
+
+    lab.patch("persistentvolumeclaims", &ns, "data", json!({"metadata": {"ownerReferences": null}}));
+    shelf.command("again", "--existing-resource-policy recreate").ok();
+    assert_eq!(lab.get("deployments", &ns, "web")["spec"]["selector"]["matchLabels"]["app"], "saved");
+}
+
+#[test]
+fn a_cancel_between_a_delete_and_its_create_is_reported() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("gap");
+    let mut held = secret(&ns, "live", true);
+    held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    lab.create(held);
+    let shelf = Shelf::forged(lab, &[("secrets", object("v1", "Secret", &ns, "db", json!({"data": {"a": "eA=="}})))]);
+
+    let mut restore = shelf.command("gap", "--existing-resource-policy recreate").spawn();
+    lab.wait_for("secrets", &ns, "db", |db| db["metadata"]["deletionTimestamp"].is_string());
+    restore.signal(Signal::INT);
+    restore.wait().says("Cancelled").says("stopped before it was created again");
+    lab.patch("secrets", &ns, "db", json!({"metadata": {"finalizers": null}}));
 }
 
 #[test]

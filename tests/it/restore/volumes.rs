@@ -80,6 +80,11 @@ fn a_copy_never_gets_the_disk_that_its_original_writes_to_but_keeps_its_policy()
         (&json!("Retain"), &json!("gold"))
     );
     assert_eq!(lab.get(VOLUMES, "", &ns)["spec"], original["spec"]);
+
+    // As if the first restore had been interrupted before its last step.
+    lab.patch(VOLUMES, "", &copy, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
+    shelf.restore(&format!("--namespace-mappings {ns}:{copy}")).completed();
+    assert_eq!(lab.get(VOLUMES, "", &copy)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
 }
 
 #[test]

@@ -1,0 +1,120 @@
+//! Replacing an object that cannot be patched: the one place where a restore deletes anything.
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::Restorer;
+use super::create::Draft;
+use super::item::Done;
+use super::pass::Pass;
+use super::refusal::Refusal;
+use super::shape::Wanted;
+use super::target::TRIAL;
+use crate::archive::ItemKey;
+use crate::cluster::WriteOptions;
+use crate::restore::convert::Conversion;
+use crate::restore::object::json::{each, list, remove, text};
+use crate::restore::object::kinds::{CLAIMS, SERVICES, has_disposable_dependents};
+use crate::run::{Outcome, Report};
+
+/// The time in which an object may be gone and its replacement not there yet. Should the run stop in it, that is said.
+struct Gap<'a> {
+    report: &'a Report,
+    key: &'a ItemKey,
+    open: bool,
+}
+
+impl Drop for Gap<'_> {
+    fn drop(&mut self) {
+        if self.open {
+            let message = "it was deleted, and the restore stopped before it was created again; run the restore again";
+            self.report.item(self.key, Outcome::Failed, message);
+        }
+    }
+}
+
+impl Restorer {
+    pub(super) async fn recreate(&self, wanted: &Wanted, live: &Value, pass: &Pass) -> Result<Done> {
+        let checked = self.check_replacement(wanted, live).await;
+        checked.context("its replacement would be refused, so it was not deleted")?;
+        let with_dependents = has_disposable_dependents(wanted.resource());
+        if with_dependents && let Some(claim) = self.owned_claim(&wanted.key.namespace, live).await? {
+            bail!(
+                "it was not deleted, since claim {claim} would go with it; remove that claim's owner reference first"
+            );
+        }
+        if self.run.cancel.is_cancelled() {
+            bail!("the run was stopped");
+        }
+        let mut gap = Gap { report: &self.run.report, key: &wanted.key, open: !self.dry_run };
+        let deleted =
+            self.target.delete(wanted.address(), &live["metadata"]["uid"], with_dependents, self.dry_run).await;
+        gap.open &= deleted.is_ok();
+        deleted.context("it cannot be patched, and deleting it was refused")?;
+        if self.dry_run {
+            return Ok(Done::default());
+        }
+        let replaced = self.replace(wanted, live, pass).await;
+        // Once the run is cancelled, nobody else records an error.
+        gap.open = replaced.is_err() && self.run.cancel.is_cancelled();
+        replaced
+    }
+
+    /// Goes on after a cancel, for as long as the pass lets it.
+    async fn replace(&self, wanted: &Wanted, deleted: &Value, pass: &Pass) -> Result<Done> {
+        self.await_gone(wanted, deleted, Instant::now()).await?;
+        let draft = Draft { body: wanted.object.clone(), warnings: Vec::new() };
+        match self.create(wanted, draft, pass).await.context("it was deleted, but its replacement was refused")? {
+            Ok(done) => Ok(done),
+            Err(_) => bail!("it was deleted, but something else made it again before its replacement could be created"),
+        }
+    }
+
+    /// A claim that the garbage collector would delete with `live`: one that it owns, or that its Job or ReplicaSet does.
+    /// A pod's ephemeral claims do not count, as they go with every rollout.
+    async fn owned_claim(&self, namespace: &str, live: &Value) -> Result<Option<String>> {
+        let is_live = |owner: &Value| owner["uid"] == live["metadata"]["uid"];
+        let mut claims = self.target.list(CLAIMS, "v1", namespace)?;
+        while let Some(page) = claims.next_page().await.context("cannot tell whether it owns a claim")? {
+            for claim in page {
+                let object = claim.value()?;
+                for owner in list(&object, "metadata/ownerReferences") {
+                    let kind =
+                        self.target.kind_of_reference(owner).filter(|kind| has_disposable_dependents(&kind.resource));
+                    let Some(kind) = kind else { continue };
+                    let between =
+                        self.target.find(&ItemKey::new(&kind.resource, namespace, text(owner, "name"))).await?;
+                    if is_live(owner)
+                        || list(&between.unwrap_or_default(), "metadata/ownerReferences").iter().any(is_live)
+                    {
+                        return Ok(Some(claim.name));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The API server looks at the name last, so a trial that fails only on that has passed validation and admission.
+    async fn check_replacement(&self, wanted: &Wanted, live: &Value) -> Result<()> {
+        let mut trial = wanted.object.clone();
+        if wanted.resource() == SERVICES {
+            // These would be found taken, by the very Service that is to go.
+            let is_own = |port: &Value| list(live, "spec/ports").iter().any(|own| own["nodePort"] == port["nodePort"]);
+            each(&mut trial, "spec/ports/*", |port| {
+                if is_own(port) {
+                    remove(port, "", &["nodePort"])
+                }
+            });
+            if trial["spec"]["healthCheckNodePort"] == live["spec"]["healthCheckNodePort"] {
+                remove(&mut trial, "spec", &["healthCheckNodePort"]);
+            }
+        }
+        let strict = matches!(wanted.conversion, Conversion::Relabelled { .. });
+        match self.target.create(wanted.address(), &trial, WriteOptions { strict, ..TRIAL }).await {
+            Err(error) if Refusal::of(&error) != Refusal::Exists => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
