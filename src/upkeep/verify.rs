@@ -59,7 +59,8 @@ async fn verify(store: &Store, home: Option<Home<'_>>, stored: &StoredBackup) ->
         }
         return Err(anyhow!("all {files} files match their checksums, but the objects were not parsed: {no_key:#}"));
     }
-    let objects: u64 = stored.fetch(&scratch, false).await?.resources().iter().map(|(_, count)| count).sum();
+    let archive = stored.fetch(&scratch, false).await?;
+    let objects: u64 = archive.resources().iter().map(|(_, count)| count).sum();
     let mut summary = match stored.foreign() {
         true => {
             format!("{objects} objects parse and the gzip checksum holds, which is the only one that this format has")
@@ -69,7 +70,7 @@ async fn verify(store: &Store, home: Option<Home<'_>>, stored: &StoredBackup) ->
     match home {
         _ if !has_volume_data(stored) => {}
         Some(Home { env, namespace }) => {
-            volume::verify_data(env, namespace, store, stored)
+            volume::verify_data(env, namespace, store, stored, &archive)
                 .await
                 .with_context(|| format!("{summary}, but volume data fails"))?;
             summary.push_str("; every file copy and CSI snapshot that it names is whole");

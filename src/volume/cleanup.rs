@@ -12,6 +12,7 @@ use super::record::Data;
 use super::repository::Access;
 use super::{copy, csi, gate, holder, repo};
 use crate::api::labels;
+use crate::archive::Reader;
 use crate::cluster::Cluster;
 use crate::plugin::Disks;
 use crate::run::Env;
@@ -64,7 +65,12 @@ pub(crate) async fn discard(cluster: &Cluster, store: &Store, backup: &str, atte
 pub(crate) async fn delete_data(env: &Env, _namespace: &str, store: &Store, backup: &StoredBackup) -> Result<()> {
     let ledger = ledger_of(store, backup);
     let mut held = ledger.entries().await?;
-    for (_, data) in listed(backup).await.unwrap_or_default() {
+    let listed = match listed(backup, None).await {
+        // Ark's own list may be encrypted or damaged, and the ledger has the same. Other programs keep no ledger.
+        Err(_) if !backup.foreign() => Vec::new(),
+        listed => listed?,
+    };
+    for (_, data) in listed {
         let same = |other: &Data| match (other, &data) {
             (Data::Files(a), Data::Files(b)) => a.snapshot == b.snapshot,
             (a, b) => a == b,
@@ -80,16 +86,15 @@ pub(crate) async fn delete_data(env: &Env, _namespace: &str, store: &Store, back
 }
 
 /// Reads all of each file snapshot, and asks the driver whether each CSI snapshot still exists.
-pub(crate) async fn verify_data(env: &Env, namespace: &str, store: &Store, backup: &StoredBackup) -> Result<()> {
+pub(crate) async fn verify_data(
+    env: &Env,
+    namespace: &str,
+    store: &Store,
+    backup: &StoredBackup,
+    archive: &Reader,
+) -> Result<()> {
     let ledger = ledger_of(store, backup);
-    let volumes = match listed(backup).await {
-        Ok(volumes) => volumes,
-        // The private key may well be kept out of the cluster.
-        Err(_) if store.encrypted() => {
-            ledger.entries().await?.into_iter().map(|data| ("a volume".into(), data)).collect()
-        }
-        Err(error) => return Err(error),
-    };
+    let volumes = listed(backup, Some(archive)).await?;
     let mut outcomes = Vec::new();
     let mut repositories: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
     for (name, data) in volumes {
@@ -120,8 +125,8 @@ fn ledger_of(store: &Store, backup: &StoredBackup) -> Ledger {
     Ledger::new(store, backup.backup.metadata.name.as_deref().unwrap_or("-"), backup.attempt())
 }
 
-async fn listed(backup: &StoredBackup) -> Result<Vec<(String, Data)>> {
-    let volumes = super::stored_volumes(backup, None).await?;
+async fn listed(backup: &StoredBackup, archive: Option<&Reader>) -> Result<Vec<(String, Data)>> {
+    let volumes = super::stored_volumes(backup, archive).await?;
     Ok(volumes.into_iter().map(|volume| (volume.subject.to_string(), volume.data)).collect())
 }
 

@@ -9,6 +9,8 @@ use super::mount::{Pod, PodVolume};
 use super::policy::{Action, Policies};
 use crate::api::BackupSpec;
 
+const NO_EPHEMERAL_SNAPSHOT: &str = "an ephemeral volume gets no snapshot; use --default-volumes-to-fs-backup";
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Method {
     Copy,
@@ -77,7 +79,18 @@ impl Rules {
         }
     }
 
-    /// For a volume that no lasting claim stands behind. `None` means that it is of no concern to a backup.
+    /// A generic ephemeral volume is judged by its claim, but only a file copy can bring it back with its pod.
+    pub(super) fn for_ephemeral(&self, pod: &Pod, usage: &PodVolume, claim: &Value, volume: &Value) -> Method {
+        match self.for_claim(claim, volume, &[usage]) {
+            _ if pod.finished() => Method::Skip("its pod has finished"),
+            Method::Copy if !(pod.running() && usage.mounted) => Method::Unsaved("no running container mounts it"),
+            Method::Snapshot { demanded: true } => Method::Impossible(NO_EPHEMERAL_SNAPSHOT),
+            Method::Snapshot { demanded: false } => Method::Unsaved(NO_EPHEMERAL_SNAPSHOT),
+            method => method,
+        }
+    }
+
+    /// For a volume that no claim stands behind. `None` means that it is of no concern to a backup.
     pub(super) fn for_pod_volume(&self, pod: &Pod, volume: &PodVolume) -> Option<Method> {
         let action = self.policies.action(&volume.source, &Value::Null);
         if action == Some(Action::Skip) {
@@ -178,6 +191,16 @@ mod tests {
         let methods: Vec<_> = pod.volumes.iter().map(|volume| rules.for_pod_volume(&pod, volume)).collect();
         assert!(matches!(methods[..], [Some(Method::Copy), Some(Method::Impossible(_)), None]));
         assert_eq!(pod.unknown_volumes, ["typo"]);
+    }
+
+    #[test]
+    fn an_ephemeral_volume_is_judged_by_its_claim_and_never_dropped_in_silence() {
+        let pod = pod(json!({}), json!([{"name": "scratch", "ephemeral": {}}]));
+        let disk = json!({"spec": {"csi": {}, "capacity": {"storage": "5Gi"}}});
+        let method = |rules: Rules| rules.for_ephemeral(&pod, &pod.volumes[0], &json!({}), &disk);
+        assert!(matches!(method(Rules::default()), Method::Unsaved(_)));
+        let policies = parse("[{conditions: {capacity: '1Gi,'}, action: {type: fs-backup}}]").unwrap();
+        assert_eq!(method(Rules { policies, ..Rules::default() }), Method::Copy);
     }
 
     #[test]

@@ -27,6 +27,7 @@ pub(super) struct Waiting<T> {
     pub(super) claim: Value,
     pub(super) data: T,
     pub(super) existed: bool,
+    /// The user named it, as opposed to an interrupted restore having left it.
     pub(super) replace: bool,
 }
 

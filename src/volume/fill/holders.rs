@@ -31,7 +31,7 @@ impl Filler {
     pub(super) async fn fill_through_holders(&self, claims: Vec<Waiting<Files>>, pods: Vec<Value>) {
         let mut unfilled = Unfilled::new();
         for waiting in claims {
-            match self.ensure_unused(&waiting).await {
+            match self.ensure_replaceable(&waiting).await {
                 Ok(()) => drop(unfilled.insert(subject_of(&waiting.claim), waiting)),
                 Err(error) => self.fail(&subject_of(&waiting.claim), format_args!("{error:#}")),
             }
@@ -53,16 +53,30 @@ impl Filler {
         stream::iter(lone).buffer_unordered(LONE_CLAIMS_IN_FLIGHT).count().await;
     }
 
-    /// Writing under a running application would ruin both the old data and the new.
-    async fn ensure_unused(&self, waiting: &Waiting<Files>) -> Result<()> {
-        if waiting.existed {
-            let users =
-                mount::users(&self.run.cluster, json::namespace(&waiting.claim), json::name(&waiting.claim)).await?;
-            if let Some(pod) = users.iter().map(Pod::new).find(|pod| !pod.finished()) {
-                anyhow::bail!("pod {} uses it; stop the workload and restore again", pod.name);
-            }
+    /// A claim that existed is emptied first, so it must be idle, and the snapshot must be able to take its place.
+    async fn ensure_replaceable(&self, waiting: &Waiting<Files>) -> Result<()> {
+        if !waiting.existed {
+            return Ok(());
         }
-        Ok(())
+        let (namespace, name) = (json::namespace(&waiting.claim), json::name(&waiting.claim));
+        let missing = waiting.data.missing_files;
+        if waiting.replace && missing > 0 {
+            anyhow::bail!(
+                "the backup lacks {missing} of its files, which overwriting would lose; restore into another namespace"
+            );
+        }
+        let users = mount::users(&self.run.cluster, namespace, name).await?;
+        let in_the_way = |pod: &Pod| !waiting.replace || !pod.finished();
+        let Some(pod) = users.iter().map(Pod::new).find(in_the_way) else { return Ok(()) };
+        if !waiting.replace {
+            // It may hold new data by now, so no later restore may pick it up unasked.
+            let claims = Objects::new(&self.run.cluster, Kind::Claim, namespace);
+            claims.patch(name, json!({"metadata": {"annotations": {AWAITS_DATA: FILL_FAILED}}})).await?;
+        }
+        anyhow::bail!(
+            "pod {} uses it; stop the workload, then restore with --overwrite-claims {namespace}/{name}",
+            pod.name
+        )
     }
 
     /// Where the restore creates no pod for a claim, the pod that last used it still shows where it belongs.
@@ -143,7 +157,7 @@ impl Filler {
                 {
                     return self.fail(&subject, format_args!("{error:#}"));
                 }
-                self.copy(&subject, pod, pod.volume_of(name), &waiting.data, waiting.replace).await
+                self.copy(&subject, pod, pod.volume_of(name), &waiting.data, waiting.existed).await
             }
             Err(error) if waiting.replace => return self.fail(&subject, format_args!("{error:#}")),
             Err(error) => {

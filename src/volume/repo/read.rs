@@ -35,8 +35,8 @@ impl Source {
         }
     }
 
-    fn walk(&self) -> Walk {
-        let mut walk = Walk { source: self.clone(), stack: Vec::new() };
+    fn walk(&self, opens_files: bool) -> Walk {
+        let mut walk = Walk { source: self.clone(), opens_files, stack: Vec::new() };
         if let Err(error) = walk.enter(self.root.clone(), PathBuf::new()) {
             self.tally.fail(Path::new("."), error);
         }
@@ -45,23 +45,24 @@ impl Source {
 }
 
 impl ReadSource for Source {
-    type Open = LazyFile;
+    type Open = OpenFile;
     type Iter = Walk;
 
     fn size(&self) -> RusticResult<Option<u64>> {
         // The copy itself reports what cannot be read.
         let quiet = Self { tally: Arc::new(Tally::quiet()), ..self.clone() };
-        Ok(Some(quiet.walk().flatten().map(|entry| entry.node.meta.size).sum()))
+        Ok(Some(quiet.walk(false).flatten().map(|entry| entry.node.meta.size).sum()))
     }
 
     fn entries(&self) -> Walk {
-        self.walk()
+        self.walk(true)
     }
 }
 
 /// Depth first, each folder before its entries.
 pub(super) struct Walk {
     source: Source,
+    opens_files: bool,
     stack: Vec<(Arc<Folder>, PathBuf, std::vec::IntoIter<OsString>)>,
 }
 
@@ -77,24 +78,28 @@ impl Walk {
         folder: Arc<Folder>,
         name: &OsStr,
         path: &Path,
-    ) -> io::Result<Option<ReadSourceEntry<LazyFile>>> {
-        let Some(node) = describe(&folder.entry(name), name)? else { return Ok(None) };
+    ) -> io::Result<Option<ReadSourceEntry<OpenFile>>> {
+        let (entry, mut file) = (folder.entry(name), None);
+        let mut stat = fs::symlink_metadata(&entry)?;
+        if self.opens_files && stat.is_file() {
+            // Size and content must be those of one file, even if another has just been renamed over it.
+            stat = file.insert(folder.file(name)?).metadata()?;
+        }
+        let Some(node) = describe(&entry, name, &stat)? else { return Ok(None) };
         if node.is_dir() {
             self.enter(Arc::new(folder.child(name)?), path.to_owned())?;
         }
-        let open = node.is_file().then(|| LazyFile {
+        let open = file.map(|file| OpenFile {
             source: self.source.clone(),
-            folder,
             path: path.to_owned(),
-            size: node.meta.size,
-            file: None,
+            file: io::BufReader::with_capacity(stat.len().clamp(1, 256 << 10) as usize, file).take(stat.len()),
         });
         Ok(Some(ReadSourceEntry { path: path.to_owned(), node, open }))
     }
 }
 
 impl Iterator for Walk {
-    type Item = RusticResult<ReadSourceEntry<LazyFile>>;
+    type Item = RusticResult<ReadSourceEntry<OpenFile>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         while !self.source.stop.is_cancelled() {
@@ -115,8 +120,7 @@ impl Iterator for Walk {
 }
 
 /// `None` for a socket, which means nothing without the process behind it.
-fn describe(path: &Path, name: &OsStr) -> io::Result<Option<Node>> {
-    let stat = fs::symlink_metadata(path)?;
+fn describe(path: &Path, name: &OsStr, stat: &fs::Metadata) -> io::Result<Option<Node>> {
     let kind = match stat.file_type() {
         kind if kind.is_file() => NodeType::File,
         kind if kind.is_dir() => NodeType::Dir,
@@ -163,36 +167,19 @@ fn attributes(path: &Path) -> io::Result<Vec<serde_json::Value>> {
     Ok(attributes)
 }
 
-/// Opens on the first read, so an unchanged file is never opened. It stops at the size that its node records,
-/// or a log that grows faster than the upload would never end.
-pub(super) struct LazyFile {
+/// Stops at the size that its node records, or a log that grows faster than the upload would never end.
+pub(super) struct OpenFile {
     source: Source,
-    folder: Arc<Folder>,
     path: PathBuf,
-    size: u64,
-    file: Option<io::Take<io::BufReader<File>>>,
+    file: io::Take<io::BufReader<File>>,
 }
 
-impl LazyFile {
-    fn open_and_read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None => {
-                let file = self.folder.file(self.path.file_name().unwrap_or_default())?;
-                let capacity = self.size.clamp(1, 256 << 10) as usize;
-                self.file.insert(io::BufReader::with_capacity(capacity, file).take(self.size))
-            }
-        };
-        file.read(buffer)
-    }
-}
-
-impl Read for LazyFile {
+impl Read for OpenFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.source.stop.is_cancelled() {
             return Err(io::Error::other("the copy was stopped"));
         }
-        self.open_and_read(buffer).inspect_err(|error| {
+        self.file.read(buffer).inspect_err(|error| {
             if error.kind() != io::ErrorKind::Interrupted {
                 self.source.fail(&self.path, error);
             }

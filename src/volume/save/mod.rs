@@ -104,7 +104,7 @@ impl Saver {
                 format!("its backup-volumes annotation names {name:?}, which it lacks"),
             );
         }
-        let matters = |volume: &PodVolume| volume.source.is_null() || self.rules.for_pod_volume(&pod, volume).is_some();
+        let matters = |volume: &PodVolume| volume.claim.is_some() || self.rules.for_pod_volume(&pod, volume).is_some();
         pod.volumes = pod.volumes.iter().filter(|volume| matters(volume)).cloned().collect();
         let hooks = self.hooks.for_pod(object);
         if hooks.is_some() || !pod.volumes.is_empty() {
@@ -177,7 +177,7 @@ impl Saver {
                     Some(claim) if volume.source.is_null() => {
                         users.entry(Subject::claim(&pod.namespace, claim)).or_default().push(index);
                     }
-                    _ => block.tasks.extend(self.pod_volume_task(pod, volume, volumes)),
+                    _ => block.tasks.extend(self.pod_volume_task(pod, volume, volumes).await),
                 }
             }
         }
@@ -200,13 +200,25 @@ impl Saver {
         Ok(blocks.into_values().chain(lone).collect())
     }
 
-    fn pod_volume_task(&self, pod: &Pod, volume: &PodVolume, volumes: &mut Vec<Volume>) -> Option<Task> {
+    async fn pod_volume_task(&self, pod: &Pod, volume: &PodVolume, volumes: &mut Vec<Volume>) -> Option<Task> {
         let subject = Subject::pod_volume(&pod.namespace, &pod.name, &volume.name);
-        let work = match self.rules.for_pod_volume(pod, volume)? {
-            Method::Copy => Ok(Work::CopyPodVolume(volume.clone())),
-            other => Err(other.into()),
+        let method = match &volume.claim {
+            Some(claim) => self.run.until_cancelled(self.ephemeral_method(pod, volume, claim)).await,
+            None => Ok(self.rules.for_pod_volume(pod, volume)?),
+        };
+        let work = match method {
+            Ok(Method::Copy) => Ok(Work::CopyPodVolume(volume.clone())),
+            Ok(other) => Err(other.into()),
+            Err(error) => Err(NoWork::Failed(error)),
         };
         Some(Task { work: self.settle(&subject, work, volumes)?, subject, pods: vec![pod.clone()] })
+    }
+
+    async fn ephemeral_method(&self, pod: &Pod, volume: &PodVolume, claim: &str) -> Result<Method> {
+        let claims = Objects::new(&self.run.cluster, Kind::Claim, &pod.namespace);
+        let claim = claims.get(claim).await?.unwrap_or_default();
+        let disk = claims.of(Kind::Volume).get(text(&claim, "/spec/volumeName")).await?.unwrap_or_default();
+        Ok(self.rules.for_ephemeral(pod, volume, &claim, &disk))
     }
 
     async fn claim_work(&mut self, claim: Value, pods: &[Pod]) -> Result<Work, NoWork> {
