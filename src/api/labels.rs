@@ -33,6 +33,8 @@ pub const EXCLUDE_FROM_BACKUP: &str = "ark.heptio.com/exclude-from-backup";
 pub const MANUAL: &str = "ark.heptio.com/manual";
 /// Annotation, `"true"`: this Backup mirrors a stored one and must never run.
 pub const SYNCED: &str = "ark.heptio.com/synced";
+/// Annotation on a Backup or Restore: its own `--restic-timeout`.
+pub const POD_VOLUME_TIMEOUT: &str = "ark.heptio.com/pod-volume-timeout";
 /// Annotation on a location: a new token asks for a sync.
 pub const SYNC: &str = "ark.heptio.com/sync";
 /// Annotation on a Backup: a new token asks for a verification.

@@ -158,7 +158,7 @@ fn execute(cli: Cli) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let result = runtime.block_on(Box::pin(cli.command.run(&Context::new(cli.globals))));
     // Dropping it would wait for blocking work that a second Ctrl-C has abandoned.
-    runtime.shutdown_background();
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result.and_then(|()| output::check_delivered())
 }
 

@@ -20,6 +20,9 @@ pub(super) struct Metadata {
     /// Annotations for the new object, as `a=b,c=d`
     #[arg(long, value_name = "PAIRS")]
     annotations: Vec<Pairs>,
+    #[arg(long, alias = "label-columns", hide = true, num_args = 0..=1, default_missing_value = "")]
+    #[arg(value_parser = flags::refused("`create` prints no table; use `get --show-labels` afterwards"))]
+    show_labels: Option<String>,
 }
 
 impl Metadata {

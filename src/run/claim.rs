@@ -21,7 +21,7 @@ use tracing::Instrument;
 
 use super::{Env, Progress, Report, Run, Taken, lifecycle::Home};
 use crate::{
-    api::{self, Phase, RunObject, RunStatus, condition::COMMITTING},
+    api::{self, Phase, RunObject, RunStatus, condition::COMMITTING, labels},
     cluster::ApiError,
     store::Store,
 };
@@ -40,7 +40,7 @@ enum Stop {
 
 pub(crate) struct Claim<K> {
     held: Arc<Held<K>>,
-    _supervisor: AbortOnDropHandle<()>,
+    supervisor: AbortOnDropHandle<()>,
 }
 
 struct Held<K> {
@@ -75,7 +75,7 @@ impl<K: RunObject> Claim<K> {
         held.report.info(format!("{} started, attempt {}", K::VERB, held.attempt));
         held.notice(Some(&held.object));
         let supervisor = tokio::spawn(Arc::clone(&held).supervise().in_current_span());
-        Self { held, _supervisor: AbortOnDropHandle::new(supervisor) }
+        Self { held, supervisor: AbortOnDropHandle::new(supervisor) }
     }
 
     /// The object as it was when claimed, defaults included.
@@ -94,10 +94,19 @@ impl<K: RunObject> Claim<K> {
 
     pub fn run(&self, store: Store) -> Run {
         let held = &self.held;
+        let mut settings = Arc::clone(&held.env.settings);
+        let annotations = serde_json::json!(held.object.annotations());
+        match labels::lookup(&annotations, labels::POD_VOLUME_TIMEOUT).map(str::parse).transpose() {
+            Ok(own) => {
+                Arc::make_mut(&mut settings).restic_timeout =
+                    api::Duration::or_default(own, held.env.settings.restic_timeout)
+            }
+            Err(error) => held.report.error(format!("the annotation {} is wrong: {error}", labels::POD_VOLUME_TIMEOUT)),
+        }
         Run {
             cluster: held.env.cluster.clone(),
             store,
-            settings: Arc::clone(&held.env.settings),
+            settings,
             namespace: held.object.namespace().unwrap_or_default(),
             name: held.object.name_any(),
             uid: held.object.uid().unwrap_or_default(),
@@ -132,8 +141,10 @@ impl<K: RunObject> Claim<K> {
 
     /// Writes the status of `ended` as the final one.
     pub async fn finish(self, ended: K) -> Result<K> {
-        let Self { held, _supervisor } = self;
-        drop(_supervisor);
+        let Self { held, supervisor } = self;
+        // Until the task is gone it keeps the report's temporary folder alive, which an exit would leave behind.
+        supervisor.abort();
+        supervisor.await.ok();
         let name = held.object.name_any();
         if held.stop_reason() == Some(Stop::Terminated)
             && held.env.settings.supervised

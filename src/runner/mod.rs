@@ -100,7 +100,7 @@ pub fn main() -> ExitCode {
     }
     let code = runtime.block_on(run(verb, settings));
     // A copy that was cancelled may still be inside a blocking call, which is not worth waiting for.
-    runtime.shutdown_background();
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     code
 }
 

@@ -69,6 +69,15 @@ fn a_name_that_is_in_the_bucket_is_never_written_again() {
 }
 
 #[test]
+fn a_runs_own_volume_timeout_must_be_a_duration() {
+    let ark = Lab::shared().ark();
+    ark.create("Backup", "b", json!({"includedNamespaces": [ark.ns], "includedResources": ["configmaps"]}));
+    let annotated = json!({"metadata": {"annotations": {"velero.io/pod-volume-timeout": "1d"}}});
+    ark.lab.patch("backups.ark.heptio.com", &ark.ns, "b", annotated);
+    ark.runner("backup", "b").fails().says("pod-volume-timeout is wrong");
+}
+
+#[test]
 fn another_program_can_run_the_pipeline() {
     let ark = Lab::shared().ark();
     let example = std::path::Path::new(env!("CARGO_BIN_EXE_ark")).with_file_name("examples").join("embed");
