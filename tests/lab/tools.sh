@@ -77,12 +77,13 @@ os._exit(0)  # Its worker threads can crash an interpreter that is shutting down
 END
 }
 
+# Removes nothing: containerd conflicts with the package of it that Docker brings.
 debian_install() {
     [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed)" != $# ] || return 0
     if [ "$UID" != 0 ] || ! command -v apt-get >/dev/null; then die "install these with your package manager: $*"; fi
     echo "lab: installing $*" >&2
     apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-remove "$@" >/dev/null
 }
 
 # Unpacked and not installed, because the package would start a server. Older releases ship it in `prometheus`.
