@@ -14,6 +14,7 @@ from figures import Figure, met
 from rig import Json, Sample, check, get, request, run, sh, timed, unique
 
 NAMESPACES = 20
+LIMITED = {"job": {"resources": {"limits": {"memory": "128Mi"}}}}
 COLLECTIONS = [
     "/api/v1/namespaces/{}/configmaps",
     "/api/v1/namespaces/{}/secrets",
@@ -69,13 +70,13 @@ class Neighbour:
 
 
 def back_up(prefix: str, count: int, **more: object) -> tuple[Sample, Json]:
-    sample, backup = run("Backup", {"includedNamespaces": [f"{prefix}-*"], **more})
+    sample, backup = run("Backup", {"includedNamespaces": [f"{prefix}-*"], **LIMITED, **more})
     rig.check_archive(backup, count)
     return sample, backup
 
 
 def restore_unchanged(name: str, count: int, dry_run: bool) -> Sample:
-    sample, restore = run("Restore", {"backupName": name, "dryRun": dry_run})
+    sample, restore = run("Restore", {"backupName": name, "dryRun": dry_run, **LIMITED})
     outcomes = restore["status"]["outcomes"]
     check(outcomes["unchanged"] >= count and set(outcomes) <= {"unchanged", "skipped"}, outcomes)
     return sample
@@ -115,7 +116,7 @@ def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
             creates.append(floor("create", count, unique("floor")))
         target, mapping = copy_of(source)
         with Neighbour() as beside_restore:
-            restores.append(run("Restore", {"backupName": name, "namespaceMapping": mapping})[0])
+            restores.append(run("Restore", {"backupName": name, "namespaceMapping": mapping, **LIMITED})[0])
         check_copy(source, target, count)
     note = f"a neighbour's p99: {beside_restore.p99()}; beside the floor {beside_floor.p99()}"
     yield Figure(f"Restore {what}", restores, "create", creates, 1.25, note)
@@ -176,8 +177,8 @@ def large(count: int, runs: int) -> Iterator[Figure]:
     namespace = new_namespace(f"{prefix}-all")
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda n: config_map(namespace, n, 900_000), range(count)))
-    samples = [back_up(prefix, count, job={"resources": {"limits": {"memory": "128Mi"}}})[0] for _ in range(runs)]
-    yield Figure(f"Back up {count:,} objects of 900 kB", samples, note="in a Job limited to 128 MiB")
+    samples = [back_up(prefix, count)[0] for _ in range(runs)]
+    yield Figure(f"Back up {count:,} objects of 900 kB", samples)
 
 
 def list_requests() -> int:
