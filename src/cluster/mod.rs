@@ -22,7 +22,7 @@ pub(crate) use discovery::Discovery;
 pub(crate) use error::ApiError;
 pub(crate) use exec::Ending;
 pub(crate) use list::{ListOptions, Lister, RawObject};
-pub(crate) use request::{PatchKind, WriteOptions, query};
+pub(crate) use request::{WriteOptions, query};
 pub(crate) use resource::ResourceType;
 pub(crate) use retry::{retry, set_request_timeout};
 pub(crate) use throttle::MAX_WRITES;

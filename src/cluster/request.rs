@@ -17,12 +17,6 @@ use super::{
 
 pub(super) const JSON: &str = "application/json";
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum PatchKind {
-    Merge,
-    Json,
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct WriteOptions<'a> {
     pub dry_run: bool,
@@ -125,21 +119,17 @@ impl Cluster {
         parse(&self.send(Method::POST, &path, JSON, object.to_string()).await?)
     }
 
+    /// Sends a JSON merge patch.
     pub async fn patch(
         &self,
         of: &ResourceType,
         namespace: &str,
         name: &str,
-        kind: PatchKind,
         patch: &Value,
         options: WriteOptions<'_>,
     ) -> Result<Value, ApiError> {
-        let content_type = match kind {
-            PatchKind::Merge => "application/merge-patch+json",
-            PatchKind::Json => "application/json-patch+json",
-        };
         let path = of.path(namespace, name) + &options.query();
-        parse(&self.send(Method::PATCH, &path, content_type, patch.to_string()).await?)
+        parse(&self.send(Method::PATCH, &path, "application/merge-patch+json", patch.to_string()).await?)
     }
 
     /// Deletes an object, and in the background what it owns. One that is already gone is no error.

@@ -18,7 +18,7 @@ use super::command::{Command, pod_key};
 use crate::{
     api::{self, labels::OWED_HOOKS},
     archive::ItemKey,
-    cluster::{Cluster, Ending, ListOptions, PatchKind, ResourceType, WriteOptions},
+    cluster::{Cluster, Ending, ListOptions, ResourceType, WriteOptions},
     run::{Outcome, Report, Run, Settings},
 };
 
@@ -107,7 +107,7 @@ impl Debt {
             "annotations": {OWED_HOOKS: owed.then_some(note)},
         }});
         let (pods, ItemKey { namespace, name, .. }) = (ResourceType::of::<Pod>(true), &self.pod);
-        match self.cluster.patch(&pods, namespace, name, PatchKind::Merge, &patch, WriteOptions::default()).await {
+        match self.cluster.patch(&pods, namespace, name, &patch, WriteOptions::default()).await {
             Ok(_) => Ok(true),
             Err(error) if error.is_conflict() || error.is_not_found() => Ok(false),
             Err(error) => Err(error).context("cannot note its post hooks on the pod"),

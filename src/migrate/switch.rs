@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::survey::{Kind, Survey};
 use super::{Action, Plan, VELERO, annotation, name_of, text};
 use crate::api;
-use crate::cluster::{Cluster, PatchKind, WriteOptions};
+use crate::cluster::{Cluster, WriteOptions};
 
 /// Annotation on a Schedule of Velero's: the namespace of the Ark that took it over.
 const SWITCHED_TO: &str = "ark.heptio.com/switched-to";
@@ -58,6 +58,6 @@ pub(crate) async fn to_velero(cluster: &Cluster, velero: &str, ark: &Survey, nam
 
 async fn patch(cluster: &Cluster, program: &str, namespace: &str, name: &str, patch: Value) -> Result<Value> {
     let (of, options) = (Kind::Schedule.resource(program), WriteOptions { field_manager: "ark", ..Default::default() });
-    let patched = cluster.patch(&of, namespace, name, PatchKind::Merge, &patch, options).await;
+    let patched = cluster.patch(&of, namespace, name, &patch, options).await;
     patched.with_context(|| format!("cannot change Schedule {name} in namespace {namespace}"))
 }

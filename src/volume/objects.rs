@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::json;
 use crate::api;
-use crate::cluster::{Cluster, ListOptions, PatchKind, ResourceType, WriteOptions};
+use crate::cluster::{Cluster, ListOptions, ResourceType, WriteOptions};
 
 const DELETION_LIMIT: Duration = Duration::from_secs(120);
 
@@ -134,7 +134,7 @@ impl Objects {
     /// A merge patch. An object that is gone needs none.
     pub(super) async fn patch(&self, name: &str, patch: Value) -> Result<()> {
         let options = WriteOptions::default();
-        match self.cluster.patch(&self.resource, &self.namespace, name, PatchKind::Merge, &patch, options).await {
+        match self.cluster.patch(&self.resource, &self.namespace, name, &patch, options).await {
             Err(error) if !error.is_not_found() => Err(error).with_context(|| self.cannot("change", name)),
             _ => Ok(()),
         }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::lock;
 use crate::archive::ItemKey;
-use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, Lister, PatchKind, ResourceType, WriteOptions, query};
+use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, Lister, ResourceType, WriteOptions, query};
 use crate::restore::convert::successor;
 use crate::restore::object::fields::MANAGER;
 use crate::restore::object::json::{as_go_writes, text};
@@ -130,7 +130,7 @@ impl Target {
 
     pub(super) async fn patch(&self, at: Address<'_>, patch: &Value, options: WriteOptions<'_>) -> Result<Value> {
         let of = self.resolve(&at.key.resource, at.api_version)?;
-        let patched = self.cluster.patch(&of, &at.key.namespace, &at.key.name, PatchKind::Merge, patch, options).await;
+        let patched = self.cluster.patch(&of, &at.key.namespace, &at.key.name, patch, options).await;
         Ok(patched.map_err(without_quoted_object)?)
     }
 
