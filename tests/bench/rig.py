@@ -82,7 +82,7 @@ def wait_for(collection: str, name: str, done: Callable[[Json], bool]) -> Json:
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         watch = _connect()
-        watch.request("GET", f"{collection}?watch=true&fieldSelector=metadata.name={name}")
+        watch.request("GET", f"{collection}?watch=true&timeoutSeconds=30&fieldSelector=metadata.name={name}")
         for line in watch.getresponse():
             found: Json = json.loads(line)["object"]
             if done(found):
