@@ -52,7 +52,8 @@ fn installing_again_changes_only_what_its_flags_name() {
         let storage = "--provider aws --bucket b --backup-location-config region=r,s3Url=http://127.0.0.1:1";
         install(&format!("{storage} {flags} --secret-file")).arg(&keys)
     };
-    let recipient = lab.cli("key generate -o").arg(lab.scratch().join("key")).ok().text().trim().to_owned();
+    let generated = lab.cli("key generate -o").arg(lab.scratch().join("key")).ok();
+    let recipient = generated.stdout.trim();
     let first = format!(
         "--image NoSuchImage --restore-only --pod-volume-operation-timeout 2h --log-level debug --recipient {recipient}"
     );
@@ -72,7 +73,7 @@ fn installing_again_changes_only_what_its_flags_name() {
     assert_eq!(container["args"], json!(["--job-templates=/etc/ark/jobs", "--log-level=warn", "--restic-timeout=2h"]));
     let spec = &lab.get(LOCATIONS, &ns, "default")["spec"];
     assert_eq!(spec["objectStorage"]["prefix"], "p");
-    assert_eq!(spec["encryption"]["recipients"], json!([recipient.to_string()]));
+    assert_eq!(spec["encryption"]["recipients"], json!([recipient]));
     lab.delete("deployments", &ns, "ark");
 }
 
