@@ -18,7 +18,7 @@ pub(crate) use self::backup::{BackupActions, Verdict};
 pub(crate) use self::delete::DeleteActions;
 pub(crate) use self::restore::RestoreActions;
 use super::instance::Instance;
-use super::remote::{Remote, Wrap};
+use super::remote::Wrap;
 use super::wire::kind;
 use super::{Host, ItemRef, Scope};
 use crate::archive::ItemKey;
