@@ -38,6 +38,9 @@ const SCHEDULE_COUNTERS: &[(&str, &str)] = &[
     ("csi_snapshot_attempt", "CSI snapshots requested"),
     ("csi_snapshot_success", "CSI snapshots that became ready"),
     ("csi_snapshot_failure", "CSI snapshots that did not become ready"),
+    ("volume_snapshot_attempt", "Disk snapshots asked of plugins"),
+    ("volume_snapshot_success", "Disk snapshots that plugins took"),
+    ("volume_snapshot_failure", "Disk snapshots that plugins did not take"),
 ];
 
 const OTHER_COUNTERS: &[(&str, &str)] = &[
@@ -204,13 +207,11 @@ impl Metrics {
             return;
         }
         self.add("backup_warning", &schedule, u64::from(totals.warnings > 0));
-        self.add("csi_snapshot_attempt", &schedule, totals.snapshots_attempted);
-        self.add("csi_snapshot_success", &schedule, totals.snapshots_completed);
-        self.add(
-            "csi_snapshot_failure",
-            &schedule,
-            totals.snapshots_attempted.saturating_sub(totals.snapshots_completed),
-        );
+        for (kind, (attempted, completed)) in [("csi", totals.csi_snapshots), ("volume", totals.disk_snapshots)] {
+            self.add(&format!("{kind}_snapshot_attempt"), &schedule, attempted);
+            self.add(&format!("{kind}_snapshot_success"), &schedule, completed);
+            self.add(&format!("{kind}_snapshot_failure"), &schedule, attempted.saturating_sub(completed));
+        }
         if let Some(started) = run.started.filter(|_| run.is_stored()) {
             self.backup_duration.get_or_create(&schedule).observe(totals.ended.duration_since(started).as_secs_f64());
         }

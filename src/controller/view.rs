@@ -79,8 +79,9 @@ pub(super) struct Totals {
     pub errors: u64,
     pub warnings: u64,
     pub bytes: u64,
-    pub snapshots_attempted: u64,
-    pub snapshots_completed: u64,
+    /// Attempted and completed.
+    pub csi_snapshots: (u64, u64),
+    pub disk_snapshots: (u64, u64),
 }
 
 #[derive(Debug, PartialEq)]
@@ -211,8 +212,8 @@ impl RunView {
         let mut run = Self::of_run(object, &status.run, spec.cancel);
         if let Some(totals) = &mut run.totals {
             totals.bytes = status.archive_bytes;
-            totals.snapshots_attempted = status.volumes.csi_snapshots_attempted;
-            totals.snapshots_completed = status.volumes.csi_snapshots_completed;
+            totals.csi_snapshots = (status.volumes.csi_snapshots_attempted, status.volumes.csi_snapshots_completed);
+            totals.disk_snapshots = (status.volumes.disk_snapshots_attempted, status.volumes.disk_snapshots_completed);
         }
         // A backup that never started was given no expiration.
         let ttl = spec.ttl.map(api::Duration::get).filter(|ttl| !ttl.is_zero()).unwrap_or(DEFAULT_TTL);
