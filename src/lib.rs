@@ -10,6 +10,7 @@ pub mod cli;
 #[doc(hidden)]
 pub mod runner;
 
+mod action;
 mod archive;
 mod cluster;
 mod controller;
@@ -17,11 +18,14 @@ mod error;
 mod filter;
 mod hook;
 mod install;
+mod json;
 mod migrate;
 mod run;
 mod store;
+mod threads;
 mod upkeep;
 mod volume;
+mod wait;
 
 pub use error::Error;
 pub use run::Settings;

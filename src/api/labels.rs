@@ -63,6 +63,11 @@ pub fn lookup<'a>(map: &'a serde_json::Value, key: &str) -> Option<&'a str> {
     map.get(key).or_else(|| map.get(velero_spelling(key)))?.as_str()
 }
 
+/// An object's annotation, in either spelling.
+pub(crate) fn annotation<'a>(object: &'a serde_json::Value, key: &str) -> Option<&'a str> {
+    lookup(&object["metadata"]["annotations"], key)
+}
+
 /// Velero's name for one of Ark's keys.
 pub fn velero_spelling(key: &str) -> String {
     key.replacen(super::GROUP, "velero.io", 1)

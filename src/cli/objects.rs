@@ -21,6 +21,7 @@ use super::context::Context;
 use super::output::{clean, note, out};
 use super::{flags, suggest};
 use crate::api;
+use crate::json::merge_patch;
 
 /// A kind that the CLI handles.
 pub(super) trait Kind:
@@ -259,15 +260,6 @@ impl<K: Kind> Objects<K> {
             _ => anyhow!("cannot {verb} {noun}s in {place}: {}", status.message),
         }
     }
-}
-
-/// The JSON merge patch that turns `old` into `new`.
-fn merge_patch(old: &Value, new: &Value) -> Value {
-    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
-    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
-    let changed = changed.map(|(key, value)| (key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)));
-    Value::Object(removed.chain(changed).collect())
 }
 
 /// What went wrong, without the layers of the client that it passed through.

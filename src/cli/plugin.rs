@@ -10,7 +10,7 @@ use serde_json::json;
 use super::context::Context;
 use super::output::{Table, note, out};
 use crate::cluster::retry;
-use crate::plugin::{Host, images};
+use crate::plugin::images;
 
 const SERVER: &str = "ark";
 const FLAG: &str = "--plugins";
@@ -99,7 +99,7 @@ async fn list_folder(cx: &Context, dir: Option<PathBuf>) -> Result<()> {
         ensure!(dir.is_dir(), "there is no folder {}", dir.display());
         settings.plugin_dir = dir;
     }
-    let found = Host::new(&settings).in_namespace(cx.namespace()).describe().await?;
+    let found = settings.plugin_host().in_namespace(cx.namespace()).describe().await?;
     if found.is_empty() {
         note!("There is no plugin in {}.", settings.plugin_dir.display());
         return Ok(());

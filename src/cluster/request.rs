@@ -98,14 +98,23 @@ impl Cluster {
 
     /// An object's JSON as the server sent it, or `None` if there is no such object.
     pub async fn get_raw(&self, of: &ResourceType, namespace: &str, name: &str) -> Result<Option<Bytes>, ApiError> {
-        match self.send(Method::GET, &of.path(namespace, name), JSON, "").await {
+        self.read(&of.path(namespace, name)).await
+    }
+
+    /// Whatever JSON is at a URL path, or `None` if there is nothing.
+    pub async fn get_path(&self, path: &str) -> Result<Option<Value>, ApiError> {
+        self.read(path).await?.map(|body| parse(&body)).transpose()
+    }
+
+    async fn read(&self, path: &str) -> Result<Option<Bytes>, ApiError> {
+        match self.send(Method::GET, path, JSON, "").await {
             Err(error) if error.is_not_found() => Ok(None),
             reply => reply.map(Some),
         }
     }
 
     pub async fn get(&self, of: &ResourceType, namespace: &str, name: &str) -> Result<Option<Value>, ApiError> {
-        self.get_raw(of, namespace, name).await?.map(|body| parse(&body)).transpose()
+        self.get_path(&of.path(namespace, name)).await
     }
 
     pub async fn create(

@@ -1,5 +1,6 @@
 //! A type of object that the API server serves, at one version.
 
+use kube::core::{ApiResource, GroupVersionKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// RBAC names may hold nearly anything, `?` and `#` included.
@@ -31,6 +32,14 @@ impl ResourceType {
             namespaced,
             ..Self::default()
         }
+    }
+
+    /// A type whose plural follows from its kind by the usual rules. It is addressed in whichever namespace is given.
+    pub fn from_kind(api_version: &str, kind: &str) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let ApiResource { group, version, kind, plural, .. } =
+            ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        Self { group, version, plural, kind, namespaced: true, ..Self::default() }
     }
 
     /// `plural.group`, or the bare plural in the core group. Archives and filters know a type by this name.

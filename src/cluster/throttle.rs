@@ -5,7 +5,7 @@
 //! On top of that, the operator can cap the rate of all requests.
 
 use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -13,6 +13,8 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::Instant,
 };
+
+use crate::threads::lock;
 
 /// The most writes that are ever in flight, and so the most that a caller need offer at once.
 pub(crate) const MAX_WRITES: usize = 128;
@@ -89,7 +91,7 @@ impl Throttle {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Waits until the rate allows another request.

@@ -17,6 +17,7 @@ use super::queue::{Line, Queue, Work};
 use super::watch::Health;
 use super::world::World;
 use crate::cluster::Cluster;
+use crate::json::merge_patch;
 
 pub(super) struct Context {
     pub cluster: Cluster,
@@ -178,29 +179,5 @@ impl Context {
             Err(error) if !has_code(&error, 404) => Err(error).with_context(|| format!("deleting {key}")),
             _ => Ok(()),
         }
-    }
-}
-
-/// The JSON merge patch that turns `old` into `new`.
-pub(super) fn merge_patch(old: &Value, new: &Value) -> Value {
-    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
-    let removed = old.keys().filter(|name| !new.contains_key(*name)).map(|name| (name.clone(), Value::Null));
-    let changed = new.iter().filter(|(name, value)| old.get(*name) != Some(value));
-    let changed =
-        changed.map(|(name, value)| (name.clone(), merge_patch(old.get(name).unwrap_or(&Value::Null), value)));
-    Value::Object(removed.chain(changed).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_merge_patch_holds_only_the_difference() {
-        let old = json!({"same": 1, "gone": 2, "nested": {"gone": 3, "same": 4}, "list": [1]});
-        let new = json!({"same": 1, "nested": {"same": 4}, "list": [2], "added": {"a": 1}});
-        let patch = json!({"gone": null, "nested": {"gone": null}, "list": [2], "added": {"a": 1}});
-        assert_eq!(merge_patch(&old, &new), patch);
-        assert_eq!(merge_patch(&old, &old), json!({}));
     }
 }

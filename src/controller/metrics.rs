@@ -3,7 +3,7 @@
 //! Counters count the changes that the leader sees. Gauges are computed from the cache, so a restart changes none.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
@@ -14,6 +14,7 @@ use super::job::{Pool, Verb};
 use super::object::{Key, Kind};
 use super::view::{RunView, Totals, View};
 use crate::api::{LocationPhase, Phase, labels};
+use crate::threads::lock;
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
@@ -92,10 +93,6 @@ fn long_buckets() -> Histogram {
 
 fn short_buckets() -> Histogram {
     Histogram::new([0.001, 0.01, 0.1, 1.0, 10.0])
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Metrics {

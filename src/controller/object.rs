@@ -147,9 +147,9 @@ impl Object {
         self.meta.finalizers.as_deref().unwrap_or_default()
     }
 
-    /// The string at a JSON pointer, or "".
-    pub fn text(&self, pointer: &str) -> &str {
-        self.json.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    /// The string at `path`, or an empty one.
+    pub fn text(&self, path: &str) -> &str {
+        crate::json::text(&self.json, path)
     }
 
     /// Makes this object the controlling owner of another.

@@ -17,6 +17,7 @@ use super::metrics::Metrics;
 use super::object::Kind;
 use super::watch::Health;
 use crate::cluster::Cluster;
+use crate::json::list;
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 const LEASE: &str = "ark";
@@ -31,11 +32,7 @@ pub(super) fn namespace(flag: Option<&str>) -> String {
 }
 
 async fn read(cluster: &Cluster, path: &str) -> Result<Option<Value>> {
-    match cluster.send(Method::GET, path, "application/json", "").await {
-        Ok(body) => Ok(Some(serde_json::from_slice(&body)?)),
-        Err(error) if error.is_not_found() => Ok(None),
-        Err(error) => Err(error).with_context(|| format!("reading {path}")),
-    }
+    cluster.get_path(path).await.with_context(|| format!("reading {path}"))
 }
 
 pub(super) async fn check_installation(cluster: &Cluster, namespace: &str) -> Result<()> {
@@ -44,8 +41,7 @@ pub(super) async fn check_installation(cluster: &Cluster, namespace: &str) -> Re
     }
     // Discovery needs no rights, and lists a CRD only once it is served.
     let served = read(cluster, &format!("/apis/{}/v1", crate::api::GROUP)).await?.unwrap_or_default();
-    let is_served =
-        |name: &str| served["resources"].as_array().into_iter().flatten().any(|entry| entry["name"] == name);
+    let is_served = |name: &str| list(&served, "resources").iter().any(|entry| entry["name"] == name);
     let resources = Kind::WATCHED.into_iter().chain([Kind::SnapshotLocation]).map(Kind::resource);
     let missing: Vec<_> = resources
         .filter(|resource| resource.group == crate::api::GROUP && !is_served(&format!("{}/status", resource.plural)))
@@ -63,7 +59,7 @@ pub(super) async fn check_installation(cluster: &Cluster, namespace: &str) -> Re
 pub(super) async fn own_image(cluster: &Cluster, namespace: &str) -> Result<Option<String>> {
     let Ok(name) = std::env::var("POD_NAME") else { return Ok(None) };
     let pod = read(cluster, &format!("/api/v1/namespaces/{namespace}/pods/{name}")).await?.unwrap_or_default();
-    let container = pod["spec"]["containers"].as_array().into_iter().flatten().find(|entry| entry["name"] == "ark");
+    let container = list(&pod, "spec/containers").iter().find(|entry| entry["name"] == "ark");
     Ok(container.and_then(|container| container["image"].as_str()).map(str::to_owned))
 }
 

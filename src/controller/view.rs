@@ -139,7 +139,7 @@ impl View {
                 Self::Deletion { backup: request.spec.backup_name, processed, failed, expiry }
             }
             Kind::VolumeBackup | Kind::VolumeRestore => {
-                let phase = object.text("/status/phase");
+                let phase = object.text("status/phase");
                 Self::Mover {
                     finished: matches!(phase, "Completed" | "Failed" | "Canceled"),
                     succeeded: phase == "Completed",

@@ -1,7 +1,7 @@
 //! One watch per kind, all feeding one channel, and the health that the probes report.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::object::{Kind, Object};
 use super::world::{Change, Entry};
 use crate::api::labels;
+use crate::threads::lock;
 
 /// Small pages bound the memory that listing thousands of Backups takes.
 const PAGE_SIZE: u32 = 50;
@@ -39,7 +40,7 @@ struct Failure {
 
 impl Health {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn set_synced(&self) {

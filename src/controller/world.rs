@@ -48,7 +48,7 @@ impl Entry {
         let version = object.meta.resource_version.as_deref().unwrap_or_default();
         let is_slim = matches!(view, View::Run(_) | View::Mover { .. } | View::Job(_) | View::Pod(_));
         Self {
-            heartbeat: hash(object.text("/status/heartbeat")),
+            heartbeat: hash(object.text("status/heartbeat")),
             digest: if is_slim { 0 } else { hash(version) },
             version: version.parse().unwrap_or(u64::MAX),
             ..Self::local(object.uid(), object.created(), view)

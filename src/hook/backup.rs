@@ -10,6 +10,7 @@ use super::{
     owed::Debt,
     scope::{self, Scope},
 };
+use crate::json;
 use crate::{
     api::{BackupHook, BackupHookSet, BackupSpec, OnError},
     archive::ItemKey,
@@ -146,7 +147,7 @@ fn hooks_of(sets: &[(Scope, BackupHookSet)], pod: &Value) -> Option<PodHooks> {
     let pre = phase(&["pre.hook.backup", "hook.backup"], |set| if set.pre.is_empty() { &set.hooks } else { &set.pre });
     let hooks = pre.and_then(|pre| Ok((pre, phase(&["post.hook.backup"], |set| &set.post)?)));
     let none = hooks.as_ref().is_ok_and(|(pre, post)| pre.is_empty() && post.is_empty());
-    let uid = pod["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
+    let uid = json::uid(pod).to_owned();
     (!none).then(|| PodHooks { pod: pod_key(pod), uid, hooks })
 }
 

@@ -15,6 +15,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
 use super::command::{Command, pod_key};
+use crate::json;
 use crate::{
     api::{self, labels::OWED_HOOKS},
     archive::ItemKey,
@@ -162,7 +163,7 @@ impl Debt {
     }
 
     fn found(cluster: &Cluster, report: &Report, settings: &Settings, pod: &Value, note: Note) -> Self {
-        let pod_uid = pod["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
+        let pod_uid = json::uid(pod).to_owned();
         Self {
             cluster: cluster.clone(),
             report: report.clone(),

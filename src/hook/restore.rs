@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
 };
 
 use anyhow::{Context, Result, bail};
@@ -17,6 +17,7 @@ use super::{
     command::{Command, pod_key},
     scope::{self, Scope},
 };
+use crate::threads::lock;
 use crate::{
     api::{Duration, OnError, RestoreHook, RestoreHookSet, RestoreSpec},
     archive::ItemKey,
@@ -74,7 +75,7 @@ impl RestoreHooks {
     }
 
     fn pods(&self) -> MutexGuard<'_, Pods> {
-        self.pods.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.pods)
     }
 
     /// Adds the init hooks to a pod that already has its target namespace.

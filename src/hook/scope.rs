@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::json;
 use crate::{
     api::HookScope,
     filter::{self, NameFilter, Selector},
@@ -22,8 +23,7 @@ impl Scope {
     }
 
     pub fn covers(&self, pod: &Value) -> bool {
-        self.namespaces.allows(pod["metadata"]["namespace"].as_str().unwrap_or_default())
-            && self.selector.matches(&filter::labels_of(pod))
+        self.namespaces.allows(json::namespace(pod)) && self.selector.matches(&filter::labels_of(pod))
     }
 }
 

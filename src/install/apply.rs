@@ -5,11 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::manifests::{CONTAINER, Plan, flag_name};
-use super::{collection, collection_of, get, list, path_of, text, title, wait};
+use super::{collection, collection_of, get, list, path_of, title};
 use crate::api::{GROUP, labels};
 use crate::cluster::Cluster;
+use crate::json::text;
+use crate::wait::{Wait, poll};
 
 const MANAGER: &str = "fieldManager=ark-install";
 const CRD_LIMIT: Duration = Duration::from_secs(60);
@@ -77,7 +80,7 @@ async fn put(cluster: &Cluster, object: &Value) -> Result<&'static str> {
         "it is being deleted; try again once it is gone"
     );
     let is_ours_alone = matches!(
-        text(object, "/kind"),
+        text(object, "kind"),
         "CustomResourceDefinition" | "Deployment" | "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding"
     );
     let (method, url, content_type, body) = match &old {
@@ -118,23 +121,23 @@ fn amendment(old: &Value, new: &Value) -> Value {
 
 /// Discovery lists a CRD a moment after it is Established, and the server checks discovery.
 async fn await_served(cluster: &Cluster, crd: &Value) -> Result<()> {
-    let check = async || {
+    let check = || async {
         let group = get(cluster, &format!("/apis/{GROUP}/v1")).await?.unwrap_or_default();
         let mut served = group["resources"].as_array().into_iter().flatten();
         let is_served = served.any(|resource| resource["name"] == crd["spec"]["names"]["plural"]);
-        Ok((!is_served).then(|| format!("{} to be served", title(crd))))
+        Ok(if is_served { Wait::Done(()) } else { Wait::Not("discovery does not list it".to_owned()) })
     };
-    wait(CRD_LIMIT, check).await
+    poll(&format!("{} to be served", title(crd)), CRD_LIMIT, &CancellationToken::new(), check).await
 }
 
 pub(crate) async fn await_server(cluster: &Cluster, namespace: &str, limit: Duration) -> Result<()> {
     let pods = format!("{}?labelSelector={}%3Dserver", collection("v1", "Pod", namespace), labels::COMPONENT);
-    let check = async || {
+    let check = || async {
         let deployment = get(cluster, &deployment_path(namespace)).await?.context("the Deployment has been deleted")?;
         let (status, wanted) = (&deployment["status"], &deployment["spec"]["replicas"]);
         let counts = ["replicas", "updatedReplicas", "availableReplicas"].map(|count| &status[count]);
         if status["observedGeneration"] == deployment["metadata"]["generation"] && counts == [wanted; 3] {
-            return Ok(None);
+            return Ok(Wait::Done(()));
         }
         let container = deployment.pointer(CONTAINER).unwrap_or(&Value::Null);
         let is_current =
@@ -142,20 +145,20 @@ pub(crate) async fn await_server(cluster: &Cluster, namespace: &str, limit: Dura
         if let Some(why) = list(cluster, &pods).await?.iter().filter(is_current).find_map(why_hopeless) {
             bail!("the server cannot start: {why}");
         }
-        Ok(Some(format!("the server to be ready; see `kubectl -n {namespace} describe deployment,pod`")))
+        Ok(Wait::Not(format!("see `kubectl -n {namespace} describe deployment,pod`")))
     };
-    wait(limit, check).await
+    poll("the server to be ready", limit, &CancellationToken::new(), check).await
 }
 
 fn why_hopeless(pod: &Value) -> Option<String> {
     let status = &pod["status"]["containerStatuses"][0];
-    match text(status, "/state/waiting/reason") {
+    match text(status, "state/waiting/reason") {
         "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => Some(format!(
             "the image {} cannot be pulled; pass one that the nodes can reach with --image",
-            text(pod, "/spec/containers/0/image")
+            text(pod, "spec/containers/0/image")
         )),
         "CrashLoopBackOff" => {
-            Some(text(status, "/lastState/terminated/message").lines().last().unwrap_or("it keeps crashing").to_owned())
+            Some(text(status, "lastState/terminated/message").lines().last().unwrap_or("it keeps crashing").to_owned())
         }
         _ => None,
     }
@@ -168,18 +171,17 @@ pub(crate) async fn await_location(cluster: &Cluster, namespace: &str, limit: Du
     let token = format!("install-{:08x}", rand::random::<u32>());
     let patch = json!({"metadata": {"annotations": {labels::SYNC: token}}}).to_string();
     cluster.send(Method::PATCH, &path, "application/merge-patch+json", patch).await?;
-    let check = async || {
+    let check = || async {
         let location = read().await?;
         let answered = location["status"]["lastSyncRequest"] == location["metadata"]["annotations"][labels::SYNC];
-        Ok((!answered)
-            .then(|| format!("the location default to be checked; see `kubectl -n {namespace} get jobs,pods`")))
+        Ok(if answered { Wait::Done(()) } else { Wait::Not(format!("see `kubectl -n {namespace} get jobs,pods`")) })
     };
-    wait(limit, check).await?;
+    poll("the location default to be checked", limit, &CancellationToken::new(), check).await?;
     let status = &read().await?["status"];
     ensure!(
         status["phase"] == "Available",
         "Ark is installed, but its location is unavailable: {}",
-        text(status, "/message")
+        text(status, "message")
     );
     Ok(())
 }

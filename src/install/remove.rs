@@ -6,11 +6,14 @@ use anyhow::{Context, Result, ensure};
 use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
-use super::{Plan, collection, crds, get, list, path_of, text, title, wait};
+use super::{Plan, collection, crds, get, list, path_of, title};
 use crate::api::{GROUP, labels};
 use crate::cluster::Cluster;
+use crate::json::text;
 use crate::run::Settings;
+use crate::wait::{Wait, poll};
 
 const SERVER_STOP_LIMIT: Duration = Duration::from_secs(60);
 
@@ -27,7 +30,7 @@ pub(crate) struct Removal {
 }
 
 fn ark_collection(crd: &Value, namespace: &str) -> String {
-    collection(&format!("{GROUP}/v1"), text(crd, "/spec/names/kind"), namespace)
+    collection(&format!("{GROUP}/v1"), text(crd, "spec/names/kind"), namespace)
 }
 
 async fn runs(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
@@ -39,14 +42,14 @@ impl Removal {
     pub async fn plan(cluster: &Cluster, namespace: &str) -> Result<Self> {
         let silence = Settings::default().heartbeat_timeout.get();
         for run in runs(cluster, namespace).await? {
-            let heartbeat = text(&run, "/status/heartbeat").parse::<Timestamp>();
+            let heartbeat = text(&run, "status/heartbeat").parse::<Timestamp>();
             let is_alive = heartbeat.is_ok_and(|time| Timestamp::now().duration_since(time).unsigned_abs() < silence);
             ensure!(
                 !(is_alive && run["status"]["phase"] == "InProgress"),
                 "{} is running, and may owe post hooks; wait for it, or run `ark {} cancel {}`",
                 title(&run),
-                text(&run, "/kind").to_lowercase(),
-                text(&run, "/metadata/name")
+                text(&run, "kind").to_lowercase(),
+                text(&run, "metadata/name")
             );
         }
         let mut installed = Vec::new();
@@ -105,10 +108,8 @@ impl Removal {
         doomed.extend(crds().into_iter().filter(|_| self.has_crds && self.keeps_crds.is_none()));
         // The namespace goes before the CRDs, since its deletion stalls while discovery lists a kind that is gone.
         for object in &doomed {
-            let path = path_of(object);
-            if delete(cluster, &path).await? {
-                wait(limit, async || Ok(get(cluster, &path).await?.map(|_| format!("{} to go", title(object)))))
-                    .await?;
+            if delete(cluster, &path_of(object)).await? {
+                await_gone(cluster, object, limit).await?;
                 report(&title(object));
             }
         }
@@ -117,12 +118,12 @@ impl Removal {
 }
 
 async fn why_keep_namespace(cluster: &Cluster, live: &Value) -> Result<Option<String>> {
-    let namespace = text(live, "/metadata/name");
+    let namespace = text(live, "metadata/name");
     if live["metadata"]["labels"]["app.kubernetes.io/name"] != "ark" {
         return Ok(Some("Ark did not create it".to_owned()));
     }
     let claims = list(cluster, &collection("v1", "PersistentVolumeClaim", namespace)).await?;
-    Ok(claims.first().map(|claim| format!("its claim {} may hold backups", text(claim, "/metadata/name"))))
+    Ok(claims.first().map(|claim| format!("its claim {} may hold backups", text(claim, "metadata/name"))))
 }
 
 async fn why_keep_crds(cluster: &Cluster, namespace: &str) -> Result<Option<String>> {
@@ -131,24 +132,32 @@ async fn why_keep_crds(cluster: &Cluster, namespace: &str) -> Result<Option<Stri
         let elsewhere =
             list(cluster, &format!("{path}limit=1&fieldSelector=metadata.namespace!%3D{namespace}")).await?;
         if let Some(object) = elsewhere.first() {
-            return Ok(Some(format!("namespace {} uses them too", text(object, "/metadata/namespace"))));
+            return Ok(Some(format!("namespace {} uses them too", text(object, "metadata/namespace"))));
         }
     }
     Ok(None)
 }
 
+async fn await_gone(cluster: &Cluster, object: &Value, limit: Duration) -> Result<()> {
+    poll(&format!("{} to go", title(object)), limit, &CancellationToken::new(), || async {
+        let live = get(cluster, &path_of(object)).await?;
+        Ok(live.map_or(Wait::Done(()), |_| Wait::Not("it is still being deleted; run this again".to_owned())))
+    })
+    .await
+}
+
 async fn await_server_gone(cluster: &Cluster, namespace: &str) -> Result<()> {
     let pods = format!("{}?labelSelector={}%3Dserver", collection("v1", "Pod", namespace), labels::COMPONENT);
-    let check = async || {
+    let check = || async {
         let running = list(cluster, &pods).await?.iter().any(|pod| pod["status"]["phase"] == "Running");
-        Ok(running.then(|| "the server's pod to stop; run this again".to_owned()))
+        Ok(if running { Wait::Not("run this again".to_owned()) } else { Wait::Done(()) })
     };
-    wait(SERVER_STOP_LIMIT, check).await
+    poll("the server's pod to stop", SERVER_STOP_LIMIT, &CancellationToken::new(), check).await
 }
 
 /// Removes the finalizers that only a running server would.
 async fn release(cluster: &Cluster, run: &Value) -> Result<()> {
-    let all = run["metadata"]["finalizers"].as_array().map(Vec::as_slice).unwrap_or_default();
+    let all = crate::json::list(run, "metadata/finalizers");
     let others: Vec<_> =
         all.iter().filter(|name| *name != labels::RUN_FINALIZER && *name != labels::OLD_GC_FINALIZER).collect();
     if others.len() == all.len() {

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::plan::{Draft, Planner, convert};
 use super::survey::Kind;
-use super::{name_of, text};
 use crate::api::{BackupStorageLocationSpec, SecretKey, VolumeSnapshotLocationSpec};
+use crate::json::{self, text};
 
 const USUAL_SECRET: (&str, &str) = ("cloud-credentials", "cloud");
 const CREDENTIALS_FILE: &str = "credentialsFile";
@@ -63,14 +63,15 @@ impl Planner<'_> {
         }
         let arks_default =
             self.ark.all(Kind::BackupStorageLocation).iter().find(|held| held["spec"]["default"] == true);
-        let was_default = self.default_location() == name_of(source);
+        let was_default = self.default_location() == json::name(source);
         spec.default = was_default && arks_default.is_none();
-        remarks.extend(arks_default.filter(|_| was_default).map(|held| format!("{} stays the default", name_of(held))));
+        remarks
+            .extend(arks_default.filter(|_| was_default).map(|held| format!("{} stays the default", json::name(held))));
 
         let errors = crate::store::validate(&spec);
         ensure!(errors.is_empty(), errors.join("; "));
         let draft = Draft { content: json!({"spec": spec}), remarks, is_same: is_same_place, renameable: true };
-        self.place(Kind::BackupStorageLocation, source, name_of(source), draft).map(drop)
+        self.place(Kind::BackupStorageLocation, source, json::name(source), draft).map(drop)
     }
 
     pub(super) fn snapshot_location(&mut self, source: &Value) -> Result<()> {
@@ -79,17 +80,17 @@ impl Planner<'_> {
         let remarks =
             vec![format!("until the plugin for {} is added, a claim that wants a snapshot is an error", spec.provider)];
         let is_same = |a: &Value, b: &Value| {
-            short(text(a, "/spec/provider")) == short(text(b, "/spec/provider"))
+            short(text(a, "spec/provider")) == short(text(b, "spec/provider"))
                 && a["spec"]["config"] == b["spec"]["config"]
         };
         let draft = Draft { content: json!({"spec": spec}), remarks, is_same, renameable: true };
-        self.place(Kind::VolumeSnapshotLocation, source, name_of(source), draft).map(drop)
+        self.place(Kind::VolumeSnapshotLocation, source, json::name(source), draft).map(drop)
     }
 
     /// The location that Velero gives to a backup that names none.
     pub(super) fn default_location(&self) -> String {
         let marked = self.velero.all(Kind::BackupStorageLocation).iter().find(|one| one["spec"]["default"] == true);
-        marked.map(name_of).or(self.server.flag("default-backup-storage-location")).unwrap_or("default").to_owned()
+        marked.map(json::name).or(self.server.flag("default-backup-storage-location")).unwrap_or("default").to_owned()
     }
 
     /// For a built-in provider, `None` means that Velero goes by the identity of its pod.
@@ -127,7 +128,7 @@ impl Planner<'_> {
             }
         }
         let variable = known.and_then(|(_, variable, _)| self.server.variable(variable));
-        let path = variable.map_or("/credentials/cloud", |variable| text(variable, "/value"));
+        let path = variable.map_or("/credentials/cloud", |variable| text(variable, "value"));
         let found = match self.server.secret_at(path) {
             None if variable.is_some() => bail!("Velero reads its credentials from {path}, which is not from a Secret"),
             None if !self.server.exists() => Some((USUAL_SECRET.0.to_owned(), USUAL_SECRET.1.to_owned())),
@@ -177,5 +178,5 @@ fn is_same_place(a: &Value, b: &Value) -> bool {
         let pointer = format!("/spec/{part}");
         text(a, &pointer).trim_matches('/') == text(b, &pointer).trim_matches('/')
     };
-    short(text(a, "/spec/provider")) == short(text(b, "/spec/provider")) && parts.into_iter().all(same)
+    short(text(a, "spec/provider")) == short(text(b, "spec/provider")) && parts.into_iter().all(same)
 }

@@ -23,7 +23,6 @@ pub(crate) mod switch;
 mod tests;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
 pub(crate) use self::plan::{Action, Plan, Step};
 pub(crate) use self::survey::Survey;
@@ -50,20 +49,4 @@ pub(crate) async fn apply(cluster: &Cluster, plan: &Plan, mut created: impl FnMu
         }
     }
     Ok(())
-}
-
-fn name_of(object: &Value) -> &str {
-    text(object, "/metadata/name")
-}
-
-fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
-fn list<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
-    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
-}
-
-fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
-    object["metadata"]["annotations"][key].as_str()
 }

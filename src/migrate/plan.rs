@@ -8,10 +8,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use super::MIGRATED_FROM;
 use super::server::Server;
 use super::survey::{Kind, Survey};
-use super::{MIGRATED_FROM, annotation, name_of, text};
 use crate::api::{self, labels};
+use crate::json::{self, annotation, text, without_nulls};
 
 const PASSWORD_SECRETS: [&str; 2] = ["velero-repo-credentials", "velero-restic-credentials"];
 const ARK_PASSWORD_SECRET: &str = "ark-restic-credentials";
@@ -74,7 +75,7 @@ impl Plan {
         let mut planner = Planner { velero, ark, server: Server::find(velero), steps: Vec::new(), notes: Vec::new() };
         planner.each(Kind::BackupStorageLocation, |_| true, Planner::storage_location);
         planner.each(Kind::VolumeSnapshotLocation, |_| true, Planner::snapshot_location);
-        planner.each(Kind::Secret, |secret| PASSWORD_SECRETS.contains(&name_of(secret)), Planner::password);
+        planner.each(Kind::Secret, |secret| PASSWORD_SECRETS.contains(&json::name(secret)), Planner::password);
         planner.each(Kind::ConfigMap, |map| Purpose::of(map).is_some(), Planner::config_map);
         planner.each(Kind::Schedule, |_| true, Planner::schedule);
         planner.note_repositories();
@@ -123,7 +124,7 @@ impl Planner<'_> {
             let before = self.steps.len();
             if let Err(error) = carry(self, source) {
                 self.steps.truncate(before);
-                let (name, remarks) = (name_of(source).to_owned(), vec![format!("{error:#}")]);
+                let (name, remarks) = (json::name(source).to_owned(), vec![format!("{error:#}")]);
                 let source = name.clone();
                 self.steps.push(Step { action: Action::LeaveOut, kind, name, source, remarks, object: Value::Null });
             }
@@ -132,11 +133,11 @@ impl Planner<'_> {
 
     /// Gives a draft its place, and returns its name there.
     pub(super) fn place(&mut self, kind: Kind, source: &Value, name: &str, mut draft: Draft) -> Result<String> {
-        let origin = format!("{}/{}", self.velero.namespace, name_of(source));
+        let origin = format!("{}/{}", self.velero.namespace, json::name(source));
         let names = [Some(name.to_owned()), draft.renameable.then(|| format!("velero-{name}"))];
         for candidate in names.into_iter().flatten() {
             if let Some(step) = self.steps.iter().find(|step| step.kind == kind && step.name == candidate) {
-                if step.source == name_of(source) {
+                if step.source == json::name(source) {
                     return Ok(candidate);
                 }
                 continue;
@@ -156,7 +157,7 @@ impl Planner<'_> {
             if candidate != name {
                 draft.remarks.insert(0, format!("renamed, as Ark has another {name}"));
             }
-            let (source, remarks) = (name_of(source).to_owned(), draft.remarks);
+            let (source, remarks) = (json::name(source).to_owned(), draft.remarks);
             self.steps.push(Step { action, kind, name: candidate.clone(), source, remarks, object });
             return Ok(candidate);
         }
@@ -186,7 +187,7 @@ impl Planner<'_> {
     fn password(&mut self, source: &Value) -> Result<()> {
         let password = BASE64_STANDARD.decode(text(&source["data"][PASSWORD], "")).unwrap_or_default();
         ensure!(!password.is_empty(), "it has no key {PASSWORD}");
-        self.place(Kind::Secret, source, name_of(source), key_secret(source, false))?;
+        self.place(Kind::Secret, source, json::name(source), key_secret(source, false))?;
         // Whoever replaced the public password does not expect new repositories to have it.
         let planned = self.steps.iter().any(|step| step.name == ARK_PASSWORD_SECRET);
         if password != WELL_KNOWN_PASSWORD && !planned {
@@ -208,13 +209,13 @@ impl Planner<'_> {
             Some(Purpose::VelerosOwn) => bail!("it configures a part of Velero that Ark does not have"),
             Some(Purpose::Plugin) | None => draft.remarks.push("the settings of a plugin".to_owned()),
         }
-        self.place(Kind::ConfigMap, source, name_of(source), draft).map(drop)
+        self.place(Kind::ConfigMap, source, json::name(source), draft).map(drop)
     }
 
     fn note_repositories(&mut self) {
         let repositories = self.velero.all(Kind::BackupRepository).iter();
         let kopia = repositories.filter(|repository| repository["spec"]["repositoryType"] == "kopia");
-        let mut namespaces: Vec<_> = kopia.map(|repository| text(repository, "/spec/volumeNamespace")).collect();
+        let mut namespaces: Vec<_> = kopia.map(|repository| text(repository, "spec/volumeNamespace")).collect();
         namespaces.sort_unstable();
         namespaces.dedup();
         if !namespaces.is_empty() {
@@ -256,7 +257,7 @@ impl Purpose {
             Some(Self::Policies)
         } else {
             let own = ["loadConcurrency", "loadAffinity", "backupPVC", "podResources", "cacheLimitMB"];
-            (own.into_iter().any(mentions) || name_of(config_map) == "enableapigroupversions")
+            (own.into_iter().any(mentions) || json::name(config_map) == "enableapigroupversions")
                 .then_some(Self::VelerosOwn)
         }
     }
@@ -302,18 +303,6 @@ pub(super) fn convert<T: DeserializeOwned + Serialize>(spec: &Value) -> Result<T
 
 fn misfit<T: DeserializeOwned>(spec: &Value) -> Option<&String> {
     spec.as_object()?.iter().find(|(key, value)| T::deserialize(&json!({*key: value})).is_err()).map(|(key, _)| key)
-}
-
-fn without_nulls(value: &Value) -> Value {
-    match value {
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
-        Value::Object(fields) => fields
-            .iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(key, value)| (key, without_nulls(value)))
-            .collect(),
-        other => other.clone(),
-    }
 }
 
 fn find_lost(path: &str, given: &Value, kept: &Value, lost: &mut Vec<String>) {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::plan::{Draft, Planner, convert};
 use super::survey::Kind;
-use super::{name_of, text};
 use crate::api::{BackupSpec, Duration, ScheduleSpec};
+use crate::json::{self, text};
 
 /// Velero's default, which it writes into specs.
 const DEFAULT_GROUP_LABEL: &str = "velero.io/volume-group";
@@ -19,7 +19,7 @@ impl Planner<'_> {
             vec![if spec.paused { "paused, as it is in Velero" } else { "paused until you switch" }.to_owned()];
         (spec.paused, spec.skip_immediately) = (true, None);
         if let Some(zone) = self.server.variable("TZ").filter(|_| !spec.schedule.contains("TZ=")) {
-            text(zone, "/value").trim_start_matches(':').clone_into(&mut spec.time_zone);
+            text(zone, "value").trim_start_matches(':').clone_into(&mut spec.time_zone);
         }
         let template = &mut spec.template;
         self.fill_in_defaults(template)?;
@@ -38,7 +38,7 @@ impl Planner<'_> {
         };
         // Its backups, and `--from-schedule`, know it by name.
         let draft = Draft { content: json!({"spec": spec}), remarks, is_same, renameable: false };
-        self.place(Kind::Schedule, source, name_of(source), draft).map(drop)
+        self.place(Kind::Schedule, source, json::name(source), draft).map(drop)
     }
 
     fn fill_in_defaults(&self, template: &mut BackupSpec) -> Result<()> {
@@ -67,7 +67,7 @@ impl Planner<'_> {
             template.storage_location = self.default_location();
         }
         let provider = |name: &str| {
-            self.velero.find(Kind::VolumeSnapshotLocation, name).map(|location| text(location, "/spec/provider"))
+            self.velero.find(Kind::VolumeSnapshotLocation, name).map(|location| text(location, "spec/provider"))
         };
         let defaults = server.flag("default-volume-snapshot-locations").unwrap_or_default().split(',');
         for (_, default) in defaults.filter_map(|pair| pair.split_once(':')) {

@@ -7,8 +7,8 @@ use clap::Args;
 use serde_json::Value;
 
 use super::survey::{Kind, Survey};
-use super::{list, text};
 use crate::controller::Options;
+use crate::json::{list, text};
 
 /// Flags whose effect the plan writes into each location or schedule.
 const IN_OBJECTS: [&str; 7] = [
@@ -33,7 +33,7 @@ pub(super) struct Server<'a> {
 impl<'a> Server<'a> {
     pub(super) fn find(velero: &'a Survey) -> Self {
         let pods = velero.all(Kind::Deployment).iter().map(|deployment| &deployment["spec"]["template"]["spec"]);
-        let mut containers = pods.flat_map(|pod| list(pod, "/containers").iter().map(move |one| (pod, one)));
+        let mut containers = pods.flat_map(|pod| list(pod, "containers").iter().map(move |one| (pod, one)));
         let is_server = |container: &Value| {
             let line = words(container);
             let program = line.first().is_some_and(|program| program.ends_with("velero"));
@@ -56,22 +56,22 @@ impl<'a> Server<'a> {
     }
 
     pub(super) fn variable(&self, name: &str) -> Option<&'a Value> {
-        list(self.container, "/env").iter().find(|variable| variable["name"] == name)
+        list(self.container, "env").iter().find(|variable| variable["name"] == name)
     }
 
     /// The Secrets whose keys all become variables.
     pub(super) fn variable_secrets(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        list(self.container, "/envFrom").iter().filter_map(|source| source["secretRef"]["name"].as_str())
+        list(self.container, "envFrom").iter().filter_map(|source| source["secretRef"]["name"].as_str())
     }
 
     /// The Secret and key that the server sees as the file `path`.
     pub(super) fn secret_at(&self, path: &str) -> Option<(String, String)> {
-        list(self.container, "/volumeMounts").iter().find_map(|mount| {
-            let below = Path::new(path).strip_prefix(text(mount, "/mountPath")).ok()?.to_str()?;
-            let file = if below.is_empty() { text(mount, "/subPath") } else { below };
-            let volume = list(self.pod, "/volumes").iter().find(|volume| volume["name"] == mount["name"])?;
-            let renamed = list(volume, "/secret/items").iter().find(|item| item["path"] == file);
-            let key = renamed.map_or(file, |item| text(item, "/key"));
+        list(self.container, "volumeMounts").iter().find_map(|mount| {
+            let below = Path::new(path).strip_prefix(text(mount, "mountPath")).ok()?.to_str()?;
+            let file = if below.is_empty() { text(mount, "subPath") } else { below };
+            let volume = list(self.pod, "volumes").iter().find(|volume| volume["name"] == mount["name"])?;
+            let renamed = list(volume, "secret/items").iter().find(|item| item["path"] == file);
+            let key = renamed.map_or(file, |item| text(item, "key"));
             Some((volume["secret"]["secretName"].as_str()?.to_owned(), key.to_owned()))
         })
     }
@@ -110,7 +110,7 @@ impl<'a> Server<'a> {
         if !lacking.is_empty() {
             notes.push(format!("These flags of Velero's server have no counterpart: {}.", lacking.join(", ")));
         }
-        for image in list(self.pod, "/initContainers").iter().map(|container| text(container, "/image")) {
+        for image in list(self.pod, "initContainers").iter().map(|container| text(container, "image")) {
             match BUILT_IN.iter().find(|name| image.contains(**name)) {
                 None => notes.push(format!("To keep Velero's plugin, run `ark plugin add {image}`.")),
                 Some(name) if snapshots && !name.ends_with("csi") => {
@@ -124,7 +124,7 @@ impl<'a> Server<'a> {
 }
 
 fn words(container: &Value) -> Vec<&str> {
-    [list(container, "/command"), list(container, "/args")].into_iter().flatten().filter_map(Value::as_str).collect()
+    [list(container, "command"), list(container, "args")].into_iter().flatten().filter_map(Value::as_str).collect()
 }
 
 /// Reads `--a=b`, `--a b` and a bare `--a`, which is `true`.

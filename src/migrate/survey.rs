@@ -6,9 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{VELERO, name_of, text};
+use super::VELERO;
 use crate::api;
 use crate::cluster::{Cluster, ListOptions, ResourceType};
+use crate::json::{self, text};
 
 /// In the order of creation: each refers only to those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -68,7 +69,7 @@ impl Survey {
         match elsewhere.as_ref().and_then(|locations| locations.first()) {
             Some(location) => bail!(
                 "namespace {namespace} has no Velero locations or schedules; try --from-namespace {}",
-                text(location, "/metadata/namespace")
+                text(location, "metadata/namespace")
             ),
             None => bail!("namespace {namespace} has no Velero locations or schedules; check --from-namespace"),
         }
@@ -97,7 +98,7 @@ impl Survey {
     }
 
     pub(super) fn find(&self, kind: Kind, name: &str) -> Option<&Value> {
-        self.all(kind).iter().find(|object| name_of(object) == name)
+        self.all(kind).iter().find(|object| json::name(object) == name)
     }
 }
 

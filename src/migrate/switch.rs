@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::survey::{Kind, Survey};
-use super::{Action, Plan, VELERO, annotation, name_of, text};
+use super::{Action, Plan, VELERO};
 use crate::api;
 use crate::cluster::{Cluster, WriteOptions};
+use crate::json::{self, annotation, text};
 
 /// Annotation on a Schedule of Velero's: the namespace of the Ark that took it over.
 const SWITCHED_TO: &str = "ark.heptio.com/switched-to";
@@ -27,7 +28,7 @@ pub(crate) fn pending(velero: &Survey, plan: &Plan) -> Vec<Handover> {
     let runs = |name: &str| velero.find(Kind::Schedule, name).is_some_and(|source| source["spec"]["paused"] != true);
     let handovers = copies.filter(|step| runs(&step.source)).map(|step| Handover {
         schedule: step.name.clone(),
-        location: text(&step.object, "/spec/template/storageLocation").to_owned(),
+        location: text(&step.object, "spec/template/storageLocation").to_owned(),
     });
     handovers.collect()
 }
@@ -35,7 +36,7 @@ pub(crate) fn pending(velero: &Survey, plan: &Plan) -> Vec<Handover> {
 /// The schedules that were handed to the Ark in namespace `ark`.
 pub(crate) fn switched<'a>(velero: &'a Survey, ark: &str) -> Vec<&'a str> {
     let schedules = velero.all(Kind::Schedule).iter();
-    schedules.filter(|schedule| annotation(schedule, SWITCHED_TO) == Some(ark)).map(name_of).collect()
+    schedules.filter(|schedule| annotation(schedule, SWITCHED_TO) == Some(ark)).map(json::name).collect()
 }
 
 pub(crate) async fn to_ark(cluster: &Cluster, velero: &str, ark: &str, name: &str) -> Result<()> {

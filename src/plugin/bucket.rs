@@ -25,7 +25,8 @@ use tokio::sync::Notify;
 use super::host::full_name;
 use super::instance::Instance;
 use super::wire::{CHUNK_BYTES, kind};
-use super::{Body, Config, Credentials, Host, ObjectStore, lock};
+use super::{Body, Config, Credentials, Host, ObjectStore};
+use crate::threads::lock;
 
 /// The plugin that a location's provider names, should it not be built in. `plugin:` asks for one even if it is.
 pub(crate) fn store_name(provider: &str) -> Option<String> {

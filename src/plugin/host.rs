@@ -21,9 +21,8 @@ use super::process::Launch;
 use super::registry::Opener;
 use super::remote::{Program, Remote, Wrap};
 use super::wire::{self, kind};
-use super::{Config, Plugins};
+use super::{BackupItemAction, Config, DeleteItemAction, Plugins, RestoreItemAction, VolumeSnapshotter};
 use crate::api::DEFAULT_NAMESPACE;
-use crate::run::{LogLevel, Run, Settings};
 
 /// Through these, the cloud SDKs find the file that Velero mounts from its default Secret.
 const CREDENTIAL_VARIABLES: [&str; 4] = [
@@ -54,6 +53,14 @@ pub(crate) struct Credentials {
     pub named: bool,
 }
 
+/// The item actions of one kind.
+pub(crate) struct Actions<T: ?Sized> {
+    /// In the order of their names.
+    pub found: Vec<Arc<Instance<T>>>,
+    /// The name and kind of each plugin that the search met and that Ark never calls.
+    pub unsupported: Vec<(String, String)>,
+}
+
 impl std::fmt::Debug for Host {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Host").field("dir", &self.dir).field("own", &self.own).finish_non_exhaustive()
@@ -61,26 +68,62 @@ impl std::fmt::Debug for Host {
 }
 
 impl Host {
-    pub(crate) fn new(settings: &Settings) -> Self {
-        Self {
-            dir: settings.plugin_dir.clone(),
-            own: settings.plugins.clone(),
-            limit: settings.plugin_timeout.get(),
-            debug: matches!(settings.log_level, LogLevel::Debug | LogLevel::Trace),
-            namespace: DEFAULT_NAMESPACE.to_owned(),
-            log: Log::default(),
-        }
+    /// `limit` is how long one call may take, and `debug` has executables log more.
+    pub(crate) fn new(dir: PathBuf, own: Plugins, limit: Duration, debug: bool) -> Self {
+        Self { dir, own, limit, debug, namespace: DEFAULT_NAMESPACE.to_owned(), log: Log::default() }
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        &self.namespace
     }
 
     pub(crate) fn in_namespace(&self, namespace: &str) -> Self {
         Self { namespace: namespace.to_owned(), ..self.clone() }
     }
 
-    /// The plugins of a run. From now on they log to its report, and so does the plugin of its store.
-    pub(crate) fn of(run: &Run) -> Self {
-        let host = run.store.plugins().in_namespace(&run.namespace);
-        host.log.join(&run.report);
-        host
+    /// Sends what plugins print to `sink` from now on. That holds for those which a clone of this host has started too.
+    pub(crate) fn log_to(&self, sink: impl Fn(String) + Send + 'static) {
+        self.log.join(Box::new(sink));
+    }
+
+    pub(crate) async fn backup_actions(&self) -> Result<Actions<dyn BackupItemAction>> {
+        self.actions(&[kind::BACKUP, kind::BACKUP_V2], (&self.own.backup_actions, |it| Arc::new(it))).await
+    }
+
+    pub(crate) async fn restore_actions(&self) -> Result<Actions<dyn RestoreItemAction>> {
+        self.actions(&[kind::RESTORE, kind::RESTORE_V2], (&self.own.restore_actions, |it| Arc::new(it))).await
+    }
+
+    pub(crate) async fn delete_actions(&self) -> Result<Actions<dyn DeleteItemAction>> {
+        self.actions(&[kind::DELETE], (&self.own.delete_actions, |it| Arc::new(it))).await
+    }
+
+    pub(crate) async fn snapshotter(
+        &self,
+        name: &str,
+        config: Config,
+        credentials: Option<Credentials>,
+    ) -> Result<Instance<dyn VolumeSnapshotter>> {
+        self.open((kind::SNAPSHOTTER, name), (&self.own.snapshotters, |it| Arc::new(it)), config, credentials).await
+    }
+
+    /// `kinds` has the older version first. Of two actions with one name the newer wins, and the user's own over both.
+    async fn actions<T: ?Sized>(
+        &self,
+        kinds: &[&str],
+        (own, wrap): (&BTreeMap<String, Arc<T>>, Wrap<T>),
+    ) -> Result<Actions<T>> {
+        let (mut found, mut unsupported) = (BTreeMap::new(), Vec::new());
+        for remote in self.search(None).await? {
+            if kinds.contains(&remote.kind.as_str()) {
+                found.insert(remote.name.clone(), wrap(remote));
+            } else if !kind::SUPPORTED.contains(&remote.kind.as_str()) {
+                unsupported.push((remote.name, remote.kind));
+            }
+        }
+        found.extend(own.clone());
+        let instance = |(name, plugin): (String, _)| Arc::new(Instance::new(&name, plugin, self.limit, None));
+        Ok(Actions { found: found.into_iter().map(instance).collect(), unsupported })
     }
 
     /// The name, kind and executable of each plugin in the folder, and whether Ark calls that kind.
@@ -148,7 +191,7 @@ impl Host {
 }
 
 /// A bare name is one of Velero's own.
-pub(super) fn full_name(name: &str) -> String {
+pub(crate) fn full_name(name: &str) -> String {
     if name.contains('/') { name.to_owned() } else { format!("velero.io/{name}") }
 }
 

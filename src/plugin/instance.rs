@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 /// A plugin that hangs on everything would otherwise cost the whole limit for each of a cluster's objects.
 const MAX_HANGS: u32 = 3;
 
-pub(super) struct Instance<T: ?Sized> {
+pub(crate) struct Instance<T: ?Sized> {
     pub name: String,
     pub plugin: Arc<T>,
     pub limit: Duration,
@@ -25,13 +25,13 @@ impl<T: ?Sized> Instance<T> {
         Self { name: name.to_owned(), plugin, limit, hangs: AtomicU32::new(0), _file: file }
     }
 
-    pub(super) async fn call<R>(&self, call: impl Future<Output = super::Result<R>>) -> Result<R> {
+    pub(crate) async fn call<R>(&self, call: impl Future<Output = super::Result<R>>) -> Result<R> {
         let limit = self.limit;
         self.call_until(call, tokio::time::sleep(limit), &format!("{limit:?} (--plugin-timeout)")).await
     }
 
     /// Gives up on `call` once `expired` is ready. `limit` says how long that took.
-    pub(super) async fn call_until<R>(
+    pub(crate) async fn call_until<R>(
         &self,
         call: impl Future<Output = super::Result<R>>,
         expired: impl Future<Output = ()>,

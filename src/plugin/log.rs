@@ -4,16 +4,17 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Map, Value};
 
-use super::lock;
-use crate::run::Report;
+use crate::threads::lock;
 
-/// A store's plugin starts before there is a run, so the report arrives later. Until then lines go to the process's log.
+type Sink = Box<dyn Fn(String) + Send>;
+
+/// A store's plugin starts before there is a run, so the sink arrives later. Until then lines go to the process's log.
 #[derive(Clone, Default)]
-pub(super) struct Log(Arc<Mutex<Option<Report>>>);
+pub(super) struct Log(Arc<Mutex<Option<Sink>>>);
 
 impl Log {
-    pub(super) fn join(&self, report: &Report) {
-        *lock(&self.0) = Some(report.clone());
+    pub(super) fn join(&self, sink: Sink) {
+        *lock(&self.0) = Some(sink);
     }
 
     /// No line counts as an error or a warning of the run: only a failed call does.
@@ -23,7 +24,7 @@ impl Log {
         match lock(&self.0).as_ref() {
             _ if line.trim().is_empty() => {}
             _ if matches!(&*level, "debug" | "trace") => tracing::debug!("{}", text.escape_debug()),
-            Some(report) => report.info(text),
+            Some(sink) => sink(text),
             None => tracing::info!("{}", text.replace(char::is_control, " ")),
         }
     }

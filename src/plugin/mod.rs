@@ -28,11 +28,9 @@
 
 // `host` finds plugins, and hands each out as an `Instance`, which names it in errors and limits its calls. Behind an
 // instance is the user's own value, or a `remote` that implements the same trait by calling a `process`. `serve` is the
-// other end of that wire. `bucket`, `disks` and `actions` are what the rest of Ark uses.
+// other end of that wire. Nothing here knows of runs or locations.
 
-mod actions;
 mod bucket;
-mod disks;
 mod host;
 pub(crate) mod images;
 mod instance;
@@ -46,16 +44,12 @@ mod wire;
 
 pub use async_trait::async_trait;
 
-pub(crate) use self::actions::{BackupActions, DeleteActions, RestoreActions, Verdict};
 pub(crate) use self::bucket::{Bucket, store_name};
-pub(crate) use self::disks::{Disk, DiskSnapshot, Disks, is_csi};
-pub(crate) use self::host::{Credentials, Host};
+pub(crate) use self::host::{Credentials, Host, full_name};
+pub(crate) use self::instance::Instance;
 pub use self::registry::Plugins;
 pub use self::traits::{
     BackupItemAction, BackupOutput, Body, Config, DeleteItemAction, Error, ItemRef, ObjectStore, Progress,
     RestoreItemAction, RestoreOutput, Result, Scope, VolumeInfo, VolumeSnapshotter,
 };
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+pub(crate) use crate::action::{BackupActions, Verdict};

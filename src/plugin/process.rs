@@ -24,7 +24,8 @@ use tonic::{Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::log::{self, Log};
-use super::{lock, wire};
+use super::wire;
+use crate::threads::lock;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// Time for a process whose connection broke to show that it has exited.

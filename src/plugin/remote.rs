@@ -15,8 +15,9 @@ use super::process::{Launch, Process};
 use super::wire::{self, filled, json};
 use super::{
     BackupItemAction, BackupOutput, Body, Config, DeleteItemAction, ItemRef, ObjectStore, Progress, RestoreItemAction,
-    RestoreOutput, Result, Scope, VolumeInfo, VolumeSnapshotter, lock,
+    RestoreOutput, Result, Scope, VolumeInfo, VolumeSnapshotter,
 };
+use crate::threads::lock;
 
 /// An executable, which is started again after it has crashed or hung.
 pub(super) struct Program {

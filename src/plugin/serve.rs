@@ -22,7 +22,8 @@ use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::wire::{self, json, kind};
-use super::{ObjectStore, Plugins, Result, VolumeInfo, VolumeSnapshotter, lock};
+use super::{ObjectStore, Plugins, Result, VolumeInfo, VolumeSnapshotter};
+use crate::threads::lock;
 
 type Request = http::Request<Incoming>;
 type Response = http::Response<tonic::body::Body>;

@@ -16,7 +16,8 @@ use super::plan::{Plan, Resolver, Selection};
 use crate::api::{Restore, labels};
 use crate::archive::{ItemKey, Reader};
 use crate::run::Run;
-use crate::store::{StoredBackup, blocking};
+use crate::store::StoredBackup;
+use crate::threads::blocking;
 use crate::volume::Filler;
 
 pub(super) async fn restore(run: &Run, restore: &Restore, stored: &StoredBackup, changes: Changes) -> Result<()> {

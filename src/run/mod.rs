@@ -18,12 +18,11 @@ pub(crate) use lifecycle::{Lifecycle, Taken};
 pub(crate) use locations::Locations;
 pub(crate) use progress::Progress;
 pub(crate) use report::{Change, Outcome, Record, Report};
-pub(crate) use settings::LogLevel;
 pub use settings::Settings;
 pub(crate) use status::{update_object, update_status};
 use tokio_util::sync::CancellationToken;
 
-use crate::{cluster::Cluster, store::Store};
+use crate::{cluster::Cluster, plugin::Host, store::Store};
 
 /// What a verb is given before it knows its object.
 #[derive(Clone)]
@@ -64,6 +63,13 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    /// The run's plugins. From now on they log to its report, and so does the plugin of its store.
+    pub fn plugins(&self) -> Host {
+        let (host, report) = (self.store.plugins().in_namespace(&self.namespace), self.report.clone());
+        host.log_to(move |line| report.info(line));
+        host
+    }
+
     /// Drops `work` as soon as the run is to stop. For work that leaves nothing behind.
     pub async fn until_cancelled<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         self.cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(anyhow::anyhow!("the run was stopped")))

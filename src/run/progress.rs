@@ -1,15 +1,16 @@
 //! Counters that the work bumps freely, and that reach the status about once a second.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::api;
+use crate::threads::lock;
 
 #[derive(Clone, Default)]
 pub(crate) struct Progress(Arc<Mutex<api::Progress>>);
 
 impl Progress {
     fn lock(&self) -> MutexGuard<'_, api::Progress> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn add_total(&self, items: u64) {

@@ -246,11 +246,16 @@ impl Settings {
         vars.filter(|(_, value)| !value.is_empty()).collect()
     }
 
+    pub(crate) fn plugin_host(&self) -> plugin::Host {
+        let debug = matches!(self.log_level, LogLevel::Debug | LogLevel::Trace);
+        plugin::Host::new(self.plugin_dir.clone(), self.plugins.clone(), self.plugin_timeout.get(), debug)
+    }
+
     pub(crate) fn store_options(&self) -> store::Options {
         store::Options {
             stores_dir: self.stores_dir.clone(),
             identity_files: self.identity.clone(),
-            plugins: plugin::Host::new(self),
+            plugins: self.plugin_host(),
             ..store::Options::default()
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -16,6 +16,7 @@ use super::sink::Outbox;
 use super::upload::Upload;
 use super::{ArchiveSink, File, Store, layout};
 use crate::archive::Keys;
+use crate::threads::lock;
 
 #[derive(Clone)]
 pub(crate) struct Attempt {
@@ -134,7 +135,7 @@ impl Attempt {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

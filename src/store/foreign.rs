@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Store, StoredBackup, layout, record};
 use crate::api::{Backup, BackupStatus, Phase, labels};
+use crate::json::without_nulls;
 
 /// Since Ark 0.10. Before that, each backup was a folder at the top of the bucket.
 const BACKUPS: &str = "backups";
@@ -73,16 +74,4 @@ fn common_fields<T: DeserializeOwned + Default>(object: &Value) -> T {
     let fields = object.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), without_nulls(value)));
     let fitting: Map<_, _> = fields.filter(|(key, value)| T::deserialize(&json!({key: value})).is_ok()).collect();
     T::deserialize(Value::Object(fitting)).unwrap_or_default()
-}
-
-fn without_nulls(value: &Value) -> Value {
-    match value {
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
-        Value::Object(fields) => fields
-            .iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(key, value)| (key, without_nulls(value)))
-            .collect(),
-        other => other.clone(),
-    }
 }

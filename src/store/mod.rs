@@ -45,6 +45,7 @@ use crate::api::ArchiveFormat;
 use crate::archive::Keys;
 pub(crate) use crate::archive::generate_key;
 use crate::plugin::Host;
+pub(crate) use crate::threads::blocking;
 
 /// What the process adds to a location.
 #[derive(Clone, Debug, Default)]
@@ -138,9 +139,4 @@ fn seal(keys: &Keys, plain: &[u8]) -> Result<Vec<u8>> {
     let mut sealed = keys.encrypt(Vec::new())?;
     sealed.write_all(plain)?;
     Ok(sealed.finish()?)
-}
-
-/// Runs hashing, ciphers and decompression off the threads that serve the network.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

@@ -1,7 +1,7 @@
 //! Compresses, encrypts and uploads a backup's objects in the background, while the next ones are listed.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow, bail};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -9,8 +9,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::upload::Upload;
-use super::{Attempt, File, blocking};
+use super::{Attempt, File};
 use crate::archive::{Entry, Keys, Writer};
+use crate::threads::{blocking, lock};
 
 /// How much JSON may wait or be in the works. A larger batch is taken alone.
 const QUEUE_BYTES: usize = 4 << 20;
@@ -109,13 +110,13 @@ pub(super) struct Outbox(Arc<Mutex<Vec<u8>>>);
 
 impl Outbox {
     pub(super) fn take(&self) -> Vec<u8> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.0))
     }
 }
 
 impl Write for Outbox {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).write(bytes)
+        lock(&self.0).write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -21,7 +21,8 @@ use crate::api::{DownloadRequest, DownloadRequestSpec, DownloadRequestStatus, Do
 use crate::archive::{Keys, Reader, Source};
 use crate::cluster::{Cluster, retry};
 use crate::run::Locations;
-use crate::store::{self, Store, blocking};
+use crate::store::{self, Store};
+use crate::threads::blocking;
 
 /// Short, because an address that only the cluster can reach often just stays silent.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);

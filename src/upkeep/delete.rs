@@ -7,11 +7,11 @@ use kube::ResourceExt;
 
 use super::places::{Home, attempt_of};
 use super::{describe, until_stopped};
+use crate::action::DeleteActions;
 use crate::api::{
     AccessMode, Backup, BackupStorageLocation, DEFAULT_NAMESPACE, DeleteBackupRequest, DeleteBackupRequestStatus,
     Phase, RequestPhase, Restore, RunObject, labels,
 };
-use crate::plugin::DeleteActions;
 use crate::run::{Env, update_object, update_status};
 use crate::store::{Remains, Store, StoredBackup};
 use crate::volume;

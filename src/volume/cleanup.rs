@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use futures::future::join_all;
 
-use super::json::{self, text};
+use super::Disks;
 use super::ledger::Ledger;
 use super::objects::{Kind, Objects};
 use super::record::Data;
@@ -14,7 +14,7 @@ use super::{copy, csi, gate, holder, repo};
 use crate::api::labels;
 use crate::archive::Reader;
 use crate::cluster::Cluster;
-use crate::plugin::Disks;
+use crate::json::{self, text};
 use crate::run::Env;
 use crate::store::{Store, StoredBackup};
 

@@ -1,7 +1,7 @@
 //! A run's side of a file copy: it asks for a mover, follows it, and makes sure that it is gone afterwards.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -10,12 +10,14 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::json::{self, text};
 use super::mount::{self, Pod};
-use super::objects::{Kind, Objects, Wait, poll};
+use super::objects::{Kind, Objects};
 use crate::api::{self, VolumeCopy, VolumeCopyPhase, VolumeCopyStatus, labels};
 use crate::cluster::Cluster;
+use crate::json::{self, text};
 use crate::run::Run;
+use crate::threads::lock;
+use crate::wait::{Wait, poll};
 
 /// Copies that a run has open at once. The controller limits each node further.
 const IN_FLIGHT: usize = 16;
@@ -47,7 +49,7 @@ impl Copier {
         let mut disk = Value::Null;
         if let Some(claim) = &volume.claim {
             let claim = Objects::new(cluster, Kind::Claim, &pod.namespace).require(claim).await?;
-            disk = Objects::new(cluster, Kind::Volume, "").require(text(&claim, "/spec/volumeName")).await?;
+            disk = Objects::new(cluster, Kind::Volume, "").require(text(&claim, "spec/volumeName")).await?;
         }
         let reference = json!({"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid});
         Ok(VolumeCopy {
@@ -103,7 +105,7 @@ impl Copier {
     }
 
     fn statuses(&self) -> std::sync::MutexGuard<'_, HashMap<String, VolumeCopyStatus>> {
-        self.statuses.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.statuses)
     }
 
     /// Passes the bytes on to the run. Returns whether any of its copies is moving.
@@ -148,9 +150,9 @@ impl Copier {
 
 fn timed_out(copy: &Value, queued: bool, timeout: Duration, by_flag: bool) -> anyhow::Error {
     let limit = if by_flag { "--restic-timeout" } else { "--item-operation-timeout" };
-    let (timeout, node) = (api::Duration::from(timeout), text(copy, "/spec/node"));
+    let (timeout, node) = (api::Duration::from(timeout), text(copy, "spec/node"));
     if queued {
-        let path = text(copy, "/spec/hostPath");
+        let path = text(copy, "spec/hostPath");
         anyhow!(
             "no mover started on node {node} within {timeout} ({limit}); check that the server is running, and that \
              {path} exists there (--kubelet-dir)"
@@ -164,7 +166,7 @@ fn timed_out(copy: &Value, queued: bool, timeout: Duration, by_flag: bool) -> an
 pub(super) async fn stop(cluster: &Cluster, copies: &Objects, copy: &Value, why: &str) -> Result<()> {
     let name = json::name(copy);
     if let Some(live) = copies.get(name).await?
-        && matches!(text(&live, "/status/phase"), "" | "New" | "InProgress")
+        && matches!(text(&live, "status/phase"), "" | "New" | "InProgress")
     {
         copies.patch(name, json!({"spec": {"cancel": true}})).await?;
         let status = json!({"phase": VolumeCopyPhase::Canceled, "message": why, "completionTimestamp": api::now()});

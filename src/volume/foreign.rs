@@ -7,12 +7,14 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::json::{self, annotation, list, text};
+use super::DiskSnapshot;
 use super::record::{CsiSnapshot, Data, Files, Subject, Volume};
 use super::{CLAIMS, PODS};
+use crate::api::labels::annotation;
 use crate::archive::{ItemKey, Reader};
-use crate::plugin::DiskSnapshot;
+use crate::json::{self, list, text};
 use crate::store::StoredBackup;
+use crate::threads::blocking;
 
 /// Before Velero 1.1, a pod's annotations held the IDs of its restic snapshots.
 const SNAPSHOT_ANNOTATIONS: [&str; 2] = ["snapshot.ark.heptio.com/", "snapshot.velero.io/"];
@@ -24,7 +26,7 @@ pub(super) async fn read(backup: &StoredBackup, archive: Option<&Reader>) -> Res
     let native = side_file(backup, "volumesnapshots.json.gz").await?;
     let disks = disk_snapshots(&native, backup.foreign_record().unwrap_or(&Value::Null));
     let archive = archive.cloned();
-    tokio::task::spawn_blocking(move || {
+    blocking(move || {
         let mut volumes = BTreeMap::new();
         if let Some(archive) = &archive {
             volumes.extend(from_archive(archive, &disks)?);
@@ -43,7 +45,7 @@ pub(super) async fn read(backup: &StoredBackup, archive: Option<&Reader>) -> Res
         }
         Ok(volumes.into_iter().map(|(subject, data)| Volume { subject, data }).collect())
     })
-    .await?
+    .await
 }
 
 async fn side_file(backup: &StoredBackup, suffix: &str) -> Result<Value> {
@@ -60,20 +62,20 @@ fn disk_snapshots(file: &Value, record: &Value) -> BTreeMap<String, Data> {
     let read = |disk: &Value, [id, volume_type, zone, iops]: [&str; 4]| match text(disk, id) {
         "" => Data::Unusable { reason: "its backup failed: its disk snapshot was not taken".to_owned() },
         id => Data::DiskSnapshot(DiskSnapshot {
-            location: text(disk, "/spec/location").to_owned(),
+            location: text(disk, "spec/location").to_owned(),
             provider: String::new(),
             snapshot_id: id.to_owned(),
             volume_type: text(disk, volume_type).to_owned(),
             zone: text(disk, zone).to_owned(),
-            iops: disk.pointer(iops).and_then(Value::as_i64).unwrap_or_default(),
+            iops: json::at(disk, iops).as_i64().unwrap_or_default(),
         }),
     };
     let oldest = record["status"]["volumeBackups"].as_object().into_iter().flatten();
     let oldest =
-        oldest.map(|(name, disk)| (name.clone(), read(disk, ["/snapshotID", "/type", "/availabilityZone", "/iops"])));
-    let fields = ["/status/providerSnapshotID", "/spec/volumeType", "/spec/volumeAZ", "/spec/volumeIOPS"];
+        oldest.map(|(name, disk)| (name.clone(), read(disk, ["snapshotID", "type", "availabilityZone", "iops"])));
+    let fields = ["status/providerSnapshotID", "spec/volumeType", "spec/volumeAZ", "spec/volumeIOPS"];
     let later =
-        list(file, "").iter().map(|disk| (text(disk, "/spec/persistentVolumeName").to_owned(), read(disk, fields)));
+        list(file, "").iter().map(|disk| (text(disk, "spec/persistentVolumeName").to_owned(), read(disk, fields)));
     oldest.chain(later).collect()
 }
 
@@ -84,21 +86,21 @@ fn restic(namespace: &str, snapshot: &str, bytes: u64) -> Data {
 
 /// `None` for a volume that was empty.
 fn file_copy(copy: &Value) -> Option<Data> {
-    let snapshot = text(copy, "/status/snapshotID");
-    match (text(copy, "/status/phase"), text(copy, "/spec/uploaderType")) {
+    let snapshot = text(copy, "status/snapshotID");
+    match (text(copy, "status/phase"), text(copy, "spec/uploaderType")) {
         ("Completed", _) if snapshot.is_empty() => None,
         ("Completed", "" | "restic") => {
             let bytes = copy["status"]["progress"]["totalBytes"].as_u64().unwrap_or_default();
-            Some(restic(text(copy, "/spec/pod/namespace"), snapshot, bytes))
+            Some(restic(text(copy, "spec/pod/namespace"), snapshot, bytes))
         }
         ("Completed", uploader) => Some(unusable(&format!("with {uploader}"))),
-        _ => Some(Data::Unusable { reason: format!("its backup failed: {}", text(copy, "/status/message")) }),
+        _ => Some(Data::Unusable { reason: format!("its backup failed: {}", text(copy, "status/message")) }),
     }
 }
 
 fn copy_subject(copy: &Value, archive: Option<&Reader>) -> Result<Subject> {
-    let (namespace, pod) = (text(copy, "/spec/pod/namespace"), text(copy, "/spec/pod/name"));
-    let volume = text(copy, "/spec/volume");
+    let (namespace, pod) = (text(copy, "spec/pod/namespace"), text(copy, "spec/pod/name"));
+    let volume = text(copy, "spec/volume");
     Ok(match (get(archive, &ItemKey::new(PODS, namespace, pod))?, annotation(copy, "ark.heptio.com/pvc-name")) {
         (Some(pod), _) => subject_in(&pod, volume),
         (None, Some(claim)) => Subject::claim(namespace, claim),
@@ -107,7 +109,7 @@ fn copy_subject(copy: &Value, archive: Option<&Reader>) -> Result<Subject> {
 }
 
 fn subject_in(pod: &Value, volume: &str) -> Subject {
-    let found = list(pod, "/spec/volumes").iter().find(|found| found["name"] == volume);
+    let found = list(pod, "spec/volumes").iter().find(|found| found["name"] == volume);
     match found.and_then(|found| found["persistentVolumeClaim"]["claimName"].as_str()) {
         Some(claim) => Subject::claim(json::namespace(pod), claim),
         None => Subject::pod_volume(json::namespace(pod), json::name(pod), volume),
@@ -115,17 +117,17 @@ fn subject_in(pod: &Value, volume: &str) -> Subject {
 }
 
 fn csi_snapshot(info: &Value) -> Option<(Subject, Data)> {
-    let handle = text(info, "/csiSnapshotInfo/snapshotHandle");
+    let handle = text(info, "csiSnapshotInfo/snapshotHandle");
     if info["backupMethod"] != "CSISnapshot" || info["snapshotDataMoved"] == true || handle.is_empty() {
         return None;
     }
     let snapshot = CsiSnapshot {
-        driver: text(info, "/csiSnapshotInfo/driver").to_owned(),
+        driver: text(info, "csiSnapshotInfo/driver").to_owned(),
         handle: handle.to_owned(),
         restore_size: info["csiSnapshotInfo"]["size"].as_u64().unwrap_or_default(),
         ..CsiSnapshot::default()
     };
-    Some((Subject::claim(text(info, "/pvcNamespace"), text(info, "/pvcName")), Data::CsiSnapshot(snapshot)))
+    Some((Subject::claim(text(info, "pvcNamespace"), text(info, "pvcName")), Data::CsiSnapshot(snapshot)))
 }
 
 /// What only the archived objects tell. The files beside the archive override it.
@@ -133,7 +135,7 @@ fn from_archive(archive: &Reader, disks: &BTreeMap<String, Data>) -> Result<Vec<
     let mut found = Vec::new();
     for claim in objects(archive, CLAIMS) {
         let claim = claim?;
-        if let Some(data) = disks.get(text(&claim, "/spec/volumeName")) {
+        if let Some(data) = disks.get(text(&claim, "spec/volumeName")) {
             found.push((Subject::claim(json::namespace(&claim), json::name(&claim)), data.clone()));
             continue;
         }

@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::helper::{self, SIGNAL_FILE, SIGNAL_FOLDER};
-use super::json::{list, remove, set, text};
 use super::objects::Objects;
+use crate::json::{list, remove, set, text};
 
 /// Annotation: any value opens the gate.
 pub(super) const READY: &str = "ark.heptio.com/volumes-ready";
@@ -23,11 +23,11 @@ const VOLUME: &str = "ark-restore-wait";
 pub(super) fn strip(pod: &mut Value) {
     for (pointer, names) in [("/spec/initContainers", &[CONTAINER, OLD_CONTAINER][..]), ("/spec/volumes", &[VOLUME])] {
         if let Some(Value::Array(entries)) = pod.pointer_mut(pointer) {
-            entries.retain(|entry| !names.contains(&text(entry, "/name")));
+            entries.retain(|entry| !names.contains(&text(entry, "name")));
         }
     }
-    remove(pod, "/metadata/annotations", READY);
-    remove(pod, "/metadata/labels", AWAITS);
+    remove(pod, "metadata/annotations", &[READY]);
+    remove(pod, "metadata/labels", &[AWAITS]);
 }
 
 pub(super) fn add(pod: &mut Value, image: &str, restore_uid: &str) {
@@ -35,16 +35,16 @@ pub(super) fn add(pod: &mut Value, image: &str, restore_uid: &str) {
     container["volumeMounts"] = json!([{"name": VOLUME, "mountPath": SIGNAL_FOLDER, "readOnly": true}]);
     let item = json!({"path": SIGNAL_FILE, "fieldRef": {"fieldPath": format!("metadata.annotations['{READY}']")}});
     let volume = json!({"name": VOLUME, "downwardAPI": {"items": [item]}});
-    let containers = [container].into_iter().chain(list(pod, "/spec/initContainers").to_vec()).collect();
-    let volumes = list(pod, "/spec/volumes").iter().cloned().chain([volume]).collect();
-    set(pod, &["spec", "initContainers"], containers);
-    set(pod, &["spec", "volumes"], volumes);
-    set(pod, &["metadata", "labels", AWAITS], restore_uid.into());
+    let containers: Value = [container].into_iter().chain(list(pod, "spec/initContainers").to_vec()).collect();
+    let volumes: Value = list(pod, "spec/volumes").iter().cloned().chain([volume]).collect();
+    set(pod, "spec", "initContainers", containers);
+    set(pod, "spec", "volumes", volumes);
+    set(pod, "metadata/labels", AWAITS, restore_uid);
 }
 
 /// That it runs proves that the volumes are mounted and the application has not started.
 pub(super) fn is_waiting(pod: &Value) -> bool {
-    let statuses = list(pod, "/status/initContainerStatuses");
+    let statuses = list(pod, "status/initContainerStatuses");
     statuses.iter().any(|status| status["name"] == CONTAINER && status["state"]["running"].is_object())
 }
 

@@ -6,11 +6,12 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::helper;
-use super::json::{self, list, set, text};
-use super::objects::{Kind, Objects, Wait, poll};
+use super::objects::{Kind, Objects};
 use super::placement;
 use crate::api::labels;
+use crate::json::{self, list, set, text};
 use crate::run::Run;
+use crate::wait::{Wait, poll};
 
 pub(super) const COMPONENT: &str = "holder";
 /// Label on a holder: its own name, for others that must share its node.
@@ -32,7 +33,7 @@ impl Holder {
         placement::imitate(&mut manifest, pod);
         // With SELinux a mount takes its pod's level, and the files must stay the workload's.
         if let Some(level) = pod.pointer("/spec/securityContext/seLinuxOptions/level") {
-            set(&mut manifest, &["spec", "securityContext", "seLinuxOptions", "level"], level.clone());
+            set(&mut manifest, "spec/securityContext/seLinuxOptions", "level", level.clone());
         }
         Self { pods: Objects::new(&run.cluster, Kind::Pod, namespace), manifest }
     }
@@ -42,12 +43,12 @@ impl Holder {
         let Some(Value::Array(containers)) = self.manifest.pointer_mut("/spec/containers") else { return };
         let template = containers[0].clone();
         let sized =
-            list(pod, "/spec/containers").iter().filter(|container| container["resources"]["requests"].is_object());
+            list(pod, "spec/containers").iter().filter(|container| container["resources"]["requests"].is_object());
         for (index, original) in sized.enumerate() {
             let mut resources = original["resources"].clone();
-            json::remove(&mut resources, "", "claims");
+            json::take(&mut resources, "claims");
             if index > 0 {
-                containers.push(helper::container(&format!("hold-{index}"), text(&template, "/image"), "hold"));
+                containers.push(helper::container(&format!("hold-{index}"), text(&template, "image"), "hold"));
             }
             containers[index]["resources"] = resources;
         }
@@ -75,7 +76,7 @@ impl Holder {
         .await?;
         poll(&format!("holder pod {} to mount it", self.name()), limit, &run.cancel, || async {
             let Some(pod) = self.pods.get(self.name()).await? else { bail!("holder pod {} was deleted", self.name()) };
-            match text(&pod, "/status/phase") {
+            match text(&pod, "status/phase") {
                 "Running" => Ok(Wait::Done(pod)),
                 "Failed" | "Succeeded" => bail!("holder pod {} ended: {}", self.name(), why_not_running(&pod)),
                 _ => Ok(Wait::Not(why_not_running(&pod))),
@@ -126,11 +127,11 @@ fn manifest(name: &str, image: &str, run_uid: &str, claims: &[&Value]) -> Value 
 
 /// The scheduler's or the kubelet's own words.
 pub(super) fn why_not_running(pod: &Value) -> String {
-    let statuses = list(pod, "/status/initContainerStatuses").iter().chain(list(pod, "/status/containerStatuses"));
+    let statuses = list(pod, "status/initContainerStatuses").iter().chain(list(pod, "status/containerStatuses"));
     let states = statuses.flat_map(|status| [&status["state"]["waiting"], &status["state"]["terminated"]]);
     let conditions =
-        list(pod, "/status/conditions").iter().filter(|c| c["type"] == "PodScheduled" && c["status"] != "True");
-    let cause = conditions.chain([&pod["status"]]).chain(states).find(|cause| !text(cause, "/reason").is_empty());
-    let words = cause.map(|cause| format!("{} {}", text(cause, "/reason"), text(cause, "/message")));
+        list(pod, "status/conditions").iter().filter(|c| c["type"] == "PodScheduled" && c["status"] != "True");
+    let cause = conditions.chain([&pod["status"]]).chain(states).find(|cause| !text(cause, "reason").is_empty());
+    let words = cause.map(|cause| format!("{} {}", text(cause, "reason"), text(cause, "message")));
     words.map_or_else(|| "it is pending".to_owned(), |words| words.trim().to_owned())
 }

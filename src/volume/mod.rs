@@ -18,7 +18,6 @@ mod foreign;
 mod gate;
 pub(crate) mod helper;
 mod holder;
-mod json;
 mod keys;
 mod ledger;
 pub(crate) mod maintain;
@@ -28,10 +27,12 @@ mod objects;
 mod placement;
 mod plan;
 mod policy;
+mod quantity;
 mod record;
 mod repo;
 mod repository;
 mod save;
+mod snapshotter;
 
 use std::fmt::Display;
 
@@ -41,8 +42,10 @@ pub(crate) use self::cleanup::{delete_data, discard, remove_helpers, verify_data
 pub(crate) use self::fill::Filler;
 use self::record::{Subject, Volume};
 pub(crate) use self::save::Saver;
+pub(crate) use self::snapshotter::{DiskSnapshot, Disks};
 use crate::api::{BackupSpec, RestoreSpec};
 use crate::archive::Reader;
+use crate::json;
 use crate::run::{Outcome, Run};
 use crate::store::StoredBackup;
 

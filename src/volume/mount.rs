@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::json::{self, annotation, list, text};
 use super::objects::{Kind, Objects};
 use crate::api::labels;
+use crate::api::labels::annotation;
 use crate::cluster::Cluster;
+use crate::json::{self, list, text};
 
 /// Volume types that Kubernetes fills by itself.
 const GENERATED: [&str; 6] = ["secret", "configMap", "projected", "downwardAPI", "image", "gitRepo"];
@@ -54,9 +55,9 @@ impl Pod {
         let names = |key| annotation(pod, key).unwrap_or_default().split(',').map(str::trim).filter(|n| !n.is_empty());
         let opted_in: Vec<_> = names("backup.ark.heptio.com/backup-volumes").collect();
         let opted_out: Vec<_> = names("backup.ark.heptio.com/backup-volumes-excludes").collect();
-        let containers = list(pod, "/spec/containers").iter().chain(list(pod, "/spec/initContainers"));
-        let mounts: Vec<_> = containers.flat_map(|c| list(c, "/volumeMounts")).map(json_name).collect();
-        let declared = list(pod, "/spec/volumes");
+        let containers = list(pod, "spec/containers").iter().chain(list(pod, "spec/initContainers"));
+        let mounts: Vec<_> = containers.flat_map(|c| list(c, "volumeMounts")).map(json_name).collect();
+        let declared = list(pod, "spec/volumes");
         let volumes = declared.iter().filter_map(|volume| {
             let name = json_name(volume);
             if !opted_in.contains(&name) && GENERATED.iter().any(|kind| volume[kind].is_object()) {
@@ -78,8 +79,8 @@ impl Pod {
             namespace: json::namespace(pod).to_owned(),
             name: json::name(pod).to_owned(),
             uid: json::uid(pod).to_owned(),
-            node: text(pod, "/spec/nodeName").to_owned(),
-            phase: text(pod, "/status/phase").to_owned(),
+            node: text(pod, "spec/nodeName").to_owned(),
+            phase: text(pod, "status/phase").to_owned(),
             volumes: volumes.collect(),
             unknown_volumes: unknown.map(|name| (*name).to_owned()).collect(),
         }
@@ -109,8 +110,8 @@ impl PodVolume {
 /// What volume work needs of a claim. There may be thousands.
 pub(super) fn claim_sketch(claim: &Value) -> Value {
     let mut sketch = serde_json::json!({"metadata": claim["metadata"], "spec": claim["spec"], "status": {"phase": claim["status"]["phase"]}});
-    json::remove(&mut sketch, "/metadata", "managedFields");
-    json::remove(&mut sketch, "/metadata/annotations", "kubectl.kubernetes.io/last-applied-configuration");
+    json::remove(&mut sketch, "metadata", &["managedFields"]);
+    json::remove(&mut sketch, "metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"]);
     sketch
 }
 
@@ -121,7 +122,7 @@ pub(super) async fn users(cluster: &Cluster, namespace: &str, claim: &str) -> Re
 }
 
 fn json_name(entry: &Value) -> &str {
-    text(entry, "/name")
+    text(entry, "name")
 }
 
 /// The folder on the node. `volume` is the PersistentVolume, or null for an `emptyDir` called `name`.
@@ -131,7 +132,7 @@ pub(super) fn host_path(kubelet: &Path, pod_uid: &str, name: &str, volume: &Valu
     let below = match ["hostPath", "csi", "local", "nfs", "iscsi", "fc"].into_iter().chain(MIGRATED).find(has) {
         None if volume.is_null() => format!("empty-dir/{name}"),
         None => bail!("Ark does not know where the kubelet mounts volumes of the type of {volume_name}"),
-        Some("hostPath") => return Ok(text(spec, "/hostPath/path").to_owned()),
+        Some("hostPath") => return Ok(text(spec, "hostPath/path").to_owned()),
         Some("local") => format!("local-volume/{volume_name}"),
         Some(plugin @ ("nfs" | "iscsi" | "fc")) => format!("{plugin}/{volume_name}"),
         Some(_) => format!("csi/{volume_name}/mount"),

@@ -1,15 +1,15 @@
-//! The few kinds that volume work touches, as raw JSON, and waiting on them.
+//! The few kinds that volume work touches, as raw JSON.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::json;
 use crate::api;
 use crate::cluster::{Cluster, ListOptions, ResourceType, WriteOptions};
+use crate::json;
+use crate::wait::{Wait, poll};
 
 const DELETION_LIMIT: Duration = Duration::from_secs(120);
 
@@ -119,8 +119,8 @@ impl Objects {
 
     /// Creates the object, or returns the one that has its name.
     pub(super) async fn ensure(&self, mut object: Value) -> Result<Value> {
-        json::set(&mut object, &["apiVersion"], self.resource.api_version().into());
-        json::set(&mut object, &["kind"], self.resource.kind.as_str().into());
+        json::set(&mut object, "", "apiVersion", self.resource.api_version());
+        json::set(&mut object, "", "kind", self.resource.kind.as_str());
         let name = json::name(&object);
         match self.cluster.create(&self.resource, &self.namespace, &object, WriteOptions::default()).await {
             Err(error) if error.is_already_exists() => self.require(name).await,
@@ -161,32 +161,5 @@ impl Objects {
             })
         })
         .await
-    }
-}
-
-pub(super) enum Wait<T> {
-    Done(T),
-    /// With the reason, for the error if time runs out.
-    Not(String),
-}
-
-/// Looks again and again, quickly at first, until `look` is done or `limit` has passed.
-pub(super) async fn poll<T, F: Future<Output = Result<Wait<T>>>>(
-    awaited: &str,
-    limit: Duration,
-    cancel: &CancellationToken,
-    look: impl Fn() -> F,
-) -> Result<T> {
-    let start = Instant::now();
-    loop {
-        match cancel.run_until_cancelled(look()).await.context("the run was cancelled")?? {
-            Wait::Done(value) => return Ok(value),
-            Wait::Not(why) if start.elapsed() > limit => {
-                bail!("waited {} for {awaited}: {why}", api::Duration::from(limit))
-            }
-            Wait::Not(_) => {}
-        }
-        let pause = (start.elapsed() / 10).clamp(Duration::from_millis(100), Duration::from_secs(2));
-        cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
     }
 }

@@ -6,8 +6,8 @@
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::json::{list, remove, set};
 use crate::api::labels;
+use crate::json::{list, set, take};
 
 const COPIED: [&str; 5] = ["nodeSelector", "tolerations", "priorityClassName", "runtimeClassName", "schedulerName"];
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -21,13 +21,13 @@ fn holder_key(key: &str) -> String {
 pub(super) fn imitate(holder: &mut Value, pod: &Value) {
     let (spec, pod_labels) = (&pod["spec"], &pod["metadata"]["labels"]);
     for (key, value) in pod_labels.as_object().into_iter().flatten() {
-        set(holder, &["metadata", "labels", &holder_key(key)], value.clone());
+        set(holder, "metadata/labels", &holder_key(key), value.clone());
     }
     for field in COPIED.into_iter().filter(|field| !spec[field].is_null()) {
-        set(holder, &["spec", field], spec[field].clone());
+        set(holder, "spec", field, spec[field].clone());
     }
-    let spread = list(spec, "/topologySpreadConstraints").iter().map(|rule| among_holders(rule, pod_labels));
-    set(holder, &["spec", "topologySpreadConstraints"], spread.collect());
+    let spread = list(spec, "topologySpreadConstraints").iter().map(|rule| among_holders(rule, pod_labels));
+    set(holder, "spec", "topologySpreadConstraints", spread.collect::<Value>());
 
     // Each rule counts twice: for the real pods that exist already, and for the other holders.
     let both = |term: &Value| [folded(term, pod_labels), among_holders(term, pod_labels)];
@@ -47,37 +47,37 @@ pub(super) fn imitate(holder: &mut Value, pod: &Value) {
             PREFERRED: preferred("podAntiAffinity").collect::<Value>(),
         },
     });
-    set(holder, &["spec", "affinity"], affinity);
+    set(holder, "spec", "affinity", affinity);
 }
 
 /// Keeps a holder on the node of the holder with this label.
 pub(super) fn join(holder: &mut Value, label: &str, value: &str) {
     let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {label: value}}});
-    set(holder, &["spec", "affinity", "podAffinity", REQUIRED], json!([term]));
+    set(holder, "spec/affinity/podAffinity", REQUIRED, json!([term]));
 }
 
 /// Keeps a holder on one node. Unlike `nodeName`, this leaves the scheduler its say on volumes.
 pub(super) fn pin(holder: &mut Value, node: &str) {
     let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
-    set(holder, &["spec", "affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"], terms);
+    set(holder, &format!("spec/affinity/nodeAffinity/{REQUIRED}"), "nodeSelectorTerms", terms);
 }
 
 /// The same rule with a selector of expressions only, and the keys that refer to the pod's own labels resolved.
 fn folded(rule: &Value, pod_labels: &Value) -> Value {
     let mut rule = rule.clone();
     let selector = rule["labelSelector"].clone();
-    let mut expressions = list(&selector, "/matchExpressions").to_vec();
+    let mut expressions = list(&selector, "matchExpressions").to_vec();
     let one = |key: &str, operator: &str, value: &Value| json!({"key": key, "operator": operator, "values": [value]});
     expressions
         .extend(selector["matchLabels"].as_object().into_iter().flat_map(Map::iter).map(|(k, v)| one(k, "In", v)));
     for (field, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
-        let keys = remove(&mut rule, "", field).unwrap_or_default();
+        let keys = take(&mut rule, field).unwrap_or_default();
         let keys = list(&keys, "").iter().filter_map(Value::as_str);
         expressions.extend(keys.filter_map(|key| Some(one(key, operator, pod_labels.get(key)?))));
     }
     // A null selector matches nothing, and an empty one everything.
     if !selector.is_null() {
-        set(&mut rule, &["labelSelector"], json!({"matchExpressions": expressions}));
+        set(&mut rule, "", "labelSelector", json!({"matchExpressions": expressions}));
     }
     rule
 }
@@ -87,7 +87,7 @@ fn among_holders(rule: &Value, pod_labels: &Value) -> Value {
     if let Some(Value::Array(expressions)) = rule.pointer_mut("/labelSelector/matchExpressions") {
         for expression in expressions.iter_mut() {
             let key = holder_key(expression["key"].as_str().unwrap_or_default());
-            set(expression, &["key"], key.into());
+            set(expression, "", "key", key);
         }
         expressions.push(json!({"key": labels::COMPONENT, "operator": "In", "values": [super::holder::COMPONENT]}));
     }

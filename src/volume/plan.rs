@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::json::text;
 use super::mount::{Pod, PodVolume};
 use super::policy::{Action, Policies};
 use crate::api::BackupSpec;
+use crate::json::text;
 
 const NO_EPHEMERAL_SNAPSHOT: &str = "an ephemeral volume gets no snapshot; use --default-volumes-to-fs-backup";
 
@@ -51,7 +51,7 @@ impl Rules {
     }
 
     fn choose(&self, claim: &Value, volume: &Value, uses: &[&PodVolume], csi: bool) -> Method {
-        if text(claim, "/status/phase") == "Lost" {
+        if text(claim, "status/phase") == "Lost" {
             return Method::Unsaved("it has lost its volume");
         }
         if volume.is_null() {

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::json::{quantity, text};
+use super::quantity::quantity;
 use crate::api::BackupSpec;
+use crate::json::text;
 
 const SCOPED_LISTS: [&str; 4] = [
     "includedClusterScopedResources",
@@ -118,10 +119,10 @@ impl Conditions {
         let among = |wanted: &[String], found: &str| wanted.is_empty() || wanted.iter().any(|one| one == found);
         let is = |wanted: &str, pointer| wanted.is_empty() || wanted == text(source, pointer);
         let has_all = |wanted: &BTreeMap<String, String>, found: &Value| wanted.iter().all(|(k, v)| found[k] == *v);
-        let capacity = quantity(text(source, "/capacity/storage")).unwrap_or_default();
+        let capacity = quantity(text(source, "capacity/storage")).unwrap_or_default();
         self.capacity_range().ok().flatten().is_none_or(|(low, high)| (low..=high).contains(&capacity))
-            && among(&self.storage_class, text(source, "/storageClassName"))
-            && among(&self.pvc_phase, text(claim, "/status/phase"))
+            && among(&self.storage_class, text(source, "storageClassName"))
+            && among(&self.pvc_phase, text(claim, "status/phase"))
             && has_all(&self.pvc_labels, &claim["metadata"]["labels"])
             && (self.volume_types.is_empty() || self.volume_types.iter().any(|kind| source[kind].is_object()))
             && self.csi.as_ref().is_none_or(|csi| {

@@ -7,8 +7,8 @@ use std::io::Read;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::DiskSnapshot;
 use crate::archive::ItemKey;
-use crate::plugin::DiskSnapshot;
 use crate::store::{File, StoredBackup};
 
 /// Far above the list of any real cluster.

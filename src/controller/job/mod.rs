@@ -142,7 +142,7 @@ impl<'a> Task<'a> {
     }
 
     fn node(&self) -> &str {
-        self.object.text("/spec/node")
+        self.object.text("spec/node")
     }
 
     fn deadline(&self) -> Option<Duration> {

@@ -94,7 +94,7 @@ impl JobView {
             verb,
             object: job.annotation(OBJECT).and_then(Key::parse),
             object_uid: job.label(labels::OWNER_UID).unwrap_or_default().to_owned(),
-            pool: verb.and_then(|verb| verb.pool(job.text("/spec/template/spec/nodeName"))),
+            pool: verb.and_then(|verb| verb.pool(job.text("spec/template/spec/nodeName"))),
             reason: job.annotation(REASON).unwrap_or_default().to_owned(),
             deadline_seconds: job.json["spec"]["activeDeadlineSeconds"].as_u64().unwrap_or_default(),
             is_process: false,
@@ -167,9 +167,9 @@ impl PodView {
             job: job.map_or(pod.label("job-name").unwrap_or_default(), |owner| &owner.name).to_owned(),
             object: pod.annotation(OBJECT).and_then(Key::parse),
             started: state["running"].is_object() || state["terminated"].is_object(),
-            alive: !matches!(pod.text("/status/phase"), "Succeeded" | "Failed"),
+            alive: !matches!(pod.text("status/phase"), "Succeeded" | "Failed"),
             gone: false,
-            scheduled_at: pod.text("/status/startTime").parse().ok(),
+            scheduled_at: pod.text("status/startTime").parse().ok(),
             obstacle: unschedulable(pod).or_else(|| inits().chain(main).find_map(obstacle)),
             death: failed_init.map(init_failure).or_else(|| death(pod, &state["terminated"])),
             exit_code: state["terminated"]["exitCode"].as_i64(),
@@ -214,13 +214,13 @@ fn obstacle(container: &Value) -> Option<Obstacle> {
 
 fn death(pod: &Object, terminated: &Value) -> Option<String> {
     if terminated["reason"] == "OOMKilled" {
-        let limit = pod.text("/spec/containers/0/resources/limits/memory");
+        let limit = pod.text("spec/containers/0/resources/limits/memory");
         return Some(format!(
             "the runner ran out of memory (OOMKilled) at its limit of {limit}; raise it with --job-memory or in the Job template"
         ));
     }
-    if !pod.text("/status/reason").is_empty() {
-        let (reason, message) = (pod.text("/status/reason"), pod.text("/status/message"));
+    if !pod.text("status/reason").is_empty() {
+        let (reason, message) = (pod.text("status/reason"), pod.text("status/message"));
         return Some(format!("the runner's pod was stopped by its node ({reason}): {message}"));
     }
     if let Some(disruption) = condition(pod, "DisruptionTarget", "True") {

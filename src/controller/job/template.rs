@@ -168,7 +168,7 @@ fn apply_options(pod: &mut Value, options: &api::JobOptions) {
 fn mount_volume(pod: &mut Value, task: &Task<'_>) {
     let restoring = task.verb == Verb::VolumeRestore;
     pod["nodeName"] = json!(task.node());
-    let host_path = json!({"path": task.object.text("/spec/hostPath"), "type": "Directory"});
+    let host_path = json!({"path": task.object.text("spec/hostPath"), "type": "Directory"});
     put_named(&mut pod["volumes"], json!({"name": "volume", "hostPath": host_path}));
     let container = &mut pod["containers"][0];
     let mount = json!({"name": "volume", "mountPath": "/volume", "mountPropagation": "HostToContainer", "readOnly": !restoring});

@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 
 use crate::api::{self, labels};
 use crate::controller::Options;
-use crate::controller::context::{Context, merge_patch, refusal};
+use crate::controller::context::{Context, refusal};
 use crate::controller::object::{Kind, Object};
 use crate::controller::view::View;
 use crate::controller::world::World;
+use crate::json::merge_patch;
 
 const DEFAULT: &str = "default";
 

@@ -11,11 +11,12 @@ use serde_json::{Value, json};
 
 use super::{RESTORE_ONLY, location_of};
 use crate::api::{self, Phase, RunStatus, condition, labels};
-use crate::controller::context::{Context, after, merge_patch};
+use crate::controller::context::{Context, after};
 use crate::controller::job::state::JobState;
 use crate::controller::job::{Launcher, Standing, Task, Verb};
 use crate::controller::object::{Kind, Object};
 use crate::controller::view::RunView;
+use crate::json::merge_patch;
 use crate::run::Locations;
 
 /// Annotation on a run: the name of its Job. It tells a Job that was deleted from one that was never made.
@@ -127,7 +128,7 @@ async fn gather(cx: &mut Context, object: &Object) -> Result<Facts> {
     let timeout = cx.options.settings.heartbeat_timeout;
     let heard = cx.world.get(key).map(|entry| entry.heard).max(cx.health.last_failure());
     let time_left = timeout.get().saturating_sub(heard.map_or(Duration::ZERO, |heard| heard.elapsed()));
-    if !time_left.is_zero() && object.text("/status/phase") == Phase::InProgress.as_str() {
+    if !time_left.is_zero() && object.text("status/phase") == Phase::InProgress.as_str() {
         cx.wake(key, time_left);
     }
     let deleted_at = object.meta.deletion_timestamp.as_ref().map(|time| time.0);
@@ -225,7 +226,7 @@ async fn end(cx: &mut Context, object: &mut Object, phase: Phase, reason: &str) 
 }
 
 pub(super) async fn reject_malformed(cx: &mut Context, object: &mut Object, error: String) -> Result<()> {
-    if matches!(object.text("/status/phase"), "" | "New") && !object.is_marked(labels::SYNCED) {
+    if matches!(object.text("status/phase"), "" | "New") && !object.is_marked(labels::SYNCED) {
         cx.edit_status(object, |status: &mut RunStatus| status.reject(&[error])).await?;
     }
     set_finalizers(cx, object, false).await

@@ -24,7 +24,7 @@ pub(super) async fn sync(cx: &mut Context, object: &mut Object) -> Result<()> {
     if !due.is_some_and(|due| cx.is_due(&object.key, due)) {
         return Ok(());
     }
-    let round = format!("{generation}/{token}/{}", object.text("/status/lastValidationTime"));
+    let round = format!("{generation}/{token}/{}", object.text("status/lastValidationTime"));
     let task = Task { round, ..Task::new(Verb::Sync, object, Some(object.key.name.clone())) };
     let Standing::Failed(cause) = cx.drive(&task).await? else { return Ok(()) };
     let record = |status: &mut api::BackupStorageLocationStatus| {

@@ -13,7 +13,7 @@ use crate::controller::object::{Kind, Object};
 use crate::controller::view::View;
 
 fn location(object: &Object) -> Option<String> {
-    Some(object.text("/spec/backupStorageLocation").to_owned())
+    Some(object.text("spec/backupStorageLocation").to_owned())
 }
 
 pub(super) async fn copy(cx: &mut Context, object: &mut Object) -> Result<()> {
@@ -23,7 +23,7 @@ pub(super) async fn copy(cx: &mut Context, object: &mut Object) -> Result<()> {
     let job = cx.job_state(&task.job_name(0));
     let (phase, message) = if cancel && job != Some(JobState::Running) {
         ("Canceled", "cancelled".to_owned())
-    } else if job.is_none() && object.text("/status/phase") == "InProgress" {
+    } else if job.is_none() && object.text("status/phase") == "InProgress" {
         if !cx.is_job_gone(&task.job_name(0)).await? {
             return Ok(());
         }
@@ -39,7 +39,7 @@ pub(super) async fn copy(cx: &mut Context, object: &mut Object) -> Result<()> {
 pub(super) async fn maintain(cx: &mut Context, object: &mut Object) -> Result<()> {
     let repository: api::BackupRepository = object.parse()?;
     let Some(due) = repository.maintenance_due_at() else { return Ok(()) };
-    let name = object.text("/spec/backupStorageLocation");
+    let name = object.text("spec/backupStorageLocation");
     let writable = cx.world.locations().any(|(other, location)| other == name && !location.read_only);
     // Pruning deletes data.
     if !writable || cx.options.restore_only || !cx.is_due(&object.key, due) {

@@ -11,22 +11,23 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::Restorer;
 use super::item::Done;
 use super::listing::Listing;
 use super::pass::{Pass, Round};
 use super::shape::Wanted;
-use super::{Restorer, lock};
+use crate::action::RestoreActions;
 use crate::api::Restore;
 use crate::archive::{Entry, ItemKey};
 use crate::cluster::Discovery;
-use crate::plugin::{Disks, Host, RestoreActions};
+use crate::json::{self, text};
 use crate::restore::convert::successor;
-use crate::restore::object::json::{self, text};
 use crate::restore::object::kinds::{CLAIMS, VOLUMES};
 use crate::restore::object::skip;
 use crate::restore::plan::{Item, Selection, Stage};
 use crate::run::{Outcome, Run};
-use crate::store::blocking;
+use crate::threads::{blocking, lock};
+use crate::volume::Disks;
 
 pub(in crate::restore) struct Plugins {
     actions: RestoreActions,
@@ -50,7 +51,7 @@ impl Plugins {
     ) -> Result<Self> {
         Ok(Self {
             actions: RestoreActions::load(run, restore, discovery).await?,
-            disks: Disks::new(Host::of(run), &run.cluster),
+            disks: Disks::new(run.plugins(), &run.cluster),
             disk_limit: crate::restore::spec::item_operation_timeout(&restore.spec).get(),
             selection,
             acted: Mutex::default(),

@@ -3,21 +3,22 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::Restorer;
 use super::item::Done;
 use super::pass::Pass;
 use super::refusal::{self, Refusal};
 use super::shape::Wanted;
 use super::target::{PLAIN, TRIAL};
-use super::{Restorer, lock};
 use crate::api::{ExistingResourcePolicy, labels};
 use crate::archive::ItemKey;
 use crate::cluster::WriteOptions;
+use crate::json::{at, list, set, text};
 use crate::restore::convert::Conversion;
 use crate::restore::object::fixes::drop_node_ports;
-use crate::restore::object::json::{at, list, set, text};
 use crate::restore::object::kinds::*;
 use crate::restore::plan::Item;
 use crate::run::Outcome;
+use crate::threads::lock;
 
 const RUNTIME_CLASSES: &str = "runtimeclasses.node.k8s.io";
 

@@ -10,11 +10,11 @@ use super::create::Draft;
 use super::shape::Wanted;
 use super::target::{Address, PLAIN, TRIAL};
 use crate::archive::ItemKey;
-use crate::plugin::DiskSnapshot;
+use crate::json::{remove, set, text};
 use crate::restore::object::compare::hash;
-use crate::restore::object::json::{remove, set, text};
 use crate::restore::object::kinds::VOLUMES;
-use crate::store::blocking;
+use crate::threads::blocking;
+use crate::volume::DiskSnapshot;
 
 impl Restorer {
     pub(super) async fn draft_from_disk(&self, claim: &Wanted, draft: &mut Draft, from: &DiskSnapshot) -> Result<()> {

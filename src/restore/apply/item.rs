@@ -6,18 +6,19 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use super::Restorer;
 use super::listing::Presence;
 use super::pass::{Pass, Round};
 use super::refusal::{self, Refusal};
 use super::shape::Wanted;
 use super::wait::{StillTerminating, holders};
-use super::{Restorer, lock};
 use crate::api::{self, ExistingResourcePolicy};
 use crate::archive::{Entry, ItemKey};
 use crate::restore::convert::{Conversion, successor};
 use crate::restore::object::kinds::{CLAIMS, CRDS, NAMESPACES, group};
 use crate::restore::plan::{Item, Stage};
 use crate::run::{Change, Outcome, Record};
+use crate::threads::lock;
 
 /// How long controllers get to catch up with a new namespace, quota or CRD.
 const CATCH_UP: Duration = Duration::from_secs(30);

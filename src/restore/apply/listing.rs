@@ -7,13 +7,14 @@ use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
+use super::Restorer;
 use super::shape::Wanted;
-use super::{Restorer, lock};
+use crate::json::{list, text};
 use crate::restore::object::compare::{fingerprint, hash, meaning, meaning_of_fixed};
 use crate::restore::object::fields;
-use crate::restore::object::json::{list, text};
 use crate::restore::object::kinds::{CLAIMS, CRDS, VOLUMES};
 use crate::restore::plan::{Stage, Step};
+use crate::threads::lock;
 
 /// With fewer due objects in a namespace than this, asking for each is cheaper than a list of unknown length.
 const WORTH_A_LIST: u32 = 8;

@@ -20,7 +20,7 @@ mod volumes;
 mod wait;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -38,6 +38,7 @@ use crate::api::{ExistingResourcePolicy, RestoreSpec};
 use crate::archive::{ItemKey, Reader};
 use crate::hook::RestoreHooks;
 use crate::run::Run;
+use crate::threads::{blocking, lock};
 use crate::volume::Filler;
 
 const REFUSED: [Stage; 2] = [Stage::Blocked, Stage::Awaiting];
@@ -71,10 +72,6 @@ struct Notes {
     established: Vec<(String, String)>,
     /// Claims that were given a new volume, and the name of the archived one.
     reprovisioned: Vec<(ItemKey, String)>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Restorer {
@@ -197,7 +194,7 @@ impl Restorer {
     /// An archived object, or null.
     async fn archived(&self, key: ItemKey) -> Result<Value> {
         let reader = self.reader.clone();
-        let entry = tokio::task::spawn_blocking(move || reader.get(&key)).await??;
+        let entry = blocking(move || reader.get(&key)).await?;
         Ok(entry.and_then(|entry| serde_json::from_slice(&entry.json).ok()).unwrap_or_default())
     }
 }

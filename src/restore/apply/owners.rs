@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 use super::shape::Wanted;
 use super::target::PLAIN;
-use super::{Restorer, lock, refusal};
+use super::{Restorer, refusal};
 use crate::archive::ItemKey;
-use crate::restore::object::json::{list, set, text};
+use crate::json::{list, set, text};
 use crate::restore::object::kinds::NAMESPACES;
+use crate::threads::lock;
 
 /// Entries that the cache holds before it starts afresh.
 const CACHE_LIMIT: usize = 10_000;

@@ -8,9 +8,10 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::listing::Listing;
-use super::{REFUSED, Restorer, lock};
+use super::{REFUSED, Restorer};
 use crate::archive::Entry;
 use crate::restore::plan::{Item, Stage, Step};
+use crate::threads::lock;
 
 /// The cluster client lets as many of these write at once as the API server keeps up with.
 const PARALLEL_OBJECTS: usize = crate::cluster::MAX_WRITES;

@@ -13,8 +13,8 @@ use super::shape::Wanted;
 use super::target::TRIAL;
 use crate::archive::ItemKey;
 use crate::cluster::WriteOptions;
+use crate::json::{each, list, remove, text};
 use crate::restore::convert::Conversion;
-use crate::restore::object::json::{each, list, remove, text};
 use crate::restore::object::kinds::{CLAIMS, SERVICES, has_disposable_dependents};
 use crate::run::{Outcome, Report};
 

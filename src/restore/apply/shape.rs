@@ -9,10 +9,10 @@ use super::target::{Address, Kind};
 use crate::api::labels;
 use crate::archive::{Entry, ItemKey};
 use crate::filter::NameFilter;
+use crate::json::{self, at, list, set, text};
 use crate::restore::changes::Changes;
 use crate::restore::convert::{self, Conversion};
 use crate::restore::object::fields::FieldOwners;
-use crate::restore::object::json::{self, at, list, set, text};
 use crate::restore::object::mapping::Mapping;
 use crate::restore::object::{fixes, kinds};
 

@@ -7,13 +7,13 @@ use anyhow::{Context, Result};
 use http::Method;
 use serde_json::{Value, json};
 
-use super::lock;
 use crate::archive::ItemKey;
 use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, Lister, ResourceType, WriteOptions, query};
+use crate::json::{as_go_writes, text};
 use crate::restore::convert::successor;
 use crate::restore::object::fields::MANAGER;
-use crate::restore::object::json::{as_go_writes, text};
 use crate::restore::object::kinds::holds_raw_json;
+use crate::threads::lock;
 
 /// A real write, under Ark's own name.
 pub(super) const PLAIN: WriteOptions<'static> = WriteOptions { dry_run: false, field_manager: MANAGER, strict: false };

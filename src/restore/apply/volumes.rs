@@ -8,18 +8,19 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::Restorer;
 use super::create::Draft;
 use super::refusal::Refusal;
 use super::shape::Wanted;
 use super::target::{Address, PLAIN};
-use super::{Restorer, lock};
 use crate::archive::ItemKey;
+use crate::json::{annotation, list, remove, set, text};
 use crate::restore::object::compare::hash;
 use crate::restore::object::fixes;
-use crate::restore::object::json::{annotation, list, remove, set, text};
 use crate::restore::object::kinds::{CLAIMS, PODS, VOLUMES};
 use crate::restore::plan::{Stage, Step};
 use crate::run::Outcome;
+use crate::threads::lock;
 
 const POLICY: &str = "spec/persistentVolumeReclaimPolicy";
 /// How long the end of a restore waits for new claims to be bound. One that no pod uses may never be.

@@ -6,9 +6,10 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::Restorer;
 use super::shape::Wanted;
-use super::{Restorer, lock};
-use crate::restore::object::json::{list, text};
+use crate::json::{list, text};
+use crate::threads::lock;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

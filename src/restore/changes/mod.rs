@@ -13,10 +13,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::modifiers::Rule;
-use super::object::json::{each, list, name, text};
 use super::object::kinds::*;
 use crate::api::labels;
 use crate::archive::ItemKey;
+use crate::json::{each, list, name, text};
 
 /// The label that marks a ConfigMap of settings, in Ark's spelling.
 pub(super) const SETTINGS_LABEL: &str = "ark.heptio.com/plugin-config";

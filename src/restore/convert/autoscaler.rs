@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::rename;
-use crate::restore::object::json::{each, set, take};
+use crate::json::{each, set, take};
 
 pub(super) fn from_v2beta1(autoscaler: &mut Value) {
     each(autoscaler, "spec/metrics/*/object", |source| rename(source, "target", "describedObject"));

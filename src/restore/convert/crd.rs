@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::rename;
-use crate::restore::object::json::{each, list, set, set_default, take, text};
+use crate::json::{each, list, set, set_default, take, text};
 
 pub(super) fn from_v1beta1(crd: &mut Value) {
     // Groups that belong to Kubernetes have needed this annotation since v1.

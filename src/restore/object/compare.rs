@@ -2,12 +2,12 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::fixes::{self, LAST_APPLIED};
-use super::json::{at, each, list, remove, set, set_default, text};
 use super::kinds::*;
 use crate::api::labels;
+use crate::json::{at, each, list, remove, set, set_default, text};
 
 /// Labels that restores write, Ark's old ones and Velero's included.
 const RESTORE_LABELS: [&str; 5] =
@@ -113,15 +113,6 @@ pub(crate) fn hash(value: &impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// The JSON merge patch that turns `from` into `to`.
-pub(crate) fn merge_patch(from: &Value, to: &Value) -> Value {
-    let (Some(from), Some(to)) = (from.as_object(), to.as_object()) else { return to.clone() };
-    let removed = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = to.iter().filter(|(key, value)| from.get(*key) != Some(value));
-    let changed = changed.map(|(key, value)| (key.clone(), merge_patch(from.get(key).unwrap_or(&Value::Null), value)));
-    Value::Object(removed.chain(changed).collect::<Map<_, _>>())
-}
-
 /// Adds to a patch the notes that go with `wanted`'s content: which restore wrote it, and what `kubectl apply` last sent.
 pub(crate) fn add_provenance(patch: &mut Value, wanted: &Value) {
     let notes = [("labels", labels::BACKUP_NAME), ("labels", labels::RESTORE_NAME), ("annotations", LAST_APPLIED)];
@@ -134,6 +125,7 @@ pub(crate) fn add_provenance(patch: &mut Value, wanted: &Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::json::merge_patch;
 
     #[test]
     fn two_lives_of_a_service_mean_the_same() {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::json::{at, list, set, set_default};
+use crate::json::{at, list, set, set_default};
 
 /// A new namespace gets a bare `default` account at once, which would leave pods without their pull secrets.
 /// Returns `live` with what it lacks of `wanted`.

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::json::{list, remove, text};
+use crate::json::{list, remove, text};
 
 /// The manager of fields that nobody else is known to own.
 pub(crate) const MANAGER: &str = "ark";

@@ -5,9 +5,9 @@
 
 use serde_json::{Value, json};
 
-use super::json::{annotation, at, each, list, name, remove, retain, set, text};
 use super::kinds::*;
 use super::skip::is_token_of;
+use crate::json::{annotation, at, each, list, name, remove, retain, set, text};
 
 /// Metadata that belongs to one life of an object. Owners and field owners are put back after it is created.
 const ASSIGNED: [&str; 11] = [

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::json::{each, text};
 use super::kinds::*;
 use crate::archive::ItemKey;
+use crate::json::{each, text};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 

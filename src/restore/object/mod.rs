@@ -7,7 +7,8 @@ pub(crate) mod diff;
 pub(super) mod extend;
 pub(super) mod fields;
 pub(super) mod fixes;
-pub(crate) mod json;
 pub(crate) mod kinds;
 pub(super) mod mapping;
 pub(crate) mod skip;
+
+pub(crate) use crate::json;

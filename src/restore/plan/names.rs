@@ -7,8 +7,8 @@ use globset::{Glob, GlobMatcher};
 use serde_json::Value;
 
 use crate::archive::ItemKey;
+use crate::json::{list, name, text};
 use crate::restore::convert::successor;
-use crate::restore::object::json::{list, name, text};
 
 const SHORT_NAMES: [(&str, &str); 24] = [
     ("cj", "cronjobs"),

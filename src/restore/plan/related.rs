@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::archive::ItemKey;
-use crate::restore::object::json::{list, name, text};
+use crate::json::{list, name, text};
 use crate::restore::object::kinds::*;
 
 /// The types that others can need, each after all that can need it. Surveying in this order takes a single pass.

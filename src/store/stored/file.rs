@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -17,6 +17,7 @@ use tokio::runtime::Handle;
 use crate::archive::{Keys, Source, sha256};
 use crate::store::record::FileRecord;
 use crate::store::{Store, bucket};
+use crate::threads::lock;
 
 /// For files that are read into memory. The results of two million objects take a fifth of it.
 const MAX_SMALL_BYTES: u64 = 256 << 20;
@@ -100,7 +101,7 @@ impl StoredFile {
         let (size, path, runtime) = (self.size().await?, bucket::path(&self.key)?, Handle::current());
         let (bucket, window) = (self.store.bucket.clone(), Mutex::new((0, Bytes::new())));
         Ok(Source::new(size, self.keys(), move |offset, buffer| {
-            let (start, held) = &mut *window.lock().unwrap_or_else(PoisonError::into_inner);
+            let (start, held) = &mut *lock(&window);
             if !(*start..*start + held.len() as u64).contains(&offset) {
                 let range = offset..size.min(offset + READ_AHEAD.max(buffer.len() as u64));
                 let fetched = runtime.block_on(bucket.objects.get_range(&path, range));

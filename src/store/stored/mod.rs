@@ -12,9 +12,10 @@ use serde_json::Value;
 
 pub(crate) use self::file::StoredFile;
 use super::record::{FileRecord, Record};
-use super::{File, Store, blocking, layout};
+use super::{File, Store, layout};
 use crate::api::Backup;
 use crate::archive::{self, Entry, ItemKey, Reader, Source};
+use crate::threads::blocking;
 
 /// For the lists that Velero keeps beside an archive, compressed or not.
 const MAX_FOREIGN_BYTES: u64 = 64 << 20;

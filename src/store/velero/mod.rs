@@ -22,8 +22,9 @@ use tokio::io::AsyncRead;
 
 use super::attempt::send;
 use super::upload::Upload;
-use super::{File, Store, StoredBackup, blocking, layout, record};
+use super::{File, Store, StoredBackup, layout, record};
 use crate::archive::Keys;
+use crate::threads::blocking;
 
 const METADATA: &str = "velero-backup.json";
 const CLAIM: &str = "ark-claim.json";

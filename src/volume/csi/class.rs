@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use crate::api::labels::annotation;
 use crate::api::{Backup, labels};
+use crate::json;
 use crate::run::Run;
-use crate::volume::json::{self, annotation};
 use crate::volume::objects::{Kind, Objects};
 
 const CLASS: &str = "ark.heptio.com/csi-volumesnapshot-class";
@@ -67,7 +68,7 @@ impl Classes {
 }
 
 fn is_csi(location: &Value) -> bool {
-    crate::plugin::is_csi(json::text(location, "/spec/provider"))
+    crate::volume::snapshotter::is_csi(json::text(location, "spec/provider"))
 }
 
 fn config(location: &Value) -> Result<BTreeMap<String, String>> {

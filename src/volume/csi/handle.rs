@@ -10,11 +10,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::GROUP;
 use crate::api::labels;
+use crate::api::labels::annotation;
 use crate::cluster::Cluster;
+use crate::json::{self, remove, set, text};
 use crate::run::Run;
-use crate::volume::json::{self, annotation, quantity, remove, set, text};
-use crate::volume::objects::{Kind, Objects, Wait, poll};
+use crate::volume::objects::{Kind, Objects};
+use crate::volume::quantity::quantity;
 use crate::volume::record::CsiSnapshot;
+use crate::wait::{Wait, poll};
 
 const COMPONENT: &str = "snapshot";
 /// The driver's sidecar removes it once the snapshot is deleted, so the object's end confirms the deletion.
@@ -48,9 +51,9 @@ async fn ask_driver(contents: &Objects, name: &str, snapshot: &CsiSnapshot) -> R
     let what = format!("driver {} to find snapshot {}", snapshot.driver, snapshot.handle);
     poll(&what, DRIVER_LIMIT, &CancellationToken::new(), || async {
         let content = contents.require(name).await?;
-        let error = text(&content, "/status/error/message");
+        let error = text(&content, "status/error/message");
         Ok(match error.to_lowercase() {
-            _ if !text(&content, "/status/snapshotHandle").is_empty() => Wait::Done(true),
+            _ if !text(&content, "status/snapshotHandle").is_empty() => Wait::Done(true),
             lower if lower.contains("can not find snapshot") || lower.contains("code = notfound") => Wait::Done(false),
             _ if error.is_empty() => Wait::Not("it has not answered; is it installed?".to_owned()),
             _ => Wait::Not(error.to_owned()),
@@ -103,21 +106,21 @@ impl Source {
     pub(in crate::volume) fn attach(claim: &mut Value, restore_uid: &str, snapshot: &CsiSnapshot) {
         let digest = Sha256::digest(format!("{restore_uid}/{}/{}", json::namespace(claim), json::name(claim)));
         let name = format!("ark-{}", hex::encode(&digest[..16]));
-        remove(claim, "/spec", "dataSourceRef");
-        set(claim, &["spec", "dataSource"], json!({"apiGroup": GROUP, "kind": "VolumeSnapshot", "name": name}));
-        if quantity(text(claim, "/spec/resources/requests/storage")).is_none_or(|size| size < snapshot.restore_size) {
-            set(claim, &["spec", "resources", "requests", "storage"], snapshot.restore_size.to_string().into());
+        remove(claim, "spec", &["dataSourceRef"]);
+        set(claim, "spec", "dataSource", json!({"apiGroup": GROUP, "kind": "VolumeSnapshot", "name": name}));
+        if quantity(text(claim, "spec/resources/requests/storage")).is_none_or(|size| size < snapshot.restore_size) {
+            set(claim, "spec/resources/requests", "storage", snapshot.restore_size.to_string());
         }
     }
 
     /// Whether a claim still waits for a pair that this or an earlier restore named.
     pub(in crate::volume) fn is_awaited_by(claim: &Value) -> bool {
-        text(claim, "/spec/dataSource/name").starts_with("ark-") && text(claim, "/spec/volumeName").is_empty()
+        text(claim, "spec/dataSource/name").starts_with("ark-") && text(claim, "spec/volumeName").is_empty()
     }
 
     pub(in crate::volume) fn of(cluster: &Cluster, claim: &Value) -> Self {
         let snapshots = Objects::new(cluster, Kind::Snapshot, json::namespace(claim));
-        Self { snapshots, name: text(claim, "/spec/dataSource/name").to_owned() }
+        Self { snapshots, name: text(claim, "spec/dataSource/name").to_owned() }
     }
 
     pub(in crate::volume) async fn create(&self, claim: &Value, snapshot: &CsiSnapshot) -> Result<()> {
@@ -133,7 +136,7 @@ impl Source {
             &Default::default(),
             || async {
                 let content = contents.require(&self.name).await?;
-                match text(&content, "/status/error/message") {
+                match text(&content, "status/error/message") {
                     _ if content["status"]["readyToUse"] == true => Ok(Wait::Done(())),
                     error if error.contains("can not find snapshot") => bail!("{error}"),
                     "" => Ok(Wait::Not("it has not answered; is it installed?".to_owned())),
@@ -156,7 +159,7 @@ impl Source {
         let grace = Instant::now() + if mounted { SCHEDULING_GRACE } else { Duration::from_secs(3) };
         poll("the claim to be provisioned from its snapshot (--item-operation-timeout)", limit, &run.cancel, || async {
             let claim = claims.require(claim).await?;
-            Ok(if text(&claim, "/status/phase") == "Bound" {
+            Ok(if text(&claim, "status/phase") == "Bound" {
                 Wait::Done(true)
             } else if annotation(&claim, "volume.kubernetes.io/storage-provisioner").is_none() && Instant::now() > grace
             {

@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 use super::{GROUP, WORKING};
 use crate::api::labels;
 use crate::cluster::Cluster;
+use crate::json::{self, text};
 use crate::run::Run;
-use crate::volume::json::{self, quantity, text};
-use crate::volume::objects::{Kind, Objects, Wait, poll};
+use crate::volume::objects::{Kind, Objects};
+use crate::volume::quantity::quantity;
 use crate::volume::record::CsiSnapshot;
+use crate::wait::{Wait, poll};
 
 const DELETION_SECRET: &str = "snapshot.storage.kubernetes.io/deletion-secret-";
 
@@ -43,7 +45,7 @@ impl Taken {
 
     /// Once the driver has named a handle the snapshot's moment is fixed, and the application can go on.
     pub(in crate::volume) async fn until_cut(&self, run: &Run, limit: Duration) -> Result<()> {
-        let cut = |content: &Value| !text(content, "/status/snapshotHandle").is_empty();
+        let cut = |content: &Value| !text(content, "status/snapshotHandle").is_empty();
         self.until(run, "to be taken (--csi-snapshot-timeout)", limit, cut).await.map(drop)
     }
 
@@ -53,11 +55,11 @@ impl Taken {
         let annotations = content["metadata"]["annotations"].as_object().into_iter().flatten();
         let annotations = annotations.filter(|(key, _)| key.starts_with(DELETION_SECRET));
         Ok(CsiSnapshot {
-            driver: text(&content, "/spec/driver").to_owned(),
-            handle: text(&content, "/status/snapshotHandle").to_owned(),
-            class: text(&content, "/spec/volumeSnapshotClassName").to_owned(),
+            driver: text(&content, "spec/driver").to_owned(),
+            handle: text(&content, "status/snapshotHandle").to_owned(),
+            class: text(&content, "spec/volumeSnapshotClassName").to_owned(),
             restore_size: content["status"]["restoreSize"].as_u64().unwrap_or_default(),
-            volume_mode: text(&content, "/spec/sourceVolumeMode").to_owned(),
+            volume_mode: text(&content, "spec/sourceVolumeMode").to_owned(),
             annotations: annotations.map(|(key, value)| (key.clone(), text(value, "").to_owned())).collect(),
         })
     }
@@ -67,7 +69,7 @@ impl Taken {
         poll(&format!("VolumeSnapshot {} {what}", self.name), limit, &run.cancel, || async {
             let Some(snapshot) = self.snapshots.get(&self.name).await? else { bail!("{} was deleted", self.name) };
             let content = self.content_of(&snapshot).await?.unwrap_or_default();
-            let errors = [&content, &snapshot].map(|object| text(object, "/status/error/message"));
+            let errors = [&content, &snapshot].map(|object| text(object, "status/error/message"));
             let why =
                 errors.into_iter().find(|error| !error.is_empty()).unwrap_or("the driver has not answered").to_owned();
             Ok(if done(&content) { Wait::Done(content) } else { Wait::Not(why) })
@@ -76,7 +78,7 @@ impl Taken {
     }
 
     async fn content_of(&self, snapshot: &Value) -> Result<Option<Value>> {
-        match text(snapshot, "/status/boundVolumeSnapshotContentName") {
+        match text(snapshot, "status/boundVolumeSnapshotContentName") {
             "" => Ok(None),
             name => self.contents.get(name).await,
         }
@@ -109,7 +111,7 @@ impl Taken {
 
     /// A claim like the original, with the snapshot's content.
     pub(in crate::volume) async fn create_clone(&self, run: &Run, claim: &Value, restore_size: u64) -> Result<Value> {
-        let size = quantity(text(claim, "/spec/resources/requests/storage")).unwrap_or_default().max(restore_size);
+        let size = quantity(text(claim, "spec/resources/requests/storage")).unwrap_or_default().max(restore_size);
         let spec = json!({
             "accessModes": claim["spec"]["accessModes"],
             "storageClassName": claim["spec"]["storageClassName"],
@@ -125,7 +127,7 @@ impl Taken {
 pub(in crate::volume) async fn remove_clone(cluster: &Cluster, namespace: &str, name: &str) -> Result<()> {
     let claims = Objects::new(cluster, Kind::Claim, namespace);
     let Some(claim) = claims.get(name).await? else { return Ok(()) };
-    let volume = text(&claim, "/spec/volumeName");
+    let volume = text(&claim, "spec/volumeName");
     if !volume.is_empty() {
         let delete = json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}});
         Objects::new(cluster, Kind::Volume, "").patch(volume, delete).await?;

@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::Filler;
 use crate::api::labels;
+use crate::api::labels::annotation;
 use crate::archive::ItemKey;
-use crate::plugin::DiskSnapshot;
+use crate::json::{self, remove, set};
 use crate::run::Outcome;
+use crate::volume::DiskSnapshot;
 use crate::volume::csi::Source;
-use crate::volume::json::{self, annotation, remove, set};
 use crate::volume::mount::{Pod, claim_sketch};
 use crate::volume::record::{CsiSnapshot, Data, Subject};
 use crate::volume::remark;
@@ -66,21 +67,20 @@ impl Filler {
 
     /// Readies a claim that is about to be created, and has its target namespace.
     pub(crate) fn prepare_claim(&self, source: &ItemKey, claim: &mut Value) {
-        remove(claim, "/metadata/annotations", AWAITS_DATA);
+        remove(claim, "metadata/annotations", &[AWAITS_DATA]);
         match self.data_of_claim(&source.namespace, &source.name) {
             Some(Data::Files(files)) => {
-                set(claim, &["metadata", "annotations", AWAITS_DATA], files.snapshot.as_str().into());
-                remove(claim, "/spec", "dataSource");
-                remove(claim, "/spec", "dataSourceRef");
+                set(claim, "metadata/annotations", AWAITS_DATA, files.snapshot.as_str());
+                remove(claim, "spec", &["dataSource", "dataSourceRef"]);
             }
             Some(Data::CsiSnapshot(snapshot)) => {
                 // Provisioners refuse a claim with a selector.
-                remove(claim, "/spec", "selector");
+                remove(claim, "spec", &["selector"]);
                 Source::attach(claim, &self.run.uid, snapshot);
             }
             _ => return,
         }
-        remove(claim, "/spec", "volumeName");
+        remove(claim, "spec", &["volumeName"]);
     }
 
     /// Takes note of a claim that the restore has created, or has found in place.

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::Filler;
 use super::claims::{AWAITS_DATA, FILL_FAILED, Waiting, subject_of};
+use crate::json::{self, list, set};
+use crate::threads::blocking;
 use crate::volume::holder::{self, Holder};
-use crate::volume::json::{self, list, set};
 use crate::volume::mount::{self, Pod};
 use crate::volume::objects::{Kind, Objects};
 use crate::volume::record::{Files, Subject};
@@ -91,21 +92,20 @@ impl Filler {
             return Ok(Vec::new());
         }
         let archived = foreign::objects(&self.archive, PODS);
-        tokio::task::spawn_blocking(move || {
+        blocking(move || {
             let mut users = Vec::new();
             for pod in archived {
                 let mut pod = pod?;
                 if let Some(namespace) = claims_of(&pod).iter().find_map(|claim| targets.get(claim)) {
-                    set(&mut pod, &["metadata", "namespace"], namespace.as_str().into());
+                    set(&mut pod, "metadata", "namespace", namespace.as_str());
                     // They may name what this restore has left out.
-                    json::remove(&mut pod, "/spec", "priorityClassName");
-                    json::remove(&mut pod, "/spec", "runtimeClassName");
+                    json::remove(&mut pod, "spec", &["priorityClassName", "runtimeClassName"]);
                     users.push(pod);
                 }
             }
             Ok(users)
         })
-        .await?
+        .await
     }
 
     /// Gives `pod` a holder, if any of its claims has none yet. `held` maps claims to their first holder.
@@ -121,7 +121,7 @@ impl Filler {
         let mut holder = Holder::new(&self.run, json::namespace(pod), &mounted, pod);
         holder.reserve_room_for(pod);
         let on_one_node = |claim: &&&Value| {
-            !list(claim, "/spec/accessModes").iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
+            !list(claim, "spec/accessModes").iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
         };
         if let Some(first) = mounted.iter().filter(on_one_node).find_map(|claim| held.get(&subject_of(claim))) {
             placement::join(&mut holder.manifest, holder::NAME, first);
@@ -178,7 +178,7 @@ impl Filler {
 
 fn claims_of(pod: &Value) -> Vec<Subject> {
     let names =
-        list(pod, "/spec/volumes").iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+        list(pod, "spec/volumes").iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
     let mut claims: Vec<_> = names.map(|name| Subject::claim(json::namespace(pod), name)).collect();
     claims.sort();
     claims.dedup();

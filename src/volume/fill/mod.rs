@@ -5,7 +5,7 @@ mod claims;
 mod holders;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -17,13 +17,16 @@ use super::copy::{Copier, failed_files};
 use super::holder::{Holder, why_not_running};
 use super::ledger::Ledger;
 use super::mount::{Pod, PodVolume};
-use super::objects::{Kind, Objects, Wait, poll};
+use super::objects::{Kind, Objects};
 use super::record::{Data, Files, Subject};
-use super::{NEEDS_BUILT_IN_STORE, NEEDS_SERVER, gate, json, remark};
+use super::{NEEDS_BUILT_IN_STORE, NEEDS_SERVER, gate, remark};
 use crate::api::{PodVolumeRestoreSpec, Restore, RestoreSpec};
 use crate::archive::{ItemKey, Reader};
+use crate::json;
 use crate::run::{Outcome, Run};
 use crate::store::StoredBackup;
+use crate::threads::lock;
+use crate::wait::{Wait, poll};
 
 pub(crate) struct Filler {
     run: Run,
@@ -83,7 +86,7 @@ impl Filler {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// The saved data of an archived pod's own volumes, by volume name.

@@ -10,9 +10,9 @@ use super::Saver;
 use super::work::Work;
 use crate::api::Backup;
 use crate::archive::ItemKey;
-use crate::plugin::{Disks, Host};
+use crate::json::{self, text};
 use crate::run::Run;
-use crate::volume::json::{self, text};
+use crate::volume::Disks;
 
 pub(super) struct Native {
     disks: Disks,
@@ -23,7 +23,7 @@ pub(super) struct Native {
 
 impl Native {
     pub(super) async fn new(run: &Run, backup: &Backup) -> Result<Option<Self>> {
-        let disks = Disks::new(Host::of(run), &run.cluster);
+        let disks = Disks::new(run.plugins(), &run.cluster);
         let wanted = disks.any_of(&backup.spec.volume_snapshot_locations).await?;
         Ok(wanted.then(|| Self { disks, tags: backup.labels().clone(), saved: BTreeSet::new() }))
     }
@@ -40,7 +40,7 @@ impl Saver {
         let Some(native) = &self.native else { return Ok(None) };
         if volume["spec"]["csi"].is_object() {
             self.classes.load(&self.run).await?;
-            if self.classes.choose(claim, text(volume, "/spec/csi/driver"))?.is_some() {
+            if self.classes.choose(claim, text(volume, "spec/csi/driver"))?.is_some() {
                 return Ok(None);
             }
         }

@@ -15,7 +15,6 @@ use serde_json::Value;
 use self::disk::Native;
 use self::work::{Begun, Task, Work, Worker};
 use super::csi::Classes;
-use super::json::{self, list, text};
 use super::mount::{Pod, PodVolume};
 use super::objects::{Kind, Objects};
 use super::plan::{self, Method, Rules};
@@ -25,6 +24,7 @@ use super::{CLAIMS, PODS, remark};
 use crate::api::{Backup, BackupSpec, VolumeCounts};
 use crate::archive::ItemKey;
 use crate::hook::{BackupHooks, PodHooks};
+use crate::json::{self, list, text};
 use crate::run::{Outcome, Run};
 
 /// Blocks without hooks freeze nothing, so several run at once.
@@ -88,7 +88,7 @@ impl Saver {
         match key.resource.as_str() {
             PODS => self.observe_pod(key, object),
             // The claim of a generic ephemeral volume is saved, if at all, as a volume of its pod.
-            CLAIMS if !list(object, "/metadata/ownerReferences").iter().any(is_ephemeral_owner) => {
+            CLAIMS if !list(object, "metadata/ownerReferences").iter().any(is_ephemeral_owner) => {
                 self.claims.insert(Subject::claim(&key.namespace, &key.name), super::mount::claim_sketch(object));
             }
             _ => self.native.iter_mut().for_each(|native| native.observe(key)),
@@ -217,15 +217,15 @@ impl Saver {
     async fn ephemeral_method(&self, pod: &Pod, volume: &PodVolume, claim: &str) -> Result<Method> {
         let claims = Objects::new(&self.run.cluster, Kind::Claim, &pod.namespace);
         let claim = claims.get(claim).await?.unwrap_or_default();
-        let disk = claims.of(Kind::Volume).get(text(&claim, "/spec/volumeName")).await?.unwrap_or_default();
+        let disk = claims.of(Kind::Volume).get(text(&claim, "spec/volumeName")).await?.unwrap_or_default();
         Ok(self.rules.for_ephemeral(pod, volume, &claim, &disk))
     }
 
     async fn claim_work(&mut self, claim: Value, pods: &[Pod]) -> Result<Work, NoWork> {
         let mut disk = Value::Null;
-        if text(&claim, "/status/phase") == "Bound" {
+        if text(&claim, "status/phase") == "Bound" {
             let disks = Objects::new(&self.run.cluster, Kind::Volume, "");
-            disk = disks.require(text(&claim, "/spec/volumeName")).await.map_err(NoWork::Failed)?;
+            disk = disks.require(text(&claim, "spec/volumeName")).await.map_err(NoWork::Failed)?;
         }
         let named = |volume: &&PodVolume| volume.claim.as_deref() == Some(json::name(&claim));
         let uses: Vec<_> = pods.iter().flat_map(|pod| &pod.volumes).filter(named).collect();
@@ -237,7 +237,7 @@ impl Saver {
         match self.rules.for_claim(&claim, &disk, &uses) {
             Method::Copy => Ok(Work::CopyClaim(claim)),
             Method::Snapshot { demanded } => {
-                let driver = text(&disk, "/spec/csi/driver");
+                let driver = text(&disk, "spec/csi/driver");
                 self.classes.load(&self.run).await.map_err(NoWork::Failed)?;
                 let lack = format!(
                     "driver {driver} has no VolumeSnapshotClass; add one, or use --default-volumes-to-fs-backup"

@@ -9,18 +9,18 @@ use tokio::sync::OnceCell;
 
 use crate::api::{self, BackupSpec, PodVolumeBackupSpec, VolumeCounts};
 use crate::archive::ItemKey;
-use crate::plugin::Disk;
+use crate::json::{self, text};
 use crate::run::{Outcome, Run};
 use crate::volume::copy::{Copier, failed_files};
 use crate::volume::csi::{self, Taken};
 use crate::volume::holder::Holder;
-use crate::volume::json::{self, text};
 use crate::volume::keys::Keys;
 use crate::volume::ledger::Ledger;
 use crate::volume::mount::{self, Pod, PodVolume};
 use crate::volume::mover::{ATTEMPT_TAG, BACKUP_TAG};
 use crate::volume::objects::{Kind, Objects};
 use crate::volume::record::{Data, Files, Subject};
+use crate::volume::snapshotter::Disk;
 use crate::volume::{NEEDS_BUILT_IN_STORE, NEEDS_SERVER, placement, remark, repository};
 
 pub(super) struct Task {
@@ -207,11 +207,11 @@ impl Worker {
 
     async fn holder_for(&self, claim: &Value, users: &[Value]) -> Result<Holder> {
         let cluster = &self.run.cluster;
-        let disk = Objects::new(cluster, Kind::Volume, "").require(text(claim, "/spec/volumeName")).await?;
+        let disk = Objects::new(cluster, Kind::Volume, "").require(text(claim, "spec/volumeName")).await?;
         let tied_to_a_node = disk["spec"]["hostPath"].is_object() || disk["spec"]["local"].is_object();
         let user = users
             .iter()
-            .find(|pod| !text(pod, "/spec/nodeName").is_empty() && (tied_to_a_node || !Pod::new(pod).finished()));
+            .find(|pod| !text(pod, "spec/nodeName").is_empty() && (tied_to_a_node || !Pod::new(pod).finished()));
         let tolerations = match user {
             Some(pod) => pod["spec"]["tolerations"].clone(),
             None if tied_to_a_node => json!([{"operator": "Exists", "effect": "NoSchedule"}]),
@@ -221,7 +221,7 @@ impl Worker {
         let like = json!({"spec": {"tolerations": tolerations, "securityContext": context}});
         let mut holder = Holder::new(&self.run, json::namespace(claim), &[claim], &like);
         if let Some(pod) = user {
-            placement::pin(&mut holder.manifest, text(pod, "/spec/nodeName"));
+            placement::pin(&mut holder.manifest, text(pod, "spec/nodeName"));
         } else if tied_to_a_node && disk["spec"]["nodeAffinity"].is_null() {
             // On the wrong node the folder would be empty, and would pass for the data.
             let nodes = Objects::new(cluster, Kind::Node, "").list("").await?.len();

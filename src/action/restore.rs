@@ -1,7 +1,5 @@
 //! The actions of a restore.
 
-use std::sync::Arc;
-
 use anyhow::{Result, ensure};
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -9,13 +7,11 @@ use tokio::sync::Mutex;
 use tokio::time::{Duration, Instant};
 
 use super::operations::{FIRST_PAUSE, LONGEST_PAUSE, Operations, Owner};
-use super::{Action, check_object, find, key_of, take_annotation};
+use super::{Action, check_object, key_of, take_annotation};
 use crate::api::Restore;
 use crate::archive::ItemKey;
 use crate::cluster::Discovery;
-use crate::plugin::instance::Instance;
-use crate::plugin::wire::kind;
-use crate::plugin::{Host, ItemRef, RestoreItemAction};
+use crate::plugin::{Instance, ItemRef, RestoreItemAction};
 use crate::run::Run;
 
 const MUST_INCLUDE: &str = "restore.velero.io/must-include-additional-items";
@@ -31,9 +27,8 @@ pub(crate) struct RestoreActions {
 impl RestoreActions {
     /// A dry run calls none, since nothing could tell an action to change nothing.
     pub(crate) async fn load(run: &Run, restore: &Restore, discovery: &Discovery) -> Result<Self> {
-        let (host, kinds) = (Host::of(run), [kind::RESTORE, kind::RESTORE_V2]);
         let mut actions = Vec::new();
-        for found in find(&host, None, &kinds, (&host.own.restore_actions, |remote| Arc::new(remote))).await? {
+        for found in run.plugins().restore_actions().await?.found {
             if restore.spec.dry_run {
                 run.report.warn(format!("a dry run does not call plugin {}, so the restore may differ", found.name));
             } else {

@@ -1,17 +1,14 @@
 //! The actions of a backup.
 
-use std::sync::Arc;
-
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::operations::{Operations, Owner};
-use super::{Action, check_object, find, key_of, take_annotation};
+use super::{Action, check_object, key_of, take_annotation};
 use crate::api::Backup;
 use crate::archive::ItemKey;
 use crate::cluster::Discovery;
-use crate::plugin::wire::kind;
-use crate::plugin::{BackupItemAction, Host};
+use crate::plugin::BackupItemAction;
 use crate::run::Run;
 
 const SKIP: &str = "velero.io/skip-from-backup";
@@ -36,9 +33,12 @@ pub(crate) struct Verdict {
 
 impl BackupActions {
     pub(crate) async fn load(run: &Run, backup: &Backup, discovery: &Discovery) -> Result<Self> {
-        let (host, kinds) = (Host::of(run), [kind::BACKUP, kind::BACKUP_V2]);
+        let plugins = run.plugins().backup_actions().await?;
+        for (name, kind) in &plugins.unsupported {
+            run.report.warn(format!("plugin {name} is not called: Ark has no {kind} plugins"));
+        }
         let mut actions = Vec::new();
-        for found in find(&host, Some(run), &kinds, (&host.own.backup_actions, |remote| Arc::new(remote))).await? {
+        for found in plugins.found {
             actions.push(Action::new(found.clone(), found.plugin.applies_to(), discovery).await?);
         }
         let operations = Operations::new(run, serde_json::to_value(backup)?, backup.spec.item_operation_timeout);

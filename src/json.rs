@@ -5,9 +5,12 @@
 
 use serde_json::{Map, Value};
 
-/// The value at `path`, which has no `*`.
+/// The value at `path`, which has no `*`. A number picks an element of a list.
 pub(crate) fn at<'a>(value: &'a Value, path: &str) -> &'a Value {
-    steps(path).fold(value, |value, key| &value[key])
+    steps(path).fold(value, |value, key| match value {
+        Value::Array(items) => key.parse().ok().and_then(|index: usize| items.get(index)).unwrap_or(&Value::Null),
+        _ => &value[key],
+    })
 }
 
 /// The string at `path`, or an empty one.
@@ -22,6 +25,14 @@ pub(crate) fn list<'a>(value: &'a Value, path: &str) -> &'a [Value] {
 
 pub(crate) fn name(object: &Value) -> &str {
     text(object, "metadata/name")
+}
+
+pub(crate) fn namespace(object: &Value) -> &str {
+    text(object, "metadata/namespace")
+}
+
+pub(crate) fn uid(object: &Value) -> &str {
+    text(object, "metadata/uid")
 }
 
 pub(crate) fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
@@ -74,6 +85,28 @@ pub(crate) fn set_default(value: &mut Value, path: &str, key: &str, new: impl In
     }
 }
 
+/// The JSON merge patch that turns `old` into `new`.
+pub(crate) fn merge_patch(old: &Value, new: &Value) -> Value {
+    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
+    let removed = old.keys().filter(|name| !new.contains_key(*name)).map(|name| (name.clone(), Value::Null));
+    let changed = new.iter().filter(|(name, value)| old.get(*name) != Some(value));
+    let changed =
+        changed.map(|(name, value)| (name.clone(), merge_patch(old.get(name).unwrap_or(&Value::Null), value)));
+    Value::Object(removed.chain(changed).collect())
+}
+
+/// A copy without the members that are `null`, which is how Go writes an empty list or time.
+pub(crate) fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Object(fields) => {
+            let filled = fields.iter().filter(|(_, value)| !value.is_null());
+            filled.map(|(key, value)| (key, without_nulls(value))).collect()
+        }
+        other => other.clone(),
+    }
+}
+
 /// JSON text as Go writes it, with these five characters escaped. They can occur only inside strings.
 pub(crate) fn as_go_writes(value: &Value) -> String {
     let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
@@ -104,6 +137,21 @@ mod tests {
         remove(&mut value, "list/*", &["a"]);
         assert_eq!(value, json!({"spec": {"ports": 7}, "list": [{}, "text"]}));
         assert_eq!(text(&value, "spec/ports/name"), "");
+    }
+
+    #[test]
+    fn a_number_picks_from_a_list_and_is_a_key_in_a_map() {
+        let value = json!({"list": ["a", {"0": "b"}]});
+        assert_eq!(["list/0", "list/1/0", "list/2", "list/x"].map(|path| text(&value, path)), ["a", "b", "", ""]);
+    }
+
+    #[test]
+    fn a_merge_patch_holds_only_the_difference() {
+        let old = json!({"same": 1, "gone": 2, "nested": {"gone": 3, "same": 4}, "list": [1]});
+        let new = json!({"same": 1, "nested": {"same": 4}, "list": [2], "added": {"a": 1}});
+        let patch = json!({"gone": null, "nested": {"gone": null}, "list": [2], "added": {"a": 1}});
+        assert_eq!(merge_patch(&old, &new), patch);
+        assert_eq!(merge_patch(&old, &old), json!({}));
     }
 
     #[test]

@@ -1,15 +1,12 @@
 //! The actions of a deletion.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Action, find};
+use super::Action;
 use crate::api::Backup;
 use crate::archive::Reader;
 use crate::cluster::{Cluster, Discovery};
-use crate::plugin::wire::kind;
 use crate::plugin::{DeleteItemAction, Host};
 
 /// How many failures an error spells out.
@@ -20,7 +17,7 @@ pub(crate) struct DeleteActions(Vec<Action<dyn DeleteItemAction>>);
 impl DeleteActions {
     /// Without a cluster, short names of types do not resolve.
     pub(crate) async fn load(host: &Host, cluster: Option<&Cluster>) -> Result<Self> {
-        let found = find(host, None, &[kind::DELETE], (&host.own.delete_actions, |remote| Arc::new(remote))).await?;
+        let found = host.delete_actions().await?.found;
         let discovery = match cluster.filter(|_| !found.is_empty()) {
             Some(cluster) => cluster.discover().await?,
             None => Discovery::default(),

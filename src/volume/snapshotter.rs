@@ -13,12 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::host::full_name;
-use super::instance::Instance;
-use super::wire::kind;
-use super::{Host, VolumeInfo, VolumeSnapshotter};
 use crate::api::VolumeSnapshotLocation;
 use crate::cluster::Cluster;
+use crate::json::{self, list};
+use crate::plugin::{Host, Instance, VolumeInfo, VolumeSnapshotter, full_name};
 use crate::run::Locations;
 
 const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
@@ -74,7 +72,7 @@ impl Disks {
 
     async fn locations(&self) -> Result<&[VolumeSnapshotLocation]> {
         let load = || async {
-            let all = Locations::load(&self.cluster, &self.host.namespace).await?.snapshot;
+            let all = Locations::load(&self.cluster, self.host.namespace()).await?.snapshot;
             anyhow::Ok(all.into_iter().filter(|location| !is_csi(&location.spec.provider)).collect())
         };
         Ok(self.locations.get_or_try_init(load).await?)
@@ -98,10 +96,8 @@ impl Disks {
     async fn start(&self, location: &VolumeSnapshotLocation) -> Result<Snapshotter> {
         let (host, mut config) = (&self.host, location.spec.config.clone());
         let secret = location.spec.credential.as_ref();
-        let keys = crate::store::plugin_credentials(&self.cluster, &host.namespace, secret, &mut config).await?;
-        let name = provider(location);
-        let opened = host.open((kind::SNAPSHOTTER, &name), (&host.own.snapshotters, |it| Arc::new(it)), config, keys);
-        opened.await.map(Arc::new)
+        let keys = crate::store::plugin_credentials(&self.cluster, host.namespace(), secret, &mut config).await?;
+        host.snapshotter(&provider(location), config, keys).await.map(Arc::new)
     }
 
     /// The disk behind a PersistentVolume, according to the first of the named locations that knows it.
@@ -111,7 +107,7 @@ impl Disks {
             let Some(id) = snapshotter.call(snapshotter.plugin.volume_id(volume)).await? else { continue };
             let zone = zone(volume);
             let info = snapshotter.call(snapshotter.plugin.volume_info(&id, &zone)).await?;
-            let volume = volume["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+            let volume = json::name(volume).to_owned();
             return Ok(Some(Disk { snapshotter, location: location.name_any(), volume, id, zone, info }));
         }
         Ok(None)
@@ -185,15 +181,13 @@ fn choose<'a>(all: &'a [VolumeSnapshotLocation], snapshot: &DiskSnapshot) -> Res
 
 /// From a label, or else from the node affinity, where each CSI driver has a zone key of its own.
 fn zone(volume: &Value) -> String {
-    fn list(value: &Value) -> impl Iterator<Item = &Value> {
-        value.as_array().into_iter().flatten()
-    }
     if let Some(zone) = ZONE_LABELS.iter().find_map(|label| volume["metadata"]["labels"][label].as_str()) {
         return zone.to_owned();
     }
-    let terms = list(&volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"]);
+    let terms = list(volume, "spec/nodeAffinity/required/nodeSelectorTerms");
     let zones: Vec<_> = terms
-        .flat_map(|term| list(&term["matchExpressions"]))
+        .iter()
+        .flat_map(|term| list(term, "matchExpressions"))
         .filter(|rule| rule["operator"] == "In")
         .filter_map(|rule| rule["key"].as_str().filter(|key| key.ends_with("/zone")).zip(rule["values"][0].as_str()))
         .collect();

@@ -7,9 +7,9 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::archive::ItemKey;
-use crate::plugin::instance::Instance;
-use crate::plugin::{BackupItemAction, Progress, RestoreItemAction, lock};
+use crate::plugin::{BackupItemAction, Instance, Progress, RestoreItemAction};
 use crate::run::{Outcome, Run};
+use crate::threads::lock;
 
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(100);
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -1,4 +1,4 @@
-//! Item actions: which apply to an object, and what follows from calling them.
+//! Plugins' item actions: which apply to an object, and what follows from calling them.
 //!
 //! Actions run in the order of their names, each on what the one before made of the object. They are called one at a
 //! time, so that a crash or a hang fails the object that caused it and no other.
@@ -8,7 +8,6 @@ mod delete;
 mod operations;
 mod restore;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -17,14 +16,10 @@ use serde_json::Value;
 pub(crate) use self::backup::{BackupActions, Verdict};
 pub(crate) use self::delete::DeleteActions;
 pub(crate) use self::restore::RestoreActions;
-use super::instance::Instance;
-use super::remote::Wrap;
-use super::wire::kind;
-use super::{Host, ItemRef, Scope};
 use crate::archive::ItemKey;
 use crate::cluster::Discovery;
 use crate::filter::{self, NameFilter, ResourceFilter, Selector};
-use crate::run::Run;
+use crate::plugin::{self, Instance, ItemRef, Scope};
 
 struct Action<T: ?Sized> {
     instance: Arc<Instance<T>>,
@@ -67,7 +62,7 @@ impl Reach {
 impl<T: ?Sized> Action<T> {
     async fn new(
         instance: Arc<Instance<T>>,
-        scope: impl Future<Output = super::Result<Scope>>,
+        scope: impl Future<Output = plugin::Result<Scope>>,
         discovery: &Discovery,
     ) -> Result<Self> {
         let reach = Reach::new(&instance.call(scope).await?, discovery);
@@ -75,25 +70,6 @@ impl<T: ?Sized> Action<T> {
             reach.with_context(|| format!("plugin {} has a label selector that is not valid", instance.name))?;
         Ok(Self { instance, reach })
     }
-}
-
-/// The actions of some `kinds`, older version first. Of two with one name the newer wins, and the user's own over both.
-async fn find<T: ?Sized>(
-    host: &Host,
-    run: Option<&Run>,
-    kinds: &[&str],
-    (own, wrap): (&BTreeMap<String, Arc<T>>, Wrap<T>),
-) -> Result<Vec<Arc<Instance<T>>>> {
-    let mut found = BTreeMap::new();
-    for remote in host.search(None).await? {
-        if kinds.contains(&remote.kind.as_str()) {
-            found.insert(remote.name.clone(), wrap(remote));
-        } else if let Some(run) = run.filter(|_| !kind::SUPPORTED.contains(&remote.kind.as_str())) {
-            run.report.warn(format!("plugin {} is not called: Ark has no {} plugins", remote.name, remote.kind));
-        }
-    }
-    found.extend(own.clone());
-    Ok(found.into_iter().map(|(name, plugin)| Arc::new(Instance::new(&name, plugin, host.limit, None))).collect())
 }
 
 /// Fails unless what an action returned can be taken for an object.
