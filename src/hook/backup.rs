@@ -10,11 +10,11 @@ use super::{
     owed::Debt,
     scope::{self, Scope},
 };
-use crate::json;
 use crate::{
     api::{BackupHook, BackupHookSet, BackupSpec, OnError},
     archive::ItemKey,
     cluster::Ending,
+    json,
     run::{Outcome, Run},
 };
 

@@ -8,6 +8,7 @@ use crate::{
     api::{Duration, OnError},
     archive::ItemKey,
     cluster::{Cluster, Ending},
+    json,
     run::{Outcome, Report},
 };
 
@@ -37,7 +38,7 @@ impl Command {
 
     /// Settles which container it runs in. Sidecars, which are init containers that keep running, count.
     pub fn aim_at(mut self, pod: &Value) -> Result<Self, String> {
-        let list = |field: &str| pod["spec"][field].as_array().into_iter().flatten();
+        let list = |field: &str| json::list(&pod["spec"], field).iter();
         let sidecars = list("initContainers").filter(|container| container["restartPolicy"] == "Always");
         let names: Vec<_> = list("containers").chain(sidecars).filter_map(|c| c["name"].as_str()).collect();
         if self.container.is_empty() {
@@ -90,6 +91,5 @@ impl Command {
 }
 
 pub(super) fn pod_key(pod: &Value) -> ItemKey {
-    let field = |name: &str| pod["metadata"][name].as_str().unwrap_or_default();
-    ItemKey::new("pods", field("namespace"), field("name"))
+    ItemKey::new("pods", json::namespace(pod), json::name(pod))
 }

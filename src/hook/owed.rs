@@ -15,11 +15,11 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
 use super::command::{Command, pod_key};
-use crate::json;
 use crate::{
     api::{self, labels::OWED_HOOKS},
     archive::ItemKey,
     cluster::{Cluster, Ending, ListOptions, ResourceType, WriteOptions},
+    json,
     run::{Outcome, Report, Run, Settings},
 };
 

@@ -17,12 +17,12 @@ use super::{
     command::{Command, pod_key},
     scope::{self, Scope},
 };
-use crate::threads::lock;
 use crate::{
     api::{Duration, OnError, RestoreHook, RestoreHookSet, RestoreSpec},
     archive::ItemKey,
     cluster::{Ending, ResourceType},
     run::{Outcome, Run},
+    threads::lock,
 };
 
 const INIT_NAME: &str = "ark-restore-init";

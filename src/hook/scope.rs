@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::json;
 use crate::{
     api::HookScope,
     filter::{self, NameFilter, Selector},
+    json,
 };
 
 #[derive(Clone)]

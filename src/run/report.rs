@@ -18,10 +18,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tracing::Level;
 
-use crate::threads::lock;
 use crate::{
     api::{self, RunStatus},
     archive::ItemKey,
+    threads::lock,
 };
 
 /// With their lengths clipped, this many problems leave the status under 8 KiB.

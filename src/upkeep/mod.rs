@@ -1,4 +1,4 @@
-//! The verbs that look after what is stored: `sync`, `delete`, `verify` and `download`.
+//! The verbs that look after runs and what they stored: `finalize`, `sync`, `delete`, `verify` and `download`.
 //!
 //! Each `execute` reads one object, does the work, and answers in that object's status whether or not the work
 //! succeeded: the controller launches a verb until it sees its answer. `direct` is the same work with no object.
@@ -6,6 +6,7 @@
 pub(crate) mod client;
 pub(crate) mod delete;
 pub(crate) mod download;
+pub(crate) mod finalize;
 mod forward;
 mod keep;
 mod mirror;

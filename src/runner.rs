@@ -1,11 +1,13 @@
 //! `ark-run`: one verb on one object, to completion. It exits 0 only on full success.
-
-mod finalize;
+//!
+//! Every verb is a [`Work`]. It reads its object, refuses one that has been answered, does the work, and answers in
+//! that object's status whether or not the work succeeded. What it returns only sets the exit code.
 
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use futures::future::LocalBoxFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Instrument;
 
@@ -104,40 +106,43 @@ pub fn main() -> ExitCode {
     code
 }
 
+/// A verb, given the namespace and name of its object.
+type Work = for<'a> fn(&'a Env, &'a str, &'a str) -> LocalBoxFuture<'a, Result<()>>;
+
+struct Task(Object, Work);
+
 async fn run(verb: Verb, settings: Settings) -> ExitCode {
-    use Verb::*;
-    let (namespace, name) = match &verb {
-        Hold => return exit_code(volume::helper::hold().await),
-        AwaitVolumes => return exit_code(volume::helper::await_volumes().await),
-        Backup(it) | Restore(it) | Finalize(it) | Delete(it) | Sync(it) | Verify(it) | Download(it)
-        | VolumeBackup(it) | VolumeRestore(it) | Maintain(it) => &it.object,
+    // The two pipelines name their object in the log themselves, for the sake of programs that embed them.
+    let names_itself = matches!(verb, Verb::Backup(_) | Verb::Restore(_));
+    let Task(Object { object: (namespace, name) }, work) = match verb {
+        Verb::Backup(it) => Task(it, |env, ns, name| Box::pin(run_backup(env, ns, name))),
+        Verb::Restore(it) => Task(it, |env, ns, name| Box::pin(run_restore(env, ns, name))),
+        Verb::Finalize(it) => Task(it, |env, ns, name| Box::pin(upkeep::finalize::execute(env, ns, name))),
+        Verb::Delete(it) => Task(it, |env, ns, name| Box::pin(upkeep::delete::execute(env, ns, name))),
+        Verb::Sync(it) => Task(it, |env, ns, name| Box::pin(upkeep::sync::execute(env, ns, name))),
+        Verb::Verify(it) => Task(it, |env, ns, name| Box::pin(upkeep::verify::execute(env, ns, name))),
+        Verb::Download(it) => Task(it, |env, ns, name| Box::pin(upkeep::download::execute(env, ns, name))),
+        Verb::VolumeBackup(it) => Task(it, |env, ns, name| Box::pin(volume::mover::backup(env, ns, name))),
+        Verb::VolumeRestore(it) => Task(it, |env, ns, name| Box::pin(volume::mover::restore(env, ns, name))),
+        Verb::Maintain(it) => Task(it, |env, ns, name| Box::pin(volume::maintain::execute(env, ns, name))),
+        Verb::Hold => return exit_code(volume::helper::hold().await),
+        Verb::AwaitVolumes => return exit_code(volume::helper::await_volumes().await),
     };
     let span = tracing::error_span!("run", object = %format!("{namespace}/{name}"));
-    let env = match connect(settings).await {
-        Ok(env) => env,
-        Err(error) => return span.in_scope(|| exit_code(Err(error))),
+    let result = match connect(settings).await {
+        Ok(env) if names_itself => work(&env, &namespace, &name).await,
+        Ok(env) => work(&env, &namespace, &name).instrument(span.clone()).await,
+        Err(error) => Err(error),
     };
-    // The two pipelines name their object themselves, for the sake of programs that embed them.
-    let work = match verb {
-        Backup(_) => completed(backup::Pipeline::from_env(env).execute(namespace, name).await),
-        Restore(_) => completed(restore::Pipeline::from_env(env).execute(namespace, name).await),
-        _ => Box::pin(upkeep_verb(&verb, &env, namespace, name)).instrument(span.clone()).await,
-    };
-    span.in_scope(|| exit_code(work))
+    span.in_scope(|| exit_code(result))
 }
 
-async fn upkeep_verb(verb: &Verb, env: &Env, namespace: &str, name: &str) -> Result<()> {
-    match verb {
-        Verb::Finalize(_) => finalize::execute(env, namespace, name).await,
-        Verb::Delete(_) => upkeep::delete::execute(env, namespace, name).await,
-        Verb::Sync(_) => upkeep::sync::execute(env, namespace, name).await,
-        Verb::Verify(_) => upkeep::verify::execute(env, namespace, name).await,
-        Verb::Download(_) => upkeep::download::execute(env, namespace, name).await,
-        Verb::VolumeBackup(_) => volume::mover::backup(env, namespace, name).await,
-        Verb::VolumeRestore(_) => volume::mover::restore(env, namespace, name).await,
-        Verb::Maintain(_) => volume::maintain::execute(env, namespace, name).await,
-        Verb::Backup(_) | Verb::Restore(_) | Verb::Hold | Verb::AwaitVolumes => anyhow::bail!("not an upkeep verb"),
-    }
+async fn run_backup(env: &Env, namespace: &str, name: &str) -> Result<()> {
+    completed(backup::Pipeline::from_env(env.clone()).execute(namespace, name).await)
+}
+
+async fn run_restore(env: &Env, namespace: &str, name: &str) -> Result<()> {
+    completed(restore::Pipeline::from_env(env.clone()).execute(namespace, name).await)
 }
 
 /// The first signal asks the work to stop and clean up. A second one ends the process at once.
