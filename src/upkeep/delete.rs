@@ -12,6 +12,7 @@ use crate::api::{
     AccessMode, Backup, BackupStorageLocation, DEFAULT_NAMESPACE, DeleteBackupRequest, DeleteBackupRequestStatus,
     Phase, RequestPhase, Restore, RunObject, labels,
 };
+use crate::archive::Reader;
 use crate::run::{Env, update_object, update_status};
 use crate::store::{Remains, Store, StoredBackup};
 use crate::volume;
@@ -45,7 +46,7 @@ pub(crate) async fn direct(store: &Store, env: Option<&Env>, name: &str) -> Resu
     let namespace = remains.backup.as_ref().and_then(|stored| stored.backup.namespace());
     let home = env.map(|env| Home { env, namespace: namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE) });
     let actions = preflight(store, home, name, &remains).await?;
-    purge(store, home, name, &remains, &actions).await
+    purge(store, home, name, &remains, actions).await
 }
 
 /// The same, for a user who has said that the backup may be another program's.
@@ -58,7 +59,7 @@ pub(crate) async fn direct_foreign(store: &Store, env: Option<&Env>, name: &str)
 }
 
 async fn purge_foreign(store: &Store, home: Home<'_>, stored: &StoredBackup) -> Result<()> {
-    act(&actions_for(store, Some(home), Some(stored)).await?, Some(stored)).await?;
+    Actions::prepare(store, Some(home), Some(stored)).await?.apply().await?;
     let data = volume::delete_data(home.env, home.namespace, store, stored).await;
     data.context("cannot delete the backup's volume data")?;
     store.remove_foreign(stored).await
@@ -70,25 +71,19 @@ pub(crate) async fn direct_restore(store: &Store, name: &str) -> Result<()> {
 }
 
 /// Every reason to refuse, found while the backup is still whole.
-async fn preflight(store: &Store, home: Option<Home<'_>>, name: &str, remains: &Remains) -> Result<DeleteActions> {
+async fn preflight(store: &Store, home: Option<Home<'_>>, name: &str, remains: &Remains) -> Result<Actions> {
     ensure!(
         home.is_some() || !remains.backup.as_ref().is_some_and(super::has_volume_data),
         "backup {name} has volume data, and deleting that needs its cluster's kubeconfig"
     );
-    actions_for(store, home, remains.backup.as_ref()).await
+    Actions::prepare(store, home, remains.backup.as_ref()).await
 }
 
 /// The files stay if the snapshots cannot be deleted, being the only record of them.
-async fn purge(
-    store: &Store,
-    home: Option<Home<'_>>,
-    name: &str,
-    remains: &Remains,
-    actions: &DeleteActions,
-) -> Result<()> {
+async fn purge(store: &Store, home: Option<Home<'_>>, name: &str, remains: &Remains, actions: Actions) -> Result<()> {
     let with_data = remains.backup.as_ref().filter(|stored| super::has_volume_data(stored));
     store.mark_deleting(name, remains).await?;
-    act(actions, remains.backup.as_ref()).await?;
+    actions.apply().await?;
     if let Some((Home { env, namespace }, stored)) = home.zip(with_data) {
         volume::delete_data(env, namespace, store, stored).await.context("cannot delete the backup's volume data")?;
     }
@@ -105,24 +100,30 @@ async fn purge(
         }
         None => {}
     }
-    store.remove_backup(name, remains).await?;
+    // The backup's own files go last: once they are gone, nothing leads a second try here.
     for restore in store.list_restores().await?.iter().filter(|restore| restore.spec.backup_name == name) {
         store.remove_restore(&restore.name_any()).await?;
     }
-    Ok(())
+    store.remove_backup(name, remains).await
 }
 
-/// Fails before anything is deleted if the plugins' actions could not be shown the backup.
-async fn actions_for(store: &Store, home: Option<Home<'_>>, stored: Option<&StoredBackup>) -> Result<DeleteActions> {
-    let actions = DeleteActions::load(store.plugins(), home.map(|home| &home.env.cluster)).await?;
-    stored.filter(|_| !actions.is_empty()).map_or(Ok(()), StoredBackup::require_key).context(ACTIONS_NEED_ARCHIVE)?;
-    Ok(actions)
-}
+/// The plugins' delete actions, if there are any, with what they are to be shown.
+struct Actions(Option<(DeleteActions, Backup, Reader)>);
 
-async fn act(actions: &DeleteActions, stored: Option<&StoredBackup>) -> Result<()> {
-    let Some(stored) = stored.filter(|_| !actions.is_empty()) else { return Ok(()) };
-    let archive = stored.fetch(&std::env::temp_dir(), true).await.context(ACTIONS_NEED_ARCHIVE)?;
-    actions.apply(&stored.backup, archive).await
+impl Actions {
+    /// Fetches the archive before anything is deleted. In a full bucket it is the first file to go.
+    async fn prepare(store: &Store, home: Option<Home<'_>>, stored: Option<&StoredBackup>) -> Result<Self> {
+        let actions = DeleteActions::load(store.plugins(), home.map(|home| &home.env.cluster)).await?;
+        let Some(stored) = stored.filter(|_| !actions.is_empty()) else { return Ok(Self(None)) };
+        stored.require_key().context(ACTIONS_NEED_ARCHIVE)?;
+        let archive = stored.fetch(&std::env::temp_dir(), true).await.context(ACTIONS_NEED_ARCHIVE)?;
+        Ok(Self(Some((actions, stored.backup.clone(), archive))))
+    }
+
+    async fn apply(self) -> Result<()> {
+        let Some((actions, backup, archive)) = self.0 else { return Ok(()) };
+        actions.apply(&backup, archive).await
+    }
 }
 
 fn not_ours(name: &str) -> String {
@@ -202,8 +203,12 @@ impl Deletion<'_> {
             "location {} is read-only; set its accessMode to ReadWrite to delete from it",
             location.name_any()
         );
-        let store = self.home.open(&location).await?;
-        let remains = store.remains(&backup.name_any()).await?;
+        self.search(&location, &backup.name_any()).await
+    }
+
+    async fn search(&self, location: &BackupStorageLocation, name: &str) -> Result<(Store, Remains)> {
+        let store = self.home.open(location).await?;
+        let remains = store.remains(name).await?;
         Ok((store, remains))
     }
 
@@ -231,21 +236,27 @@ impl Deletion<'_> {
             backup.run_status_mut().phase = Some(Phase::Deleting)
         })
         .await?;
-        purge(store, Some(self.home), &name, remains, &actions).await
+        purge(store, Some(self.home), &name, remains, actions).await
     }
 
     /// A backup that is damaged or half deleted is not mirrored, so it can only be asked for by name.
     async fn wreck(&self, name: &str) -> Result<()> {
-        let mut found = false;
-        for location in self.home.list::<BackupStorageLocation>().await? {
-            let Ok(store) = self.home.open(&location).await else { continue };
-            let remains = store.remains(name).await.ok().filter(|remains| remains.is_wreck() && !store.read_only());
-            if let Some(remains) = remains {
-                let actions = preflight(&store, Some(self.home), name, &remains).await?;
-                self.answer(RequestPhase::InProgress, None).await?;
-                purge(&store, Some(self.home), name, &remains, &actions).await?;
-                found = true;
+        let (mut found, mut unsearched) = (false, None);
+        let locations = self.home.list::<BackupStorageLocation>().await?;
+        for location in locations.iter().filter(|location| location.spec.access_mode != AccessMode::ReadOnly) {
+            match self.search(location, name).await {
+                Ok((store, remains)) if remains.is_wreck() => {
+                    let actions = preflight(&store, Some(self.home), name, &remains).await?;
+                    self.answer(RequestPhase::InProgress, None).await?;
+                    purge(&store, Some(self.home), name, &remains, actions).await?;
+                    found = true;
+                }
+                Ok(_) => {}
+                Err(error) => unsearched = Some((location.name_any(), error)),
             }
+        }
+        if let Some((location, error)) = unsearched.filter(|_| !found) {
+            bail!("there is no Backup {name}, and location {location} cannot be searched for its files: {error:#}");
         }
         ensure!(
             found || self.resumed,
