@@ -169,8 +169,11 @@ impl Context {
             }
         }
         let (mut last_cause, mut with_folders) = (String::new(), true);
-        for name in &names {
+        let latest = names.iter().rposition(|name| self.job_state(name).is_some()).unwrap_or_default();
+        for (attempt, name) in names.iter().enumerate() {
             match self.inspect_job(name).await? {
+                // A stuck Job is deleted. Launching it again would go round in circles with its successor.
+                None if attempt < latest => with_folders &= task.verb != Verb::Finalize,
                 None => return self.launch(task, name, with_folders).await,
                 Some(JobState::Starting { obstacle, .. }) => return Ok(Standing::Launched(obstacle)),
                 Some(JobState::Running) => return Ok(Standing::Launched(None)),
@@ -370,5 +373,20 @@ impl Context {
     pub fn wake_next_in_line(&mut self, pool: &Pool) {
         let next: Vec<_> = self.line.of(pool).take(self.free_slots(pool)).cloned().collect();
         next.iter().for_each(|key| self.wake(key, Duration::ZERO));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_controller_launches_exactly_the_verbs_that_the_runner_offers() {
+        let runner = crate::runner::Verb::command();
+        let offered: Vec<_> =
+            runner.get_subcommands().filter(|verb| !verb.is_hide_set()).map(|verb| verb.get_name()).collect();
+        assert_eq!(offered, Verb::ALL.map(|(_, name)| name));
     }
 }
