@@ -1,5 +1,6 @@
 //! `ark server`, `ark install` and the shipped manifests.
 
+mod folders;
 mod install;
 mod monitoring;
 mod node;

@@ -41,14 +41,7 @@ impl<'a> Case<'a> {
             ark.bucket.put(key, content.clone());
         }
         let (api, store) = (Proxy::start(&world.api, &trap), Proxy::start(&Upstream::store(&ark.bucket), &trap));
-        let kubeconfig = world.lab.scratch().join("kubeconfig");
-        let config = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "proxy",
-            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
-            "clusters": [{"name": "proxy", "cluster": {"server": api.url}}],
-            "users": [{"name": "proxy", "user": {}}],
-        });
-        std::fs::write(&kubeconfig, config.to_string()).unwrap();
+        let kubeconfig = api.kubeconfig(&world.lab);
         let (target, temp) = (unique("copy"), world.lab.scratch());
         let case = Self { world, plan, ark, trap, target, temp, printed: String::new(), kubeconfig, store, _api: api };
         case.set_up_location(&case.ark);

@@ -12,6 +12,7 @@ mod proxy;
 mod step;
 mod strike;
 mod trap;
+mod upkeep;
 mod world;
 
 use std::collections::BTreeMap;

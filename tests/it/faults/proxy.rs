@@ -1,6 +1,6 @@
 //! An HTTP proxy on loopback, in front of the lab's API server or MinIO, that does what its [`Trap`] says.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::HttpRequestBody;
+use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
@@ -25,7 +26,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::step::{Side, Step, parameter};
 use super::trap::{Effect, Trap, passing_error};
-use crate::support::{Bucket, block_on, runtime};
+use crate::support::{Bucket, Lab, block_on, runtime};
 
 /// A server may send fewer objects than were asked for. Doing so gives a small application several pages.
 const PAGE_SIZE: &str = "limit=5";
@@ -102,6 +103,19 @@ impl Proxy {
             }
         }));
         Self { url, _stop: stop.drop_guard() }
+    }
+
+    /// A kubeconfig that leads through this proxy.
+    pub fn kubeconfig(&self, lab: &Lab) -> PathBuf {
+        let kubeconfig = lab.scratch().join("kubeconfig");
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "proxy",
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
+            "clusters": [{"name": "proxy", "cluster": {"server": self.url}}],
+            "users": [{"name": "proxy", "user": {}}],
+        });
+        std::fs::write(&kubeconfig, config.to_string()).unwrap();
+        kubeconfig
     }
 }
 

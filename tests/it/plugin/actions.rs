@@ -106,3 +106,14 @@ fn an_error_a_crash_and_a_hang_each_fail_only_their_object() {
     let saved = site.ark.cli("backup ls b").ok().says("d-fine");
     assert!(!saved.stdout.contains("c-hang"), "{saved}");
 }
+
+#[test]
+fn a_deletion_does_not_begin_unless_its_actions_can_be_shown_the_archive() {
+    let site = Site::new();
+    site.runner("backup", "b", json!({})).ok();
+    let bucket = &site.ark.bucket;
+    bucket.delete(bucket.keys().iter().find(|key| key.ends_with("archive.tar.zst")).unwrap());
+    let before = bucket.keys();
+    site.runner("delete", "d", json!({"backupName": "b"})).fails().says("needs the archive");
+    assert_eq!((phase(&site.ark.get("backups", "b")), bucket.keys()), ("Completed", before));
+}

@@ -82,6 +82,23 @@ fn a_snapshot_that_was_not_taken_is_an_error_unless_none_was_wanted() {
     assert_eq!(site.files("snapshot-"), [""; 0]);
 }
 
+#[test]
+fn the_snapshots_of_a_backup_whose_record_is_damaged_go_with_it() {
+    let site = Site::with_a_disk();
+    for name in ["listed", "unlisted"] {
+        site.runner("backup", name, json!({})).ok();
+        site.ark.bucket.put(&format!("plugins/ark/backups/{name}/backup.json"), "damaged");
+    }
+    site.lab.delete("backups.ark.heptio.com", &site.ark.ns, "unlisted");
+    for (name, left) in [("listed", 1), ("unlisted", 0)] {
+        let delete = || site.runner("delete", &unique("delete"), json!({"backupName": name}));
+        delete().env("ARK_PLUGIN_DIR", "/nowhere").fails().says("cannot delete disk snapshot");
+        delete().ok();
+        assert_eq!(site.files("snapshot-").len(), left);
+    }
+    assert_eq!(site.ark.bucket.keys(), [""; 0]);
+}
+
 fn gzip(content: &[u8]) -> Vec<u8> {
     let mut file = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     std::io::Write::write_all(&mut file, content).unwrap();
