@@ -149,7 +149,7 @@ api_struct! {
 }
 
 api_struct! {
-    /// The state of a snapshot location.
+    /// Ark leaves this empty: a snapshot location is tried only by a backup that uses it.
     pub struct VolumeSnapshotLocationStatus {
         /// Available or Unavailable.
         pub phase: LocationPhase,

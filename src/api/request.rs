@@ -1,6 +1,8 @@
 //! Requests for work on stored backups.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::run::set_outcome;
 
 api_enum! {
     /// How far a request has come.
@@ -36,6 +38,8 @@ api_struct! {
     pub struct DeleteBackupRequestStatus {
         /// New, InProgress or Processed.
         pub phase: RequestPhase,
+        /// Finished once it is Processed, and Completed if that was without errors.
+        pub conditions: Vec<Condition>,
         /// Why it was refused, or what could not be deleted.
         pub errors: Vec<String>,
     }
@@ -75,6 +79,8 @@ api_struct! {
     pub struct DownloadRequestStatus {
         /// New, InProgress or Processed.
         pub phase: RequestPhase,
+        /// Finished once it is Processed, and Completed if that was without errors.
+        pub conditions: Vec<Condition>,
         /// A signed URL. Whoever holds it can read the file until it expires.
         #[serde(rename = "downloadURL")]
         pub download_url: String,
@@ -90,5 +96,27 @@ api_struct! {
         pub sha256: String,
         /// Why there is no URL.
         pub errors: Vec<String>,
+    }
+}
+
+fn conclude(conditions: &mut Vec<Condition>, errors: &[String]) -> RequestPhase {
+    let reason = if errors.is_empty() { "Completed" } else { "Failed" };
+    set_outcome(conditions, errors.is_empty(), reason, &errors.join("; "));
+    RequestPhase::Processed
+}
+
+impl DeleteBackupRequestStatus {
+    /// Makes it Processed.
+    pub(crate) fn finish(&mut self, error: Option<String>) {
+        self.errors.extend(error);
+        self.phase = conclude(&mut self.conditions, &self.errors);
+    }
+}
+
+impl DownloadRequestStatus {
+    /// Makes it Processed.
+    pub(crate) fn finish(&mut self, error: Option<String>) {
+        self.errors.extend(error);
+        self.phase = conclude(&mut self.conditions, &self.errors);
     }
 }

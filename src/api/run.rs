@@ -135,6 +135,7 @@ pub(crate) mod condition {
     pub const FINISHED: &str = "Finished";
     pub const COMPLETED: &str = "Completed";
     pub const VERIFIED: &str = "Verified";
+    pub const READY: &str = "Ready";
 }
 
 /// Sets a condition. Its time moves only when its truth changes, so setting it again is no change.
@@ -156,6 +157,12 @@ pub(crate) fn set_condition(conditions: &mut Vec<Condition>, kind: &str, holds: 
         }
         None => conditions.push(new),
     }
+}
+
+/// Marks any piece of work as over. `kubectl wait` takes one condition, so Finished is there to end a wait either way.
+pub(super) fn set_outcome(conditions: &mut Vec<Condition>, succeeded: bool, reason: &str, message: &str) {
+    set_condition(conditions, condition::FINISHED, true, reason, "");
+    set_condition(conditions, condition::COMPLETED, succeeded, reason, message);
 }
 
 /// The present, in the whole seconds that the API server keeps.
@@ -187,8 +194,7 @@ impl RunStatus {
             self.failure_reason = clip(reason, 1024);
         }
         self.conditions.retain(|old| ![condition::QUEUED, condition::COMMITTING].contains(&&*old.type_));
-        set_condition(&mut self.conditions, condition::FINISHED, true, phase.as_str(), "");
-        set_condition(&mut self.conditions, condition::COMPLETED, phase == Phase::Completed, phase.as_str(), reason);
+        set_outcome(&mut self.conditions, phase == Phase::Completed, phase.as_str(), reason);
     }
 
     /// Ends the run as FailedValidation.

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::Duration;
+use super::run::{condition, set_condition, set_outcome};
 
 api_struct! {
     /// A mounted volume, and the repository that its files go to or come from.
@@ -101,6 +103,8 @@ api_struct! {
     pub struct VolumeCopyStatus {
         /// New, InProgress, Completed, Failed or Canceled.
         pub phase: VolumeCopyPhase,
+        /// Finished once the phase is final, and Completed if that phase is Completed.
+        pub conditions: Vec<Condition>,
         /// Why it failed.
         pub message: String,
         /// The snapshot that a backup wrote.
@@ -118,6 +122,21 @@ api_struct! {
         pub start_timestamp: Option<Time>,
         /// When it ended.
         pub completion_timestamp: Option<Time>,
+    }
+}
+
+impl VolumeCopyStatus {
+    /// The status of a copy that somebody other than its mover ends.
+    pub(crate) fn ended(phase: VolumeCopyPhase, why: &str) -> Self {
+        let mut status = Self { phase, message: super::clip(why, 1024), ..Self::default() };
+        status.conclude();
+        status
+    }
+
+    /// Sets the end time and the conditions, once the phase is final.
+    pub(crate) fn conclude(&mut self) {
+        self.completion_timestamp = Some(super::now());
+        set_outcome(&mut self.conditions, self.phase == VolumeCopyPhase::Completed, self.phase.as_str(), &self.message);
     }
 }
 
@@ -169,6 +188,8 @@ api_struct! {
     pub struct BackupRepositoryStatus {
         /// New, Ready or NotReady.
         pub phase: RepositoryPhase,
+        /// The Ready condition.
+        pub conditions: Vec<Condition>,
         /// Why it is NotReady.
         pub message: String,
         /// When it was last pruned and checked.
@@ -206,10 +227,22 @@ impl BackupRepository {
 }
 
 impl BackupRepositoryStatus {
-    /// Notes a round of maintenance that has just ended.
-    pub(crate) fn record_maintenance(&mut self, started: Time, failure: Option<&str>) {
+    /// The status of a repository that has taken its first snapshot.
+    pub(crate) fn ready() -> Self {
+        let mut status = Self::default();
+        status.set_health(None);
+        status
+    }
+
+    fn set_health(&mut self, failure: Option<&str>) {
         self.phase = if failure.is_some() { RepositoryPhase::NotReady } else { RepositoryPhase::Ready };
         self.message = super::clip(failure.unwrap_or_default(), 1024);
+        set_condition(&mut self.conditions, condition::READY, failure.is_none(), self.phase.as_str(), &self.message);
+    }
+
+    /// Notes a round of maintenance that has just ended.
+    pub(crate) fn record_maintenance(&mut self, started: Time, failure: Option<&str>) {
+        self.set_health(failure);
         if failure.is_none() {
             self.last_maintenance_time = Some(super::now());
         }

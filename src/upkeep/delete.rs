@@ -286,7 +286,10 @@ impl Deletion<'_> {
     }
 
     async fn answer(&self, phase: RequestPhase, error: Option<String>) -> Result<()> {
-        let status = DeleteBackupRequestStatus { phase, errors: error.into_iter().collect() };
+        let mut status = DeleteBackupRequestStatus { phase, ..Default::default() };
+        if phase == RequestPhase::Processed {
+            status.finish(error);
+        }
         let write = |request: &mut DeleteBackupRequest| request.status = Some(status.clone());
         update_status(&self.home.api(), self.request, write).await.map(drop)
     }

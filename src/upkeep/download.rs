@@ -23,10 +23,9 @@ pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()
     let processed = request.status.as_ref().is_some_and(|status| status.phase == RequestPhase::Processed);
     ensure!(!processed, "request {name} has been processed; create a new one");
     let expiration = Time(api::Duration::from(LIFETIME).after(api::now().0));
-    let mut status =
-        DownloadRequestStatus { phase: RequestPhase::Processed, expiration: Some(expiration), ..Default::default() };
+    let mut status = DownloadRequestStatus { expiration: Some(expiration), ..Default::default() };
     let outcome = until_stopped(env, offer(home, &request.spec, &mut status)).await?;
-    status.errors.extend(outcome.as_ref().err().map(describe));
+    status.finish(outcome.as_ref().err().map(describe));
     update_status(&home.api(), name, |request: &mut DownloadRequest| request.status = Some(status.clone())).await?;
 
     let Some(server) = outcome? else { return Ok(()) };

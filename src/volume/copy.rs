@@ -169,7 +169,7 @@ pub(super) async fn stop(cluster: &Cluster, copies: &Objects, copy: &Value, why:
         && matches!(text(&live, "status/phase"), "" | "New" | "InProgress")
     {
         copies.patch(name, json!({"spec": {"cancel": true}})).await?;
-        let status = json!({"phase": VolumeCopyPhase::Canceled, "message": why, "completionTimestamp": api::now()});
+        let status = VolumeCopyStatus::ended(VolumeCopyPhase::Canceled, why);
         copies.patch_status(name, json!({"status": status})).await?;
     }
     let selector = format!("{}={}", labels::OWNER_UID, json::uid(copy));

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::keys::{self, Keys};
 use super::objects::{Kind, Objects};
 use super::repo::{Repository, WrongPassword};
-use crate::api::{RepositoryPhase, labels};
+use crate::api::{BackupRepositoryStatus, labels};
 use crate::cluster::Cluster;
 use crate::run::{Env, Run};
 use crate::store::Store;
@@ -63,7 +63,7 @@ pub(super) async fn register(run: &Run, volume_namespace: &str, path: &str) -> R
     });
     let repository = repositories.ensure(json!({"metadata": {"name": name, "labels": labels}, "spec": spec})).await?;
     if repository["status"]["phase"].is_null() {
-        repositories.patch_status(&name, json!({"status": {"phase": RepositoryPhase::Ready}})).await?;
+        repositories.patch_status(&name, json!({"status": BackupRepositoryStatus::ready()})).await?;
     }
     Ok(())
 }

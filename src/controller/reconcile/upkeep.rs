@@ -96,10 +96,7 @@ pub(super) async fn delete(cx: &mut Context, object: &mut Object) -> Result<()> 
         let Standing::Failed(cause) = cx.drive(&task).await? else { return Ok(()) };
         format!("the deletion did not finish: {cause}")
     };
-    let record = |status: &mut api::DeleteBackupRequestStatus| {
-        status.phase = RequestPhase::Processed;
-        status.errors.push(cause);
-    };
+    let record = |status: &mut api::DeleteBackupRequestStatus| status.finish(Some(cause));
     cx.edit_status(object, record).await?;
     cx.wake(&object.key, Duration::ZERO);
     Ok(())
@@ -118,9 +115,8 @@ pub(super) async fn download(cx: &mut Context, object: &mut Object) -> Result<()
     let expiration =
         Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(after(api::now().0, FAILED_DOWNLOAD_KEPT_FOR)));
     let record = |status: &mut api::DownloadRequestStatus| {
-        status.phase = RequestPhase::Processed;
         status.expiration = expiration;
-        status.errors.push(cause);
+        status.finish(Some(cause));
     };
     cx.edit_status(object, record).await?;
     cx.wake(&object.key, Duration::ZERO);

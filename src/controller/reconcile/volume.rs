@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::api;
+use crate::api::{self, VolumeCopyPhase, VolumeCopyStatus};
 use crate::controller::context::Context;
 use crate::controller::job::state::JobState;
 use crate::controller::job::{Standing, Task, Verb};
@@ -22,17 +22,17 @@ pub(super) async fn copy(cx: &mut Context, object: &mut Object) -> Result<()> {
     let task = Task::new(verb, object, location(object));
     let job = cx.job_state(&task.job_name(0));
     let (phase, message) = if cancel && job != Some(JobState::Running) {
-        ("Canceled", "cancelled".to_owned())
+        (VolumeCopyPhase::Canceled, "cancelled".to_owned())
     } else if job.is_none() && object.text("status/phase") == "InProgress" {
         if !cx.is_job_gone(&task.job_name(0)).await? {
             return Ok(());
         }
-        ("Failed", "the mover's Job was deleted".to_owned())
+        (VolumeCopyPhase::Failed, "the mover's Job was deleted".to_owned())
     } else {
         let Standing::Failed(cause) = cx.drive(&task).await? else { return Ok(()) };
-        ("Failed", api::clip(&cause, 1024))
+        (VolumeCopyPhase::Failed, cause)
     };
-    cx.patch_status(object, json!({"phase": phase, "message": message, "completionTimestamp": api::now()})).await?;
+    cx.patch_status(object, json!(VolumeCopyStatus::ended(phase, &message))).await?;
     cx.stop_jobs_of(object).await
 }
 
