@@ -97,6 +97,8 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    #[command(subcommand, hide = true)]
+    ChartHook(crate::install::Hook),
     #[command(hide = true)]
     Client(Absent),
     #[command(hide = true)]
@@ -134,6 +136,7 @@ impl Command {
                 out!("{}", String::from_utf8_lossy(&script).trim_end());
                 Ok(())
             }
+            Self::ChartHook(hook) => hook.run(&cx.cluster().await?, cx.namespace()).await,
             Self::Client(_) => bail!("Ark has no `client` command: set ARK_NAMESPACE for a lasting namespace"),
             Self::Debug(_) => bail!("Ark has no `debug` command: use `ark status`, `describe --details` and `logs`"),
         }

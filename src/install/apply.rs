@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::manifests::{CONTAINER, Plan, flag_name};
-use super::{collection, collection_of, get, list, path_of, title};
+use super::{collection, collection_of, deployment_path, get, list, path_of, refuse_if_helms, server_selector, title};
 use crate::api::{GROUP, labels};
 use crate::cluster::Cluster;
 use crate::json::text;
@@ -16,10 +16,6 @@ use crate::wait::{Wait, poll};
 
 const MANAGER: &str = "fieldManager=ark-install";
 const CRD_LIMIT: Duration = Duration::from_secs(60);
-
-fn deployment_path(namespace: &str) -> String {
-    format!("{}/ark", collection("apps/v1", "Deployment", namespace))
-}
 
 fn locations_path(namespace: &str) -> String {
     collection(&format!("{GROUP}/v1"), "BackupStorageLocation", namespace)
@@ -33,6 +29,7 @@ pub(crate) async fn is_installed(cluster: &Cluster, namespace: &str) -> Result<b
 /// Keeps the image and flags of an earlier installation, except where the plan names its own.
 pub(crate) async fn carry_over(cluster: &Cluster, plan: &mut Plan) -> Result<()> {
     let Some(deployment) = get(cluster, &deployment_path(&plan.namespace)).await? else { return Ok(()) };
+    refuse_if_helms(&deployment, "upgrade")?;
     let container = deployment.pointer(CONTAINER).unwrap_or(&Value::Null);
     ensure!(
         deployment["metadata"]["labels"][labels::COMPONENT] == "server",
@@ -131,7 +128,7 @@ async fn await_served(cluster: &Cluster, crd: &Value) -> Result<()> {
 }
 
 pub(crate) async fn await_server(cluster: &Cluster, namespace: &str, limit: Duration) -> Result<()> {
-    let pods = format!("{}?labelSelector={}%3Dserver", collection("v1", "Pod", namespace), labels::COMPONENT);
+    let pods = format!("{}?labelSelector={}", collection("v1", "Pod", namespace), server_selector());
     let check = || async {
         let deployment = get(cluster, &deployment_path(namespace)).await?.context("the Deployment has been deleted")?;
         let (status, wanted) = (&deployment["status"], &deployment["spec"]["replicas"]);

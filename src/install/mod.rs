@@ -4,17 +4,22 @@
 //! it changes what its flags name and keeps the rest.
 
 mod apply;
+mod hook;
 mod manifests;
 mod remove;
+#[cfg(test)]
+mod schema;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 pub(crate) use self::apply::{apply, await_location, await_server, carry_over, is_installed};
+pub(crate) use self::hook::Hook;
 pub(crate) use self::manifests::{Plan, crds, to_yaml};
 pub(crate) use self::remove::Removal;
+use crate::api::labels;
 use crate::cluster::{Cluster, ResourceType};
-use crate::json::text;
+use crate::json::{annotation, text};
 
 /// The collection that an object of `kind` belongs to. A namespace of "" means all, or none.
 fn collection(api_version: &str, kind: &str, namespace: &str) -> String {
@@ -27,6 +32,22 @@ fn collection_of(object: &Value) -> String {
 
 fn path_of(object: &Value) -> String {
     format!("{}/{}", collection_of(object), text(object, "metadata/name"))
+}
+
+fn deployment_path(namespace: &str) -> String {
+    format!("{}/ark", collection("apps/v1", "Deployment", namespace))
+}
+
+/// The label selector of the server's objects, for a URL.
+fn server_selector() -> String {
+    format!("{}%3Dserver", labels::COMPONENT)
+}
+
+/// Helm would undo a change to its objects, or refuse its next upgrade because of it.
+fn refuse_if_helms(deployment: &Value, verb: &str) -> Result<()> {
+    let Some(release) = annotation(deployment, "meta.helm.sh/release-name") else { return Ok(()) };
+    let namespace = text(deployment, "metadata/namespace");
+    bail!("the server in namespace {namespace} belongs to the Helm release {release}; use `helm {verb}`")
 }
 
 fn title(object: &Value) -> String {

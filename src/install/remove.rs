@@ -8,14 +8,15 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{Plan, collection, crds, get, list, path_of, title};
+use super::{Plan, collection, crds, deployment_path, get, list, path_of, refuse_if_helms, server_selector, title};
 use crate::api::{GROUP, labels};
 use crate::cluster::Cluster;
 use crate::json::text;
 use crate::run::Settings;
 use crate::wait::{Wait, poll};
 
-const SERVER_STOP_LIMIT: Duration = Duration::from_secs(60);
+/// Longer than the grace period of any of Ark's pods.
+const POD_STOP_LIMIT: Duration = Duration::from_secs(90);
 
 /// What an uninstall will do, decided before anything is deleted.
 pub(crate) struct Removal {
@@ -38,20 +39,28 @@ async fn runs(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
     Ok([of_kind("Backup").await?, of_kind("Restore").await?].concat())
 }
 
+pub(super) async fn refuse_while_running(cluster: &Cluster, namespace: &str) -> Result<()> {
+    let silence = Settings::default().heartbeat_timeout.get();
+    for run in runs(cluster, namespace).await? {
+        let heartbeat = text(&run, "status/heartbeat").parse::<Timestamp>();
+        let is_alive = heartbeat.is_ok_and(|time| Timestamp::now().duration_since(time).unsigned_abs() < silence);
+        ensure!(
+            !(is_alive && run["status"]["phase"] == "InProgress"),
+            "{} is running, and may owe post hooks; wait for it, or run `ark {} cancel {}`",
+            title(&run),
+            text(&run, "kind").to_lowercase(),
+            text(&run, "metadata/name")
+        );
+    }
+    Ok(())
+}
+
 impl Removal {
     pub async fn plan(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        let silence = Settings::default().heartbeat_timeout.get();
-        for run in runs(cluster, namespace).await? {
-            let heartbeat = text(&run, "status/heartbeat").parse::<Timestamp>();
-            let is_alive = heartbeat.is_ok_and(|time| Timestamp::now().duration_since(time).unsigned_abs() < silence);
-            ensure!(
-                !(is_alive && run["status"]["phase"] == "InProgress"),
-                "{} is running, and may owe post hooks; wait for it, or run `ark {} cancel {}`",
-                title(&run),
-                text(&run, "kind").to_lowercase(),
-                text(&run, "metadata/name")
-            );
+        if let Some(deployment) = get(cluster, &deployment_path(namespace)).await? {
+            refuse_if_helms(&deployment, "uninstall")?;
         }
+        refuse_while_running(cluster, namespace).await?;
         let mut installed = Vec::new();
         for object in (Plan { namespace: namespace.to_owned(), ..Plan::default() }).objects()? {
             let live = get(cluster, &path_of(&object)).await?;
@@ -87,13 +96,11 @@ impl Removal {
         for object in self.installed.iter().rev() {
             delete(cluster, &path_of(object)).await?;
             if object["kind"] == "Deployment" {
-                await_server_gone(cluster, namespace).await?;
+                await_pods_gone(cluster, namespace, &server_selector()).await?;
             }
             report(&title(object));
         }
-        for run in runs(cluster, namespace).await? {
-            release(cluster, &run).await?;
-        }
+        release_runs(cluster, namespace).await?;
         let mut doomed = Vec::new();
         if self.keeps_namespace.is_none() {
             doomed.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
@@ -127,7 +134,7 @@ async fn why_keep_namespace(cluster: &Cluster, live: &Value) -> Result<Option<St
 }
 
 async fn why_keep_crds(cluster: &Cluster, namespace: &str) -> Result<Option<String>> {
-    let servers = format!("{}?labelSelector={}%3Dserver&", collection("apps/v1", "Deployment", ""), labels::COMPONENT);
+    let servers = format!("{}?labelSelector={}&", collection("apps/v1", "Deployment", ""), server_selector());
     for path in std::iter::once(servers).chain(crds().iter().map(|crd| ark_collection(crd, "") + "?")) {
         let elsewhere =
             list(cluster, &format!("{path}limit=1&fieldSelector=metadata.namespace!%3D{namespace}")).await?;
@@ -146,16 +153,23 @@ async fn await_gone(cluster: &Cluster, object: &Value, limit: Duration) -> Resul
     .await
 }
 
-async fn await_server_gone(cluster: &Cluster, namespace: &str) -> Result<()> {
-    let pods = format!("{}?labelSelector={}%3Dserver", collection("v1", "Pod", namespace), labels::COMPONENT);
+pub(super) async fn await_pods_gone(cluster: &Cluster, namespace: &str, selector: &str) -> Result<()> {
+    let pods = format!("{}?labelSelector={selector}", collection("v1", "Pod", namespace));
     let check = || async {
         let running = list(cluster, &pods).await?.iter().any(|pod| pod["status"]["phase"] == "Running");
         Ok(if running { Wait::Not("run this again".to_owned()) } else { Wait::Done(()) })
     };
-    poll("the server's pod to stop", SERVER_STOP_LIMIT, &CancellationToken::new(), check).await
+    poll("Ark's pods to stop", POD_STOP_LIMIT, &CancellationToken::new(), check).await
 }
 
 /// Removes the finalizers that only a running server would.
+pub(super) async fn release_runs(cluster: &Cluster, namespace: &str) -> Result<()> {
+    for run in runs(cluster, namespace).await? {
+        release(cluster, &run).await?;
+    }
+    Ok(())
+}
+
 async fn release(cluster: &Cluster, run: &Value) -> Result<()> {
     let all = crate::json::list(run, "metadata/finalizers");
     let others: Vec<_> =
@@ -171,7 +185,7 @@ async fn release(cluster: &Cluster, run: &Value) -> Result<()> {
 }
 
 /// Deletes an object or a collection. Returns whether it existed.
-async fn delete(cluster: &Cluster, path: &str) -> Result<bool> {
+pub(super) async fn delete(cluster: &Cluster, path: &str) -> Result<bool> {
     match cluster.send(Method::DELETE, path, "application/json", r#"{"propagationPolicy": "Background"}"#).await {
         Ok(_) => Ok(true),
         Err(error) if error.is_not_found() => Ok(false),

@@ -4,6 +4,7 @@
 mod backup;
 mod cli;
 mod controller;
+mod ecosystem;
 mod faults;
 mod fidelity;
 mod hooks;

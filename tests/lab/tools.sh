@@ -21,10 +21,21 @@ install() {
         image) command -v buildah >/dev/null || debian_install buildah ca-certificates tzdata ;;
         tests)
             conda_install tests restic age zstd -- restic age age-keygen zstd
+            install helm
             install_promtool
             install_azurite
             ;;
-        lint) conda_install lint shellcheck ruff mypy -- shellcheck ruff mypy ;;
+        kind)
+            conda_install kind kubernetes-kind=0.30 -- kind # Its default node is Kubernetes 1.34.
+            debian_install busybox-static buildah ca-certificates tzdata sqlite3
+            ;;
+        helm) conda_install helm kubernetes-helm=4 -- helm ;;
+        audit) conda_install audit cargo-deny=0.19 -- cargo-deny ;;
+        lint)
+            conda_install lint shellcheck ruff mypy -- shellcheck ruff mypy
+            conda_install actionlint actionlint -- actionlint
+            install helm audit
+            ;;
         rust)
             command -v cargo >/dev/null ||
                 conda_install rust rust=1.95 -- cargo rustc rustdoc rustfmt cargo-fmt cargo-clippy clippy-driver

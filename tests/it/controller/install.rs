@@ -24,6 +24,10 @@ fn kustomize_and_install_agree_and_the_last_uninstall_takes_the_crds() {
     let applied = contents();
     assert!(!lab.cli("install").ok().text().contains("created"));
     assert!(contents() == applied, "ark install changed what kustomize had applied");
+    let old = json!({"spec": {"names": {"shortNames": ["old"]}}});
+    lab.patch(CRDS, "", LOCATIONS, old);
+    lab.cli("chart-hook prepare").ok();
+    assert!(contents() == applied, "the chart's hook did not update the CRD");
     lab.kubectl("apply --validate=strict -f").arg(repo("manifests/examples")).ok();
     for template in ["run", "upkeep", "mover"] {
         let text = std::fs::read_to_string(repo(&format!("jobs/{template}.yaml"))).unwrap().replace("NODE", "node");
