@@ -2,7 +2,9 @@ FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 ARG ARK_COMMIT
-RUN cargo build --release --locked && scripts/stage-binaries target/release /staged
+RUN cargo build --release --locked \
+    && scripts/notices.py >target/release/THIRD-PARTY-NOTICES \
+    && scripts/stage-binaries target/release /staged
 
 # `--build-context binaries=DIR` swaps this stage for a folder staged on the host, as `make image` does.
 FROM scratch AS binaries

@@ -6,12 +6,13 @@ LAB := tests/lab/lab
 # The lab's programs come last, so that they only fill gaps.
 TOOLS := PATH="$$PATH:$(LAB_TOOLS)/bin"
 CARGO := $(TOOLS) cargo
-SCRIPTS := .ci/run $(LAB) tests/lab/cargo-runner tests/volume/memory $(wildcard scripts/*)
+SCRIPTS := .ci/run $(LAB) tests/lab/cargo-runner tests/lab/kind $(filter-out %.py,$(wildcard scripts/*))
+PYTHON := tests/lab tests/bench $(wildcard scripts/*.py)
 
 RUNS ?= 300
 SEED ?= 0
 
-.PHONY: help demo test lint generate image chaos bench rust
+.PHONY: help demo test lint audit generate image chaos bench rust
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -23,13 +24,20 @@ demo: rust ## Back up, delete and restore an application in a throwaway control 
 test: rust ## Run every test
 	$(CARGO) test --locked --no-fail-fast
 
-lint: rust ## Check formatting and lints
+lint: rust ## Check formatting, lints, the chart, the workflows and the licences of dependencies
 	@$(LAB) install lint
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- --deny warnings
 	$(TOOLS) shellcheck --external-sources --check-sourced $(SCRIPTS)
-	$(TOOLS) ruff check --no-cache --line-length 120 --select B,E,F,I,UP tests/lab tests/bench
-	$(TOOLS) mypy --strict --cache-dir /dev/null tests/lab tests/bench
+	$(TOOLS) ruff check --no-cache --line-length 120 --select B,E,F,I,UP $(PYTHON)
+	$(TOOLS) mypy --strict --cache-dir /dev/null $(PYTHON)
+	$(TOOLS) helm lint --strict --quiet charts/ark --values tests/it/ecosystem/every-value.yaml
+	$(TOOLS) actionlint .github/workflows/*.yaml
+	$(CARGO) deny --locked check --deny warnings licenses bans sources
+
+audit: rust ## Check the dependencies against the RustSec advisories, which this fetches
+	@$(LAB) install audit
+	$(CARGO) deny --locked check advisories
 
 generate: rust ## Rewrite the manifests and reference pages that come from the code
 	ARK_GENERATE=1 $(CARGO) test --locked --lib generated
@@ -37,6 +45,7 @@ generate: rust ## Rewrite the manifests and reference pages that come from the c
 image: rust ## Write target/ark-image.tar, an OCI archive of localhost/ark:dev
 	@$(LAB) install image
 	$(CARGO) build --locked --release
+	$(TOOLS) scripts/notices.py >$(TARGET)/release/THIRD-PARTY-NOTICES
 	scripts/build-image $(TARGET)/release $(TARGET)/ark-image.tar
 
 chaos: rust ## Run RUNS seeded fault cases, starting at SEED
