@@ -34,25 +34,24 @@ pub(super) enum Kind {
 
 impl Kind {
     fn resource(self) -> ResourceType {
-        let (group, kind, plural, namespaced) = match self {
-            Self::Node => ("", "Node", "nodes", false),
-            Self::Pod => ("", "Pod", super::PODS, true),
-            Self::Claim => ("", "PersistentVolumeClaim", super::CLAIMS, true),
-            Self::Volume => ("", "PersistentVolume", "persistentvolumes", false),
-            Self::Secret => ("", "Secret", "secrets", true),
-            Self::ConfigMap => ("", "ConfigMap", "configmaps", true),
-            Self::Job => ("batch", "Job", "jobs", true),
-            Self::Snapshot => (super::csi::GROUP, "VolumeSnapshot", "volumesnapshots", true),
-            Self::SnapshotContent => (super::csi::GROUP, "VolumeSnapshotContent", "volumesnapshotcontents", false),
-            Self::SnapshotClass => (super::csi::GROUP, "VolumeSnapshotClass", "volumesnapshotclasses", false),
-            Self::PodVolumeBackup => (api::GROUP, "PodVolumeBackup", "podvolumebackups", true),
-            Self::PodVolumeRestore => (api::GROUP, "PodVolumeRestore", "podvolumerestores", true),
-            Self::Repository => (api::GROUP, "BackupRepository", "backuprepositories", true),
-            Self::Location => (api::GROUP, "BackupStorageLocation", "backupstoragelocations", true),
-            Self::SnapshotLocation => (api::GROUP, "VolumeSnapshotLocation", "volumesnapshotlocations", true),
+        let (group, kind, namespaced) = match self {
+            Self::Node => ("", "Node", false),
+            Self::Pod => ("", "Pod", true),
+            Self::Claim => ("", "PersistentVolumeClaim", true),
+            Self::Volume => ("", "PersistentVolume", false),
+            Self::Secret => ("", "Secret", true),
+            Self::ConfigMap => ("", "ConfigMap", true),
+            Self::Job => ("batch", "Job", true),
+            Self::Snapshot => (super::csi::GROUP, "VolumeSnapshot", true),
+            Self::SnapshotContent => (super::csi::GROUP, "VolumeSnapshotContent", false),
+            Self::SnapshotClass => (super::csi::GROUP, "VolumeSnapshotClass", false),
+            Self::PodVolumeBackup => (api::GROUP, "PodVolumeBackup", true),
+            Self::PodVolumeRestore => (api::GROUP, "PodVolumeRestore", true),
+            Self::Repository => (api::GROUP, "BackupRepository", true),
+            Self::Location => (api::GROUP, "BackupStorageLocation", true),
+            Self::SnapshotLocation => (api::GROUP, "VolumeSnapshotLocation", true),
         };
-        let [group, version, kind, plural] = [group, "v1", kind, plural].map(str::to_owned);
-        ResourceType { group, version, kind, plural, namespaced, ..ResourceType::default() }
+        ResourceType { namespaced, ..ResourceType::from_kind(&format!("{group}/v1"), kind) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
@@ -48,12 +48,22 @@ async fn ask_driver(contents: &Objects, name: &str, snapshot: &CsiSnapshot) -> R
         content["spec"]["volumeSnapshotClassName"] = snapshot.class.as_str().into();
     }
     contents.ensure(content).await?;
+    await_driver(contents, name, snapshot, |status| !text(status, "snapshotHandle").is_empty()).await
+}
+
+/// Waits until a content's status is `done`. Returns `false` if the driver does not know the snapshot.
+async fn await_driver(
+    contents: &Objects,
+    name: &str,
+    snapshot: &CsiSnapshot,
+    done: fn(&Value) -> bool,
+) -> Result<bool> {
     let what = format!("driver {} to find snapshot {}", snapshot.driver, snapshot.handle);
     poll(&what, DRIVER_LIMIT, &CancellationToken::new(), || async {
         let content = contents.require(name).await?;
         let error = text(&content, "status/error/message");
         Ok(match error.to_lowercase() {
-            _ if !text(&content, "status/snapshotHandle").is_empty() => Wait::Done(true),
+            _ if done(&content["status"]) => Wait::Done(true),
             lower if lower.contains("can not find snapshot") || lower.contains("code = notfound") => Wait::Done(false),
             _ if error.is_empty() => Wait::Not("it has not answered; is it installed?".to_owned()),
             _ => Wait::Not(error.to_owned()),
@@ -76,9 +86,11 @@ pub(in crate::volume) async fn verify(cluster: &Cluster, snapshot: &CsiSnapshot)
     let (contents, name) = probe(cluster);
     let known = ask_driver(&contents, &name, snapshot).await;
     withdraw(&contents, &name).await?;
-    if !known? {
-        bail!("driver {} no longer has snapshot {}", snapshot.driver, snapshot.handle);
-    }
+    ensure_known(known?, snapshot)
+}
+
+fn ensure_known(known: bool, snapshot: &CsiSnapshot) -> Result<()> {
+    ensure!(known, "driver {} no longer has snapshot {}", snapshot.driver, snapshot.handle);
     Ok(())
 }
 
@@ -130,21 +142,8 @@ impl Source {
         let metadata = json!({"name": self.name, "labels": {labels::COMPONENT: COMPONENT}, "ownerReferences": [owner]});
         let spec = json!({"source": {"volumeSnapshotContentName": self.name}});
         self.snapshots.ensure(json!({"metadata": metadata, "spec": spec})).await?;
-        poll(
-            &format!("driver {} to offer snapshot {}", snapshot.driver, snapshot.handle),
-            DRIVER_LIMIT,
-            &Default::default(),
-            || async {
-                let content = contents.require(&self.name).await?;
-                match text(&content, "status/error/message") {
-                    _ if content["status"]["readyToUse"] == true => Ok(Wait::Done(())),
-                    error if error.contains("can not find snapshot") => bail!("{error}"),
-                    "" => Ok(Wait::Not("it has not answered; is it installed?".to_owned())),
-                    error => Ok(Wait::Not(error.to_owned())),
-                }
-            },
-        )
-        .await
+        let is_ready = |status: &Value| status["readyToUse"] == true;
+        ensure_known(await_driver(&contents, &self.name, snapshot, is_ready).await?, snapshot)
     }
 
     /// Waits for the claim to be provisioned. Returns `false` if that waits for a first pod, which is not coming.
