@@ -20,6 +20,10 @@ pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()
     let object: BackupRepository = serde_json::from_value(repositories.require(name).await?)?;
     let started = api::now();
     let outcome = maintain(env, namespace, &object.spec).await;
+    // A Job that was stopped says nothing about the repository, and is launched again.
+    if env.cancel.is_cancelled() {
+        return outcome;
+    }
     let mut status = object.status.unwrap_or_default();
     status.record_maintenance(started, outcome.as_ref().err().map(|error| format!("{error:#}")).as_deref());
     // An empty message is left out of the JSON, and a merge patch would keep the old one.
