@@ -79,7 +79,7 @@ impl RestoreHooks {
     }
 
     /// Adds the init hooks to a pod that already has its target namespace.
-    pub fn prepare_pod(&self, _archived: &ItemKey, pod: &mut Value) {
+    pub fn prepare_pod(&self, pod: &mut Value) {
         let steps = steps_of(&self.sets, pod);
         add_init_containers(pod, steps.as_deref().unwrap_or_default());
         if !steps.as_ref().is_ok_and(Vec::is_empty) {

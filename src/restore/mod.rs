@@ -89,7 +89,7 @@ impl Pipeline {
             let source = source::in_locations(&self.env, lifecycle.object(), &locations).await;
             self.run(lifecycle, source).await
         };
-        Ok(run.instrument(tracing::info_span!("restore", object = %format_args!("{namespace}/{name}"))).await?)
+        Ok(run.instrument(tracing::error_span!("restore", object = %format_args!("{namespace}/{name}"))).await?)
     }
 
     /// Runs a Restore that is in no cluster, from `store`. Every change of its status is sent to `updates`.

@@ -9,8 +9,6 @@ use crate::filter::{validate_namespaces, validate_resources, validate_selectors}
 use crate::run::{Locations, Settings};
 use crate::{hook, volume};
 
-const DEFAULT_ITEM_OPERATION_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
-
 /// The spec with its defaults, or everything that is wrong with it. Whether the backup exists only a runner can tell.
 pub(crate) fn prepare(
     restore: &Restore,
@@ -28,7 +26,7 @@ pub(crate) fn prepare(
 }
 
 pub(super) fn item_operation_timeout(spec: &RestoreSpec) -> Duration {
-    Duration::or_default(spec.item_operation_timeout, DEFAULT_ITEM_OPERATION_TIMEOUT)
+    Duration::or_default(spec.item_operation_timeout, volume::ITEM_OPERATION_TIMEOUT)
 }
 
 pub(super) fn validate(restore: &Restore) -> Vec<String> {

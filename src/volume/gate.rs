@@ -20,7 +20,7 @@ const OLD_CONTAINER: &str = "restic-wait";
 const VOLUME: &str = "ark-restore-wait";
 
 /// A pod that was once restored and then saved again would wait for a restore that is long over.
-pub(super) fn strip(pod: &mut Value) {
+pub(crate) fn strip(pod: &mut Value) {
     for (pointer, names) in [("/spec/initContainers", &[CONTAINER, OLD_CONTAINER][..]), ("/spec/volumes", &[VOLUME])] {
         if let Some(Value::Array(entries)) = pod.pointer_mut(pointer) {
             entries.retain(|entry| !names.contains(&text(entry, "name")));

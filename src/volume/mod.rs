@@ -39,11 +39,12 @@ use std::fmt::Display;
 use anyhow::Result;
 
 pub(crate) use self::cleanup::{delete_data, discard, remove_helpers, verify_data};
-pub(crate) use self::fill::Filler;
+pub(crate) use self::fill::{AWAITS_DATA, Filler};
+pub(crate) use self::gate::strip as strip_gate;
 use self::record::{Subject, Volume};
 pub(crate) use self::save::Saver;
 pub(crate) use self::snapshotter::{DiskSnapshot, Disks};
-use crate::api::{BackupSpec, RestoreSpec};
+use crate::api::{BackupSpec, Duration, RestoreSpec};
 use crate::archive::Reader;
 use crate::json;
 use crate::run::{Outcome, Run};
@@ -51,6 +52,11 @@ use crate::store::StoredBackup;
 
 const PODS: &str = "pods";
 const CLAIMS: &str = "persistentvolumeclaims";
+
+/// The default of `csiSnapshotTimeout`.
+pub(crate) const CSI_SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(600);
+/// The default of `itemOperationTimeout`, for backups and restores alike.
+pub(crate) const ITEM_OPERATION_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
 
 const NEEDS_SERVER: &str =
     "files are copied by mover Jobs, which direct mode lacks; use `ark install`, and leave out --store";

@@ -26,7 +26,7 @@ use crate::restore::object::kinds::{CLAIMS, VOLUMES};
 use crate::restore::object::skip;
 use crate::restore::plan::{Item, Selection, Stage};
 use crate::run::{Outcome, Run};
-use crate::threads::{blocking, lock};
+use crate::threads::lock;
 use crate::volume::Disks;
 
 pub(in crate::restore) struct Plugins {
@@ -142,8 +142,7 @@ impl Restorer {
                 report.info(format!("{target}: a plugin wants it before {by}, but the filters leave it out"));
                 return Ok(false);
             }
-            let reader = self.reader.clone();
-            let Some(entry) = blocking(move || reader.get(&key)).await? else {
+            let Some(entry) = self.entry(key).await? else {
                 report.item(
                     &target,
                     Outcome::Warning,

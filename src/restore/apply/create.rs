@@ -20,13 +20,17 @@ use crate::restore::plan::Item;
 use crate::run::Outcome;
 use crate::threads::lock;
 
-const RUNTIME_CLASSES: &str = "runtimeclasses.node.k8s.io";
-
 /// The body of a create, and what is to be said about it once it has worked.
 #[derive(Debug)]
 pub(super) struct Draft {
     pub(super) body: Value,
     pub(super) warnings: Vec<String>,
+}
+
+impl Draft {
+    pub(super) fn of(wanted: &Wanted) -> Self {
+        Self { body: wanted.object.clone(), warnings: Vec::new() }
+    }
 }
 
 enum Posted {
@@ -47,7 +51,10 @@ impl Restorer {
             }
             return Ok(done);
         }
-        let mut draft = Draft { body: wanted.object.clone(), warnings: Vec::new() };
+        if let Some(done) = self.held_back(wanted) {
+            return Ok(done);
+        }
+        let mut draft = Draft::of(wanted);
         match wanted.resource() {
             VOLUMES => {
                 if let Some(reason) = self.draft_volume(wanted, &mut draft) {
@@ -109,7 +116,7 @@ impl Restorer {
             set(&mut draft.body, "metadata", "ownerReferences", owners);
         }
         if wanted.resource() == PODS {
-            self.hooks.prepare_pod(&wanted.key, &mut draft.body);
+            self.hooks.prepare_pod(&mut draft.body);
             self.filler.prepare_pod(&wanted.source, &mut draft.body);
         }
         let live = match self.post(wanted, &mut draft).await? {

@@ -13,7 +13,6 @@ use crate::archive::ItemKey;
 use crate::json::{remove, set, text};
 use crate::restore::object::compare::hash;
 use crate::restore::object::kinds::VOLUMES;
-use crate::threads::blocking;
 use crate::volume::DiskSnapshot;
 
 impl Restorer {
@@ -56,8 +55,7 @@ impl Restorer {
 
     async fn draft_disk_volume(&self, claim: &Wanted, key: &ItemKey) -> Result<Value> {
         let original = text(&claim.object, "spec/volumeName");
-        let (reader, archived) = (self.reader.clone(), ItemKey::new(VOLUMES, "", original));
-        let entry = blocking(move || reader.get(&archived)).await?;
+        let entry = self.entry(ItemKey::new(VOLUMES, "", original)).await?;
         let entry = entry.with_context(|| format!("its PersistentVolume {original} is not in the backup"))?;
         let shaped = self.shaper.shape(&entry, self.target.kind(VOLUMES).as_deref())?;
         let mut volume = self.plugins.recall(shaped).object;

@@ -15,7 +15,7 @@ use super::shape::Wanted;
 use super::target::{PLAIN, TRIAL};
 use crate::api::{ExistingResourcePolicy as Policy, labels};
 use crate::json::{merge_patch, set};
-use crate::restore::object::compare::{accept_settled, add_provenance, meaning, meaning_of_fixed};
+use crate::restore::object::compare::{accept_settled, add_provenance, lost_nulls, meaning, meaning_of_fixed};
 use crate::restore::object::diff::{changes, summary};
 use crate::restore::object::kinds::*;
 use crate::restore::object::{extend, fields};
@@ -25,6 +25,8 @@ use crate::run::{Change, Outcome};
 /// How a live object differs from the wanted one.
 struct Difference {
     patch: Value,
+    /// What the patch cannot say: the members that are to be null.
+    nulls: Vec<String>,
     changes: Vec<Change>,
     /// Why the API server would refuse the patch.
     refusal: Option<anyhow::Error>,
@@ -54,8 +56,10 @@ impl Restorer {
             done.unlinked = self.policy == Policy::Recreate || (may_link && !names_all(&live, &wanted.owners));
         }
         match wanted.resource() {
-            CLAIMS if self.dry_run => self.preview_overwrite(wanted),
             CLAIMS => {
+                if self.dry_run {
+                    self.preview_overwrite(wanted);
+                }
                 self.filler.claim_restored(&wanted.source, &live, false);
                 if is_ours {
                     self.note_new_volume(wanted, &live);
@@ -108,11 +112,15 @@ impl Restorer {
             return Ok(None);
         }
         let patch = merge_patch(&now, &goal);
-        let (result, refusal) = match self.target.patch(wanted.address(), &patch, TRIAL).await {
+        let (mut result, refusal) = match self.target.patch(wanted.address(), &patch, TRIAL).await {
             Ok(patched) => (self.meaning(wanted, &patched), None),
-            Err(error) => (goal, Some(error)),
+            Err(error) => (goal.clone(), Some(error)),
         };
-        Ok((result != now).then(|| Difference { patch, changes: changes(resource, &now, &result), refusal }))
+        let nulls = lost_nulls(&goal, &result);
+        if result == now && !nulls.is_empty() {
+            result = self.meaning(wanted, &self.target.set_nulls(wanted.address(), &nulls, true).await?);
+        }
+        Ok((result != now).then(|| Difference { patch, nulls, changes: changes(resource, &now, &result), refusal }))
     }
 
     async fn resolve(
@@ -126,7 +134,11 @@ impl Restorer {
         if let Some(done) = self.leave_to_controller(wanted).await? {
             return Ok(done);
         }
-        let Difference { mut patch, changes, refusal } = difference;
+        // An update may be what scales a stopped workload up again.
+        if let Some(done) = self.held_back(wanted).filter(|_| self.policy != Policy::None) {
+            return Ok(done);
+        }
+        let Difference { mut patch, nulls, changes, refusal } = difference;
         let fields = summary(&changes);
         let done = match (self.policy, refusal) {
             _ if wanted.is_shared() => Done::new(Outcome::Skipped, "the original uses it, so it was left as it is"),
@@ -141,6 +153,10 @@ impl Restorer {
             (_, None) => {
                 add_provenance(&mut patch, &wanted.object);
                 self.target.patch(wanted.address(), &patch, PLAIN).await.context("the update was refused")?;
+                if !nulls.is_empty() {
+                    let set = self.target.set_nulls(wanted.address(), &nulls, false).await;
+                    set.context("it was updated, but its null values were refused")?;
+                }
                 if let Some(record) = wanted.fields.record() {
                     self.reinstate_field_owners(wanted, record).await;
                 }

@@ -93,7 +93,7 @@ impl Restorer {
                         format!("not checked: it is being deleted, held by {}", holders(&live)),
                     ));
                 }
-                self.run.report.info(format!("waiting for the old {} to go, held by {}", wanted.key, holders(&live)));
+                self.announce_wait(&format!("the old {} to go, held by {}", wanted.key, holders(&live)));
                 self.run.until_cancelled(self.await_gone(wanted, &live, pass.started)).await?
             }
             other => other,
@@ -112,6 +112,9 @@ impl Restorer {
         if self.dry_run && self.servers.groups.contains(group(resource)) {
             return Ok(Done::new(Outcome::Created, "not checked: its APIService does not answer yet"));
         }
+        if self.servers.groups.contains(group(resource)) || self.target.is_down(group(resource)) {
+            bail!("`kubectl describe apiservice {}` says why its API is not served", api_service(wanted));
+        }
         if group(resource) == api::GROUP {
             return Ok(Done::new(Outcome::Skipped, "Ark is not installed in this cluster"));
         }
@@ -128,30 +131,47 @@ impl Restorer {
             lock(&self.notes).stuck.insert(wanted.key.name.clone(), "it is still being deleted".to_owned());
         }
         // Once workloads have been restored it is too late to fill a claim, and an empty one must not stand in.
-        let too_late =
-            wanted.resource() == CLAIMS && self.filler.has_data(&wanted.source.namespace, &wanted.source.name);
+        let too_late = wanted.resource() == CLAIMS && self.filler.should_have_data(&wanted.source);
         let hopeless = matches!(Refusal::of(&error), Refusal::Invalid | Refusal::UnknownFields | Refusal::PortTaken);
-        let awaits = refusal::awaits_server(&error, group(wanted.resource()), &self.servers);
+        let (silent, awaits) = self.silent_server(wanted, &error).unzip();
+        let awaits = awaits == Some(true);
         if !(stuck || too_late || hopeless || matches!(pass.round, Round::Preview | Round::Last)) {
+            lock(&self.notes).awaited.extend(silent.filter(|_| awaits));
             return if awaits { Stage::Awaiting } else { Stage::Blocked };
         }
-        let error = match &wanted.conversion {
-            _ if awaits && pass.round == Round::Last => {
+        let error = match (silent, &wanted.conversion) {
+            (Some(server), _) if awaits && pass.round == Round::Last => {
                 let limit = self.run.settings.resource_timeout;
                 error.context(format!(
-                    "the restored server that it needs did not answer within {limit} (--resource-timeout)"
+                    "{server} did not answer within {limit} (--resource-timeout); restore again once it does"
                 ))
             }
-            Conversion::Known { from } | Conversion::Relabelled { from } if hopeless => {
+            (Some(server), _) => error.context(format!("{server} does not answer; restore again once it does")),
+            (None, Conversion::Known { from } | Conversion::Relabelled { from }) if hopeless => {
                 error.context(format!("it could not be converted from {from} to {}", wanted.address().api_version))
             }
-            _ => error,
+            (None, _) => error,
         };
         self.record(&wanted.key, Done::new(Outcome::Failed, error))
     }
 
+    /// The webhook's or aggregated API's server that did not answer, and whether this restore brings it back.
+    fn silent_server(&self, wanted: &Wanted, error: &anyhow::Error) -> Option<(String, bool)> {
+        if let Refusal::Unanswered { namespace, service } = Refusal::of(error) {
+            return Some((format!("Service {namespace}/{service}"), self.servers.namespaces.contains(&namespace)));
+        }
+        let group = group(wanted.resource());
+        let is_restored = self.servers.groups.contains(group);
+        let is_silent = refusal::api(error).is_none_or(|error| matches!(error.code, 0 | 404 | 500..));
+        (is_silent && (is_restored || self.target.is_down(group)))
+            .then(|| (format!("APIService {}", api_service(wanted)), is_restored))
+    }
+
     fn record(&self, key: &ItemKey, done: Done) -> Stage {
         let Done { outcome, message, changes, unlinked } = done;
+        if outcome == Outcome::Failed && key.resource == CLAIMS {
+            lock(&self.notes).failed_claims.push(key.clone());
+        }
         // Old values belong in a preview, not in the lasting record of every restore.
         let changes = if self.dry_run { changes } else { Vec::new() };
         let record = Record { changes, ..Record::new(key, outcome, message) };
@@ -191,4 +211,10 @@ impl Restorer {
     pub(super) fn bears_label(wanted: &Wanted, live: &Value, label: &str) -> bool {
         live["metadata"]["labels"][label] == wanted.object["metadata"]["labels"][label]
     }
+}
+
+/// The name of the APIService behind an object: `VERSION.GROUP`.
+fn api_service(wanted: &Wanted) -> String {
+    let (group, version) = wanted.address().api_version.split_once('/').unwrap_or_default();
+    format!("{version}.{group}")
 }

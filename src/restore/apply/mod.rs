@@ -8,6 +8,7 @@ mod actions;
 mod create;
 mod disks;
 mod existing;
+mod hold;
 mod item;
 mod listing;
 mod owners;
@@ -19,7 +20,7 @@ mod target;
 mod volumes;
 mod wait;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -31,11 +32,11 @@ pub(super) use self::actions::Plugins;
 use self::pass::Round;
 pub(super) use self::shape::Shaper;
 pub(super) use self::target::Target;
-use super::object::kinds::{CLAIMS, pod_spec};
+use super::object::kinds::{CLAIMS, NAMESPACES, pod_spec};
 use super::order::Tier;
 use super::plan::{Plan, Servers, Stage, Step};
 use crate::api::{ExistingResourcePolicy, RestoreSpec};
-use crate::archive::{ItemKey, Reader};
+use crate::archive::{Entry, ItemKey, Reader};
 use crate::hook::RestoreHooks;
 use crate::run::Run;
 use crate::threads::{blocking, lock};
@@ -72,6 +73,12 @@ struct Notes {
     established: Vec<(String, String)>,
     /// Claims that were given a new volume, and the name of the archived one.
     reprovisioned: Vec<(ItemKey, String)>,
+    /// Claims whose outcome is a failure.
+    failed_claims: Vec<ItemKey>,
+    /// What would start without its data, by its name in the archive, and the claim that lacks it.
+    held: HashMap<ItemKey, String>,
+    /// The restored servers that objects wait for.
+    awaited: BTreeSet<String>,
 }
 
 impl Restorer {
@@ -115,8 +122,12 @@ impl Restorer {
     }
 
     async fn preview(&self, steps: &mut [Step]) -> Result<()> {
-        for step in steps {
-            self.pass(step, Round::Preview).await?;
+        let workloads = first_workload(steps);
+        for place in 0..steps.len() {
+            if place == workloads {
+                self.find_held(steps).await?;
+            }
+            self.pass(&mut steps[place], Round::Preview).await?;
         }
         Ok(())
     }
@@ -129,6 +140,7 @@ impl Restorer {
         self.converge(&mut steps[..workloads], Duration::ZERO).await?;
         self.plugins.close_claims();
         self.fill_volumes(steps).await?;
+        self.find_held(steps).await?;
 
         self.advance(&mut steps[..gates], workloads).await?;
         self.converge(&mut steps[..gates], Duration::ZERO).await?;
@@ -162,6 +174,7 @@ impl Restorer {
         let (mut round, mut announced) = (Round::Again, false);
         while steps.iter().any(|step| step.has(&REFUSED)) {
             self.run.until_cancelled(self.target.rediscover()).await?;
+            lock(&self.notes).awaited.clear();
             let mut gained = 0;
             for step in steps.iter_mut() {
                 gained += self.pass(step, round).await?;
@@ -170,16 +183,12 @@ impl Restorer {
             if gained > 0 {
                 continue;
             }
-            let awaiting: Vec<_> =
-                steps.iter().filter(|step| step.has(&[Stage::Awaiting])).map(|step| &*step.resource).collect();
-            if awaiting.is_empty() || started.elapsed() >= patience {
+            let awaited = Vec::from_iter(std::mem::take(&mut lock(&self.notes).awaited));
+            if awaited.is_empty() || started.elapsed() >= patience {
                 break;
             }
             if !std::mem::replace(&mut announced, true) {
-                let (limit, types) = (self.run.settings.resource_timeout, awaiting.join(", "));
-                self.run
-                    .report
-                    .info(format!("waiting up to {limit} for a restored webhook or API to answer for {types}"));
+                self.announce_wait(&format!("{} to answer", awaited.join(" and ")));
             }
             self.pause(SERVER_PAUSE).await?;
         }
@@ -188,13 +197,17 @@ impl Restorer {
 
     /// Whether this restore creates the namespace, which therefore holds nothing yet.
     fn is_new(&self, namespace: &str) -> bool {
-        lock(&self.notes).new.contains(&ItemKey::new(super::object::kinds::NAMESPACES, "", namespace))
+        lock(&self.notes).new.contains(&ItemKey::new(NAMESPACES, "", namespace))
+    }
+
+    async fn entry(&self, key: ItemKey) -> Result<Option<Entry>> {
+        let reader = self.reader.clone();
+        blocking(move || reader.get(&key)).await
     }
 
     /// An archived object, or null.
     async fn archived(&self, key: ItemKey) -> Result<Value> {
-        let reader = self.reader.clone();
-        let entry = blocking(move || reader.get(&key)).await?;
+        let entry = self.entry(key).await?;
         Ok(entry.and_then(|entry| serde_json::from_slice(&entry.json).ok()).unwrap_or_default())
     }
 }

@@ -108,7 +108,7 @@ impl Restorer {
     }
 }
 
-fn controller(owners: &[Value]) -> Option<&Value> {
+pub(super) fn controller(owners: &[Value]) -> Option<&Value> {
     owners.iter().find(|owner| owner["controller"] == true)
 }
 

@@ -1,6 +1,8 @@
 //! Replacing an object that cannot be patched: the one place where a restore deletes anything.
 
-use anyhow::{Context, Result, bail};
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -15,8 +17,10 @@ use crate::archive::ItemKey;
 use crate::cluster::WriteOptions;
 use crate::json::{each, list, remove, text};
 use crate::restore::convert::Conversion;
-use crate::restore::object::kinds::{CLAIMS, SERVICES, has_disposable_dependents};
+use crate::restore::object::kinds::{CLAIMS, PODS, SERVICES, has_disposable_dependents};
 use crate::run::{Outcome, Report};
+
+const OWNERS: &str = "metadata/ownerReferences";
 
 /// The time in which an object may be gone and its replacement not there yet. Should the run stop in it, that is said.
 struct Gap<'a> {
@@ -39,11 +43,8 @@ impl Restorer {
         let checked = self.check_replacement(wanted, live).await;
         checked.context("its replacement would be refused, so it was not deleted")?;
         let with_dependents = has_disposable_dependents(wanted.resource());
-        if with_dependents && let Some(claim) = self.owned_claim(&wanted.key.namespace, live).await? {
-            bail!(
-                "it was not deleted, since claim {claim} would go with it; remove that claim's owner reference first"
-            );
-        }
+        let ephemeral =
+            if with_dependents { self.check_claims(&wanted.key.namespace, live).await? } else { Vec::new() };
         if self.run.cancel.is_cancelled() {
             bail!("the run was stopped");
         }
@@ -52,6 +53,9 @@ impl Restorer {
             self.target.delete(wanted.address(), &live["metadata"]["uid"], with_dependents, self.dry_run).await;
         gap.open &= deleted.is_ok();
         deleted.context("it cannot be patched, and deleting it was refused")?;
+        if !ephemeral.is_empty() {
+            self.warn(wanted, format!("it has ephemeral claims, which go with their pods: {}", ephemeral.join(", ")));
+        }
         if self.dry_run {
             return Ok(Done::default());
         }
@@ -64,36 +68,54 @@ impl Restorer {
     /// Goes on after a cancel, for as long as the pass lets it.
     async fn replace(&self, wanted: &Wanted, deleted: &Value, pass: &Pass) -> Result<Done> {
         self.await_gone(wanted, deleted, Instant::now()).await?;
-        let draft = Draft { body: wanted.object.clone(), warnings: Vec::new() };
-        match self.create(wanted, draft, pass).await.context("it was deleted, but its replacement was refused")? {
+        match self
+            .create(wanted, Draft::of(wanted), pass)
+            .await
+            .context("it was deleted, but its replacement was refused")?
+        {
             Ok(done) => Ok(done),
             Err(_) => bail!("it was deleted, but something else made it again before its replacement could be created"),
         }
     }
 
-    /// A claim that the garbage collector would delete with `live`: one that it owns, or that its Job or ReplicaSet does.
-    /// A pod's ephemeral claims do not count, as they go with every rollout.
-    async fn owned_claim(&self, namespace: &str, live: &Value) -> Result<Option<String>> {
-        let is_live = |owner: &Value| owner["uid"] == live["metadata"]["uid"];
-        let mut claims = self.target.list(CLAIMS, "v1", namespace)?;
+    /// Fails if deleting `live` would delete a claim. Its pods' ephemeral claims, which go with every rollout too,
+    /// are returned instead.
+    async fn check_claims(&self, namespace: &str, live: &Value) -> Result<Vec<String>> {
+        let (mut claims, mut ephemeral) = (self.target.list(CLAIMS, "v1", namespace)?, Vec::new());
         while let Some(page) = claims.next_page().await.context("cannot tell whether it owns a claim")? {
             for claim in page {
-                let object = claim.value()?;
-                for owner in list(&object, "metadata/ownerReferences") {
-                    let kind =
-                        self.target.kind_of_reference(owner).filter(|kind| has_disposable_dependents(&kind.resource));
-                    let Some(kind) = kind else { continue };
-                    let between =
-                        self.target.find(&ItemKey::new(&kind.resource, namespace, text(owner, "name"))).await?;
-                    if is_live(owner)
-                        || list(&between.unwrap_or_default(), "metadata/ownerReferences").iter().any(is_live)
-                    {
-                        return Ok(Some(claim.name));
-                    }
+                let (owners, name) = (list(&claim.value()?, OWNERS).to_vec(), claim.name);
+                let is_ephemeral = owners
+                    .iter()
+                    .any(|pod| pod["kind"] == "Pod" && name.starts_with(&format!("{}-", text(pod, "name"))));
+                if self.lead_to(namespace, owners, live).await? {
+                    ensure!(
+                        is_ephemeral,
+                        "it was not deleted, since claim {name} would go with it; remove that claim's owner reference first"
+                    );
+                    ephemeral.push(name);
                 }
             }
         }
-        Ok(None)
+        Ok(ephemeral)
+    }
+
+    /// Whether `live` is among `owners`, or above them by way of pods and the workloads that make pods.
+    async fn lead_to(&self, namespace: &str, mut owners: Vec<Value>, live: &Value) -> Result<bool> {
+        let mut seen = HashSet::new();
+        while let Some(owner) = owners.pop() {
+            if owner["uid"] == live["metadata"]["uid"] {
+                return Ok(true);
+            }
+            if let Some(kind) = self.target.kind_of_reference(&owner)
+                && (kind.resource == PODS || has_disposable_dependents(&kind.resource))
+                && seen.insert(text(&owner, "uid").to_owned())
+            {
+                let found = self.target.find(&ItemKey::new(&kind.resource, namespace, text(&owner, "name"))).await?;
+                owners.extend_from_slice(list(&found.unwrap_or_default(), OWNERS));
+            }
+        }
+        Ok(false)
     }
 
     /// The API server looks at the name last, so a trial that fails only on that has passed validation and admission.

@@ -3,7 +3,6 @@
 //! The API server gives these causes no codes of their own, so they are told apart by its messages.
 
 use crate::cluster::ApiError;
-use crate::restore::plan::Servers;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
@@ -17,8 +16,8 @@ pub(super) enum Refusal {
     Invalid,
     /// A controller has yet to catch up with what was just created.
     Early,
-    /// The webhook or aggregated API behind this namespace's Service did not answer.
-    Unanswered { namespace: String },
+    /// The webhook behind this Service did not answer.
+    Unanswered { namespace: String, service: String },
     /// Anything else. Restoring other objects may remove the cause.
     Other,
 }
@@ -34,7 +33,10 @@ impl Refusal {
         match code {
             409 if reason == "AlreadyExists" => Self::Exists,
             500.. if says("failed calling webhook") || says("conversion webhook") => {
-                service_namespace(message).map_or(Self::Other, |namespace| Self::Unanswered { namespace })
+                service(message).map_or(Self::Other, |(name, namespace)| Self::Unanswered {
+                    namespace: namespace.to_owned(),
+                    service: name.to_owned(),
+                })
             }
             _ if by_admission => Self::Other,
             _ if says("port is already allocated") => Self::PortTaken,
@@ -55,17 +57,10 @@ pub(super) fn has_code(error: &anyhow::Error, code: u16) -> bool {
     api(error).is_some_and(|error| error.code == code)
 }
 
-/// Whether waiting can help, because the server that did not answer is part of this restore.
-pub(super) fn awaits_server(error: &anyhow::Error, group: &str, servers: &Servers) -> bool {
-    servers.groups.contains(group)
-        || matches!(Refusal::of(error), Refusal::Unanswered { namespace } if servers.namespaces.contains(&namespace))
-}
-
-/// The namespace in `https://NAME.NAMESPACE.svc:443/path`.
-fn service_namespace(message: &str) -> Option<String> {
+/// The name and namespace in `https://NAME.NAMESPACE.svc:443/path`.
+fn service(message: &str) -> Option<(&str, &str)> {
     let (_, url) = message.split_once("https://")?;
-    let (host, _) = url.split_once(".svc")?;
-    Some(host.split_once('.')?.1.to_owned())
+    url.split_once(".svc")?.0.split_once('.')
 }
 
 #[cfg(test)]
@@ -80,8 +75,11 @@ mod tests {
     }
 
     #[test]
-    fn a_silent_webhook_is_traced_to_its_namespace() {
+    fn a_silent_webhook_is_traced_to_its_service() {
         let message = r#"failed calling webhook "a.b.c": Post "https://hook.certs.svc:443/?timeout=10s": no endpoints"#;
-        assert_eq!(Refusal::classify(500, "InternalError", message), Refusal::Unanswered { namespace: "certs".into() });
+        assert_eq!(
+            Refusal::classify(500, "InternalError", message),
+            Refusal::Unanswered { namespace: "certs".into(), service: "hook".into() }
+        );
     }
 }

@@ -41,6 +41,8 @@ pub(super) struct Address<'a> {
 pub(in crate::restore) struct Target {
     cluster: Cluster,
     kinds: Mutex<HashMap<String, Arc<Kind>>>,
+    /// The aggregated APIs that do not answer, as group and version.
+    down: Mutex<Vec<(String, String)>>,
 }
 
 fn index(discovery: &Discovery) -> HashMap<String, Arc<Kind>> {
@@ -67,13 +69,18 @@ fn without_quoted_object(mut error: ApiError) -> ApiError {
 
 impl Target {
     pub(in crate::restore) fn new(cluster: Cluster, discovery: &Discovery) -> Self {
-        Self { cluster, kinds: Mutex::new(index(discovery)) }
+        Self { cluster, kinds: Mutex::new(index(discovery)), down: Mutex::new(discovery.down.clone()) }
     }
 
     pub(super) async fn rediscover(&self) -> Result<()> {
         let discovery = self.cluster.discover().await.context("cannot discover the cluster's types")?;
         *lock(&self.kinds) = index(&discovery);
+        *lock(&self.down) = discovery.down;
         Ok(())
+    }
+
+    pub(super) fn is_down(&self, group: &str) -> bool {
+        lock(&self.down).iter().any(|(down, _)| down == group)
     }
 
     pub(super) fn kind(&self, resource: &str) -> Option<Arc<Kind>> {
@@ -132,6 +139,16 @@ impl Target {
         let of = self.resolve(&at.key.resource, at.api_version)?;
         let patched = self.cluster.patch(&of, &at.key.namespace, &at.key.name, patch, options).await;
         Ok(patched.map_err(without_quoted_object)?)
+    }
+
+    /// Sets the members at these JSON pointers to null, which a merge patch would read as their removal.
+    pub(super) async fn set_nulls(&self, at: Address<'_>, pointers: &[String], dry_run: bool) -> Result<Value> {
+        let query = query(&[("dryRun", if dry_run { "All" } else { "" }), ("fieldManager", MANAGER)]);
+        let path = self.resolve(&at.key.resource, at.api_version)?.path(&at.key.namespace, &at.key.name) + &query;
+        let patch: Value =
+            pointers.iter().map(|pointer| json!({"op": "add", "path": pointer, "value": null})).collect();
+        let reply = self.cluster.send(Method::PATCH, &path, "application/json-patch+json", patch.to_string()).await?;
+        serde_json::from_slice(&reply).context("the API server's reply is not JSON")
     }
 
     /// A merge patch carries no resource version, so it cannot conflict with the object's controller.

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -81,10 +81,6 @@ impl Restorer {
     pub(super) async fn draft_claim(&self, wanted: &Wanted, draft: &mut Draft) -> Result<()> {
         let ItemKey { namespace, name, .. } = &wanted.source;
         let volume = ItemKey::new(VOLUMES, "", text(&wanted.object, "spec/volumeName"));
-        let unreadable = self.filler.unreadable(namespace, name);
-        if let Some(reason) = unreadable.as_ref().filter(|_| self.dry_run) {
-            self.run.report.item(&wanted.key, Outcome::Error, reason);
-        }
         if let Some(snapshot) = self.filler.disk_snapshot(&wanted.source) {
             return Box::pin(self.draft_from_disk(wanted, draft, snapshot)).await;
         }
@@ -92,14 +88,19 @@ impl Restorer {
             self.filler.prepare_claim(&wanted.source, &mut draft.body);
             return Ok(());
         }
-        if volume.name.is_empty() {
-            return Ok(());
+        let unreadable = self.filler.unreadable(namespace, name);
+        let live = if volume.name.is_empty() { None } else { self.target.find(&volume).await? };
+        let binding = match &live {
+            None if lock(&self.notes).new.contains(&volume) => Binding::Keep,
+            live => binding(&wanted.key, wanted.object["spec"]["storageClassName"].as_str(), live.as_ref()),
+        };
+        match (&binding, unreadable) {
+            // An empty claim would pass for a restored one, and be in the way of whatever can read the data.
+            (Binding::Empty(_), Some(reason)) => bail!("it was not created, since it would be empty: {reason}"),
+            (_, Some(reason)) if self.dry_run => self.run.report.item(&wanted.key, Outcome::Error, reason),
+            _ => {}
         }
-        let live = self.target.find(&volume).await?;
-        if live.is_none() && lock(&self.notes).new.contains(&volume) {
-            return Ok(());
-        }
-        match (binding(&wanted.key, wanted.object["spec"]["storageClassName"].as_str(), live.as_ref()), live) {
+        match (binding, live) {
             (Binding::Rebind, Some(live)) if !self.dry_run => {
                 let claim = json!({"uid": null, "resourceVersion": null});
                 let patch = json!({"metadata": {"uid": live["metadata"]["uid"]}, "spec": {"claimRef": claim}});
@@ -109,14 +110,12 @@ impl Restorer {
             (Binding::Share, Some(live)) => {
                 set(&mut draft.body, "spec", "volumeName", self.clone_volume(wanted, live).await?)
             }
-            (Binding::Empty(cause), _) => {
+            (Binding::Empty(cause), _) if !volume.name.is_empty() => {
                 remove(&mut draft.body, "spec", &["volumeName"]);
-                if unreadable.is_none() {
-                    let volume = &volume.name;
-                    draft.warnings.push(format!(
-                        "it gets an empty volume: no data of it is restored, and its old volume {volume} {cause}"
-                    ));
-                }
+                let volume = &volume.name;
+                draft.warnings.push(format!(
+                    "it gets an empty volume: no data of it is restored, and its old volume {volume} {cause}"
+                ));
             }
             _ => {}
         }
@@ -213,7 +212,7 @@ impl Restorer {
             let live = self.target.find(claim).await?.unwrap_or_default();
             match text(&live, "spec/volumeName") {
                 "" if !matters => return Ok(()),
-                "" => anyhow::ensure!(self.back_off(since, limit).await?, "the claim is not bound yet"),
+                "" => ensure!(self.back_off(since, limit).await?, "the claim is not bound yet"),
                 name => break ItemKey::new(VOLUMES, "", name),
             }
         };

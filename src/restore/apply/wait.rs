@@ -25,6 +25,16 @@ pub(super) struct StillTerminating {
 }
 
 impl Restorer {
+    /// Says what a wait that may last for minutes is for.
+    pub(super) fn announce_wait(&self, what: &str) {
+        let message = format!("waiting up to {} for {what}", self.run.settings.resource_timeout);
+        // The command line shows no run's log as it goes, and would seem to hang.
+        if self.run.direct {
+            tracing::warn!("{message}");
+        }
+        self.run.report.info(message);
+    }
+
     pub(super) async fn pause(&self, length: Duration) -> Result<()> {
         let sleep = async {
             tokio::time::sleep(length).await;

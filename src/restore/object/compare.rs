@@ -50,7 +50,10 @@ pub(crate) fn meaning_of_fixed(resource: &str, mut object: Value) -> Value {
         SECRETS => remove(&mut object, "metadata/labels", &["kubernetes.io/legacy-token-last-used"]),
         _ => {}
     }
-    drop_absent(&mut object);
+    // A custom resource keeps what it is given: in Helm values, a null or an empty list overrides a default.
+    // The schemas in a CRD have such values too.
+    let content = if is_custom(resource) || resource == CRDS { "metadata" } else { "" };
+    each(&mut object, content, drop_absent);
     // With both maps always there, a patch changes single keys and never removes the ones that were left out above.
     set_default(&mut object, "metadata", "labels", json!({}));
     set_default(&mut object, "metadata", "annotations", json!({}));
@@ -111,6 +114,26 @@ pub(crate) fn hash(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+/// The JSON pointers of the members that are null in `goal` and missing from `result`.
+pub(crate) fn lost_nulls(goal: &Value, result: &Value) -> Vec<String> {
+    let below = |step: String, goal: &Value, result: Option<&Value>| match result {
+        None if goal.is_null() => vec![format!("/{step}")],
+        None => Vec::new(),
+        Some(result) => lost_nulls(goal, result).iter().map(|rest| format!("/{step}{rest}")).collect(),
+    };
+    match (goal, result) {
+        (Value::Object(goal), Value::Object(result)) => {
+            let escape = |key: &str| key.replace('~', "~0").replace('/', "~1");
+            goal.iter().flat_map(|(key, goal)| below(escape(key), goal, result.get(key))).collect()
+        }
+        (Value::Array(goal), Value::Array(result)) => {
+            let pairs = goal.iter().zip(result).enumerate();
+            pairs.flat_map(|(index, (goal, result))| below(index.to_string(), goal, Some(result))).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// Adds to a patch the notes that go with `wanted`'s content: which restore wrote it, and what `kubectl apply` last sent.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::kinds::*;
 use super::skip::is_token_of;
 use crate::json::{annotation, at, each, list, name, remove, retain, set, text};
+use crate::volume;
 
 /// Metadata that belongs to one life of an object. Owners and field owners are put back after it is created.
 const ASSIGNED: [&str; 11] = [
@@ -80,7 +81,7 @@ fn claim(claim: &mut Value) {
         remove(claim, "spec", &["dataSource", "dataSourceRef"]);
     }
     remove(claim, "metadata/annotations", &BINDING_ANNOTATIONS);
-    remove(claim, "metadata/annotations", &["ark.heptio.com/awaits-data"]);
+    remove(claim, "metadata/annotations", &[volume::AWAITS_DATA]);
 }
 
 /// A controller fills in the rules of an aggregated role, from the roles that this cluster has.
@@ -159,10 +160,7 @@ fn pod(pod: &mut Value) {
     remove(pod, "metadata/annotations", &NETWORK_ANNOTATIONS);
     // Only the Job that made the pod would ever remove this.
     retain(pod, "metadata/finalizers", |finalizer| finalizer != "batch.kubernetes.io/job-tracking");
-    // These wait for a file that an earlier restore has long since written and removed.
-    retain(pod, "spec/initContainers", |init| !matches!(text(init, "name"), "restore-wait" | "restic-wait"));
-    retain(pod, "spec/volumes", |volume| volume["name"] != "ark-restore-wait");
-    remove(pod, "metadata/annotations", &["ark.heptio.com/volumes-ready"]);
+    volume::strip_gate(pod);
 
     let account = at(pod, "spec/serviceAccountName").as_str().unwrap_or("default").to_owned();
     let keep = |volume: &Value| !is_token_of(&account, text(volume, "name"));

@@ -25,6 +25,8 @@ pub(crate) const REPLICA_SETS: &str = "replicasets.apps";
 pub(crate) const REPLICATION_CONTROLLERS: &str = "replicationcontrollers";
 pub(crate) const REVISIONS: &str = "controllerrevisions.apps";
 pub(crate) const ROLE_BINDINGS: &str = "rolebindings.rbac.authorization.k8s.io";
+pub(crate) const ROLES: &str = "roles.rbac.authorization.k8s.io";
+pub(crate) const RUNTIME_CLASSES: &str = "runtimeclasses.node.k8s.io";
 pub(crate) const SCHEDULES: &str = "schedules.ark.heptio.com";
 pub(crate) const SECRETS: &str = "secrets";
 pub(crate) const SERVICES: &str = "services";
@@ -52,6 +54,11 @@ pub(crate) fn pod_spec(resource: &str) -> Option<&'static str> {
 /// The API group of a type; empty for the core group.
 pub(crate) fn group(resource: &str) -> &str {
     resource.split_once('.').map_or("", |(_, group)| group)
+}
+
+/// Whether a type is another project's. Kubernetes' own groups have no dot, or end in `.k8s.io`.
+pub(crate) fn is_custom(resource: &str) -> bool {
+    group(resource).contains('.') && !resource.ends_with(".k8s.io")
 }
 
 /// Types whose loss takes data with it. No policy deletes them.

@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::archive::ItemKey;
 use crate::json::{list, name, text};
 use crate::restore::convert::successor;
+use crate::restore::object::kinds::is_custom;
 
 const SHORT_NAMES: [(&str, &str); 24] = [
     ("cj", "cronjobs"),
@@ -73,7 +74,6 @@ impl Names {
         };
         let named = self.resources.iter().filter(|resource| is_named(resource) || is_named(successor(resource)));
         // As with kubectl, Kubernetes' own `services` come before another project's.
-        let is_custom = |resource: &str| resource.matches('.').count() > 1 && !resource.ends_with(".k8s.io");
         named.min_by_key(|resource| (**resource != typed, is_custom(resource), resource.len())).map(String::as_str)
     }
 }
@@ -82,6 +82,7 @@ impl Names {
 #[derive(Debug)]
 pub(crate) struct ItemPattern {
     written: String,
+    name: String,
     parts: [GlobMatcher; 3],
 }
 
@@ -94,6 +95,7 @@ impl ItemPattern {
         };
         Ok(Self {
             written: written.to_owned(),
+            name: key.name.clone(),
             parts: [glob(successor(resource))?, glob(&key.namespace)?, glob(&key.name)?],
         })
     }
@@ -103,9 +105,21 @@ impl ItemPattern {
         resource.is_match(successor(&key.resource)) && namespace.is_match(&key.namespace) && name.is_match(&key.name)
     }
 
+    /// How far an object is from a match, if a slip in its name or a wrong namespace is all that parts them.
+    pub(super) fn distance(&self, key: &ItemKey) -> Option<(usize, bool)> {
+        let [resource, namespace, _] = &self.parts;
+        let slips = resource.is_match(&key.resource).then(|| slips(&self.name, &key.name))??;
+        Some((slips, !namespace.is_match(&key.namespace)))
+    }
+
     pub(crate) fn written(&self) -> &str {
         &self.written
     }
+}
+
+/// The number of typing mistakes that turn `known` into `typed`, if they are few.
+pub(super) fn slips(typed: &str, known: &str) -> Option<usize> {
+    Some(strsim::osa_distance(typed, known)).filter(|slips| *slips <= (typed.len() / 3).min(2))
 }
 
 /// Splits `resource/namespace/name` or `resource/name`.

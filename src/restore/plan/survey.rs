@@ -1,14 +1,16 @@
 //! Makes the plan, in one pass over the archive. It reports what is skipped, and what was asked for but is not there.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt::Display;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::names::slips;
 use super::selection::Choice;
 use super::{Item, Plan, Selection, Servers, Stage, Step, related};
 use crate::archive::{Entry, ItemKey, Reader};
-use crate::json::{list, text};
+use crate::json::{annotation, label, list, text};
 use crate::restore::convert::successor;
 use crate::restore::object::compare::hash;
 use crate::restore::object::kinds::*;
@@ -34,6 +36,8 @@ struct Survey<'a> {
     known_namespaces: BTreeSet<String>,
     /// The places of the `includedItems` that have matched.
     matched: HashSet<usize>,
+    /// For each of them, the object that comes closest to a match.
+    closest: HashMap<usize, ((usize, bool), ItemKey)>,
     servers: Servers,
 }
 
@@ -56,6 +60,7 @@ impl Plan {
             homes: BTreeSet::new(),
             known_namespaces: BTreeSet::new(),
             matched: HashSet::new(),
+            closest: HashMap::new(),
             servers: Servers::default(),
         };
         let mut types: Vec<_> = reader.resources().into_iter().map(|(resource, _)| resource).collect();
@@ -78,9 +83,8 @@ impl Plan {
         steps.sort_by_cached_key(|step| (order.rank(&step.resource), step.resource.clone()));
         // With its source mistyped, what was meant to be a copy would be restored over the original.
         if let Some(typo) = mapping.0.keys().find(|source| !survey.known_namespaces.contains(*source)) {
-            bail!(
-                "namespaceMapping names {typo}, which is not in the backup, so nothing was restored; mend or remove it"
-            );
+            let advice = advice(survey.namespace_like(typo));
+            bail!("namespaceMapping names {typo}, which is not in the backup, so nothing was restored; {advice}");
         }
         survey.report_unmet(steps.is_empty());
         Ok(Self { steps, servers: survey.servers })
@@ -90,6 +94,17 @@ impl Plan {
 /// The Ark that runs this restore must keep its own CRDs, its locations writable and its Schedules running.
 fn is_arks_setup(key: &ItemKey) -> bool {
     group(if key.resource == CRDS { &key.name } else { &key.resource }) == crate::api::GROUP
+}
+
+/// Each release of Kubernetes gives its own components the rights that they need. Another release's would break them.
+fn is_default_role(key: &ItemKey, object: &Value) -> bool {
+    matches!(&*key.resource, CLUSTER_ROLES | ROLES)
+        && label(object, "kubernetes.io/bootstrapping") == Some("rbac-defaults")
+        && annotation(object, "rbac.authorization.kubernetes.io/autoupdate") != Some("false")
+}
+
+fn advice(near: Option<impl Display>) -> String {
+    near.map_or("`ark backup ls` shows what it holds".to_owned(), |near| format!("did you mean {near}?"))
 }
 
 impl Survey<'_> {
@@ -124,6 +139,7 @@ impl Survey<'_> {
         if doubled || !(is_home || self.selection.allows(&key)) {
             return Ok(NOT_DUE);
         }
+        self.note_near_misses(&key);
         let target = self.mapping.key(&key);
         let object = match serde_json::from_slice::<Value>(&entry.json) {
             Ok(object) => object,
@@ -134,8 +150,9 @@ impl Survey<'_> {
         };
         let dependency = match self.selection.choose(&key, &object) {
             Choice::Asked(patterns) => {
+                let is_named = !patterns.is_empty();
                 self.matched.extend(patterns);
-                is_arks_setup(&key)
+                is_arks_setup(&key) || (!is_named && is_default_role(&key, &object))
             }
             Choice::IfNeeded if is_home || self.is_needed(&key, &object) => true,
             Choice::IfNeeded => return Ok(NOT_DUE),
@@ -192,19 +209,37 @@ impl Survey<'_> {
         }
     }
 
+    fn note_near_misses(&mut self, key: &ItemKey) {
+        for (place, pattern) in self.selection.items().iter().enumerate() {
+            if !self.matched.contains(&place)
+                && let Some(distance) = pattern.distance(key)
+                && self.closest.get(&place).is_none_or(|(least, _)| distance < *least)
+            {
+                self.closest.insert(place, (distance, key.clone()));
+            }
+        }
+    }
+
+    fn namespace_like(&self, typed: &str) -> Option<&String> {
+        let near = self.known_namespaces.iter().filter_map(|known| Some((slips(typed, known)?, known)));
+        near.min().map(|(_, known)| known)
+    }
+
     /// A typing mistake must not end as a Completed restore of nothing.
     fn report_unmet(&self, nothing_is_due: bool) {
         let report = &self.run.report;
         let is_unknown = |namespace: &&String| !self.known_namespaces.contains(*namespace);
         for namespace in self.selection.literal_namespaces().iter().filter(is_unknown) {
-            report.error(format!("the backup holds no namespace {namespace}; `ark backup ls` shows what it holds"));
-        }
-        for (_, pattern) in self.selection.items().iter().enumerate().filter(|(place, _)| !self.matched.contains(place))
-        {
             report.error(format!(
-                "no selected object in the backup matches {}; `ark backup ls` shows what it holds",
-                pattern.written()
+                "the backup holds no namespace {namespace}; {}",
+                advice(self.namespace_like(namespace))
             ));
+        }
+        for (place, pattern) in self.selection.items().iter().enumerate() {
+            if !self.matched.contains(&place) {
+                let advice = advice(self.closest.get(&place).map(|(_, key)| key));
+                report.error(format!("no selected object in the backup matches {}; {advice}", pattern.written()));
+            }
         }
         for resource in self.selection.unknown_resources() {
             report.error(format!(

@@ -1,25 +1,24 @@
 //! Which claims get data, and from where. A claim that existed before gets none unless the user names it.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use serde_json::Value;
 
 use super::Filler;
-use crate::api::labels;
 use crate::api::labels::annotation;
+use crate::api::{Duration, labels};
 use crate::archive::ItemKey;
 use crate::json::{self, remove, set};
 use crate::run::Outcome;
-use crate::volume::DiskSnapshot;
 use crate::volume::csi::Source;
 use crate::volume::mount::{Pod, claim_sketch};
 use crate::volume::record::{CsiSnapshot, Data, Subject};
-use crate::volume::remark;
+use crate::volume::{DiskSnapshot, ITEM_OPERATION_TIMEOUT, remark};
 
 /// Annotation on a claim that Ark made and has not filled: the snapshot's ID, so that a restore which is run
-/// again finishes the job. After a failure it is [`FILL_FAILED`], as the workload has gone on to use the claim.
-pub(super) const AWAITS_DATA: &str = "ark.heptio.com/awaits-data";
+/// again finishes the job. It is [`FILL_FAILED`] once the claim may hold other data, which only the user may give up.
+pub(crate) const AWAITS_DATA: &str = "ark.heptio.com/awaits-data";
 pub(super) const FILL_FAILED: &str = "failed";
 
 /// A claim in the target cluster, and the data that it is to get.
@@ -65,9 +64,18 @@ impl Filler {
         }
     }
 
+    /// Whether the backup was asked for an archived claim's data, whether or not that can be restored.
+    pub(crate) fn should_have_data(&self, source: &ItemKey) -> bool {
+        !matches!(self.data_of_claim(&source.namespace, &source.name), None | Some(Data::NotSaved { .. }))
+    }
+
+    /// The claims in the target cluster that are empty or half filled.
+    pub(crate) fn incomplete_claims(&self) -> BTreeSet<ItemKey> {
+        self.state().incomplete.iter().map(Subject::key).collect()
+    }
+
     /// Readies a claim that is about to be created, and has its target namespace.
     pub(crate) fn prepare_claim(&self, source: &ItemKey, claim: &mut Value) {
-        remove(claim, "metadata/annotations", &[AWAITS_DATA]);
         match self.data_of_claim(&source.namespace, &source.name) {
             Some(Data::Files(files)) => {
                 set(claim, "metadata/annotations", AWAITS_DATA, files.snapshot.as_str());
@@ -105,11 +113,19 @@ impl Filler {
                     replace: overwrite && existed,
                 });
             }
-            Some(Data::Files(_)) if awaits.is_some() => {
-                self.fail(
-                    &subject,
-                    format_args!("an earlier restore left it incomplete; use --overwrite-claims {named}"),
-                );
+            None | Some(Data::NotSaved { .. }) if awaits.is_some() => {
+                remark(&self.run, &subject, Outcome::Warning, "an earlier restore left it incomplete, and it stays so");
+                self.state().abandoned.push(subject);
+            }
+            Some(data) if awaits.is_some() => {
+                let remedy = match data {
+                    Data::Files(_) => format!("use --overwrite-claims {named}"),
+                    Data::Unusable { reason } => reason.clone(),
+                    _ => "delete it and restore again".to_owned(),
+                };
+                let accept = format!("to accept it as it is, remove its annotation {AWAITS_DATA}");
+                self.fail(&subject, format_args!("an earlier restore left it incomplete; {remedy}; {accept}"));
+                self.state().incomplete.insert(subject);
             }
             Some(Data::CsiSnapshot(snapshot))
                 if created || (Source::is_awaited_by(live) && self.is_from_this_backup(live)) =>
@@ -157,6 +173,10 @@ impl Filler {
             }
             (std::mem::take(&mut state.to_provision), std::mem::take(&mut state.to_fill))
         };
+        let abandoned = std::mem::take(&mut self.state().abandoned);
+        for claim in &abandoned {
+            self.note_filled(claim, false).await;
+        }
         let offers: Vec<_> = to_provision.into_iter().map(|waiting| self.offer_snapshot(waiting)).collect();
         join_all(offers).await;
         self.fill_through_holders(to_fill, pods).await;
@@ -179,11 +199,8 @@ impl Filler {
     pub(super) async fn await_provisioning(&self, claim: &Value) {
         let (subject, source) = (subject_of(claim), Source::of(&self.run.cluster, claim));
         let mounted = self.state().mounted.contains(&subject);
-        let limit = self.spec.item_operation_timeout.map(|limit| limit.get()).filter(|limit| !limit.is_zero());
-        match source
-            .until_bound(&self.run, json::name(claim), mounted, limit.unwrap_or(Duration::from_secs(4 * 3600)))
-            .await
-        {
+        let limit = Duration::or_default(self.spec.item_operation_timeout, ITEM_OPERATION_TIMEOUT);
+        match source.until_bound(&self.run, json::name(claim), mounted, limit.get()).await {
             Ok(true) => self.withdraw(&source).await,
             Ok(false) => {
                 let message = "it gets its data from the snapshot when a pod first uses it; keep the backup until then";

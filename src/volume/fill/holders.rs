@@ -32,6 +32,9 @@ impl Filler {
     pub(super) async fn fill_through_holders(&self, claims: Vec<Waiting<Files>>, pods: Vec<Value>) {
         let mut unfilled = Unfilled::new();
         for waiting in claims {
+            if json::annotation(&waiting.claim, AWAITS_DATA).is_some() {
+                self.state().incomplete.insert(subject_of(&waiting.claim));
+            }
             match self.ensure_replaceable(&waiting).await {
                 Ok(()) => drop(unfilled.insert(subject_of(&waiting.claim), waiting)),
                 Err(error) => self.fail(&subject_of(&waiting.claim), format_args!("{error:#}")),
@@ -71,8 +74,7 @@ impl Filler {
         let Some(pod) = users.iter().map(Pod::new).find(in_the_way) else { return Ok(()) };
         if !waiting.replace {
             // It may hold new data by now, so no later restore may pick it up unasked.
-            let claims = Objects::new(&self.run.cluster, Kind::Claim, namespace);
-            claims.patch(name, json!({"metadata": {"annotations": {AWAITS_DATA: FILL_FAILED}}})).await?;
+            self.mark(&subject_of(&waiting.claim), Some(FILL_FAILED)).await?;
         }
         anyhow::bail!(
             "pod {} uses it; stop the workload, then restore with --overwrite-claims {namespace}/{name}",
@@ -147,32 +149,47 @@ impl Filler {
 
     async fn fill_claim(&self, waiting: &Waiting<Files>, holder: &Result<Pod>) {
         let (subject, name) = (subject_of(&waiting.claim), json::name(&waiting.claim));
-        let claims = Objects::new(&self.run.cluster, Kind::Claim, subject.namespace());
-        let mark = |value: Option<&str>| claims.patch(name, json!({"metadata": {"annotations": {AWAITS_DATA: value}}}));
         let filled = match holder {
             Ok(pod) => {
                 // From here on the old data cannot be trusted, however the run ends.
-                if waiting.replace
-                    && let Err(error) = mark(Some(FILL_FAILED)).await
-                {
-                    return self.fail(&subject, format_args!("{error:#}"));
+                if waiting.replace {
+                    if let Err(error) = self.mark(&subject, Some(FILL_FAILED)).await {
+                        return self.fail(&subject, format_args!("{error:#}"));
+                    }
+                    self.state().incomplete.insert(subject.clone());
                 }
                 self.copy(&subject, pod, pod.volume_of(name), &waiting.data, waiting.existed).await
             }
-            Err(error) if waiting.replace => return self.fail(&subject, format_args!("{error:#}")),
             Err(error) => {
                 self.fail(&subject, format_args!("{error:#}"));
                 false
             }
         };
-        // A cancelled restore creates no workload, so the next one may safely pick the claim up.
-        if (filled || !self.run.cancel.is_cancelled())
-            && let Err(error) = mark((!filled).then_some(FILL_FAILED)).await
-        {
+        if filled {
+            self.state().incomplete.remove(&subject);
+            return self.note_filled(&subject, true).await;
+        }
+        if waiting.replace || self.run.cancel.is_cancelled() {
+            return;
+        }
+        // Its workload is held back, so the next restore may pick it up, unless a pod was there all along.
+        if !mount::users(&self.run.cluster, subject.namespace(), name).await.is_ok_and(|users| users.is_empty()) {
+            self.note_filled(&subject, false).await;
+        }
+    }
+
+    /// Notes on a claim whether it has its data. Either way, no later restore fills it unasked.
+    pub(super) async fn note_filled(&self, claim: &Subject, filled: bool) {
+        if let Err(error) = self.mark(claim, (!filled).then_some(FILL_FAILED)).await {
             self.run.report.error(format!(
-                "{subject}: remove its annotation {AWAITS_DATA}, or a later restore fills it again: {error:#}"
+                "{claim}: remove its annotation {AWAITS_DATA}, or a later restore fills it again: {error:#}"
             ));
         }
+    }
+
+    async fn mark(&self, claim: &Subject, awaits: Option<&str>) -> Result<()> {
+        let claims = Objects::new(&self.run.cluster, Kind::Claim, claim.namespace());
+        claims.patch(&claim.key().name, json!({"metadata": {"annotations": {AWAITS_DATA: awaits}}})).await
     }
 }
 

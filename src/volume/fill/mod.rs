@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use futures::future::join_all;
 use serde_json::Value;
 
+pub(crate) use self::claims::AWAITS_DATA;
 use self::claims::Waiting;
 use super::copy::{Copier, failed_files};
 use super::holder::{Holder, why_not_running};
@@ -48,6 +49,10 @@ struct State {
     provisioning: Vec<Value>,
     /// Claims that this restore made. A holder may mount them without taking them from anybody.
     created: BTreeMap<Subject, Value>,
+    /// Claims that are empty or half filled, and that no workload may start on.
+    incomplete: BTreeSet<Subject>,
+    /// Claims that an earlier restore left incomplete, and that this one hands to their workloads as they are.
+    abandoned: Vec<Subject>,
     /// Claims that the restored pods mount.
     mounted: BTreeSet<Subject>,
     /// The entries of `overwriteClaims` that matched a claim.
@@ -103,7 +108,6 @@ impl Filler {
 
     /// Readies a pod that is about to be created. Call it last, so that its init container comes first.
     pub(crate) fn prepare_pod(&self, source: &ItemKey, pod: &mut Value) {
-        gate::strip(pod);
         let fillable =
             |(name, data): (&str, &Data)| matches!(data, Data::Files(_)) && own_volume(&Pod::new(pod), name).is_some();
         if self.data_of_pod(source).any(fillable) {

@@ -21,7 +21,9 @@ use crate::volume::mover::{ATTEMPT_TAG, BACKUP_TAG};
 use crate::volume::objects::{Kind, Objects};
 use crate::volume::record::{Data, Files, Subject};
 use crate::volume::snapshotter::Disk;
-use crate::volume::{NEEDS_BUILT_IN_STORE, NEEDS_SERVER, placement, remark, repository};
+use crate::volume::{
+    CSI_SNAPSHOT_TIMEOUT, ITEM_OPERATION_TIMEOUT, NEEDS_BUILT_IN_STORE, NEEDS_SERVER, placement, remark, repository,
+};
 
 pub(super) struct Task {
     pub(super) subject: Subject,
@@ -60,17 +62,14 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(run: &Run, spec: &BackupSpec) -> Self {
-        let limit = |set: Option<api::Duration>, seconds| {
-            set.map(api::Duration::get).filter(|limit| !limit.is_zero()).unwrap_or(Duration::from_secs(seconds))
-        };
         Self {
             run: run.clone(),
             copier: Copier::new(run, Kind::PodVolumeBackup),
             ledger: Ledger::new(&run.store, &run.name, Some(&run.attempt)),
             repositories: OnceCell::new(),
             move_data: spec.snapshot_move_data == Some(true),
-            cut_limit: limit(spec.csi_snapshot_timeout, 600),
-            operation_limit: limit(spec.item_operation_timeout, 4 * 3600),
+            cut_limit: api::Duration::or_default(spec.csi_snapshot_timeout, CSI_SNAPSHOT_TIMEOUT).get(),
+            operation_limit: api::Duration::or_default(spec.item_operation_timeout, ITEM_OPERATION_TIMEOUT).get(),
         }
     }
 

@@ -92,45 +92,6 @@ fn a_copy_beside_its_original_shares_what_it_must_and_takes_nothing() {
     assert_eq!(lab.get("validatingwebhookconfigurations", "", &ns), hook);
 }
 
-/// A webhook behind the Service `hook` in `server`, which guards the ConfigMaps of one namespace.
-fn webhook(name: &str, server: &str, guarded: &str) -> Value {
-    let hook = json!({
-        "name": "guard.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 1,
-        "clientConfig": {"service": {"namespace": server, "name": "hook"}},
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": guarded}},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}],
-    });
-    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", name, json!({"webhooks": [hook]}))
-}
-
-#[test]
-fn a_webhook_whose_server_is_being_restored_is_awaited_and_then_named() {
-    let lab = Lab::shared();
-    let ns = lab.namespace("webhook");
-    lab.create(config_map(&ns, "guarded", ""));
-    lab.create(object("v1", "Service", &ns, "hook", json!({"spec": {"ports": [{"port": 443}]}})));
-    let shelf = Shelf::of(lab, &ns);
-    lab.delete("configmaps", &ns, "guarded");
-    lab.delete("services", &ns, "hook");
-    lab.create(webhook(&ns, &ns, &ns));
-    let probe = lab.path("configmaps", &ns, "") + "?dryRun=All";
-    wait_until("the webhook to be called", || {
-        lab.request("POST", &probe, Some(&config_map(&ns, "probe", ""))).0 == 500
-    });
-
-    shelf
-        .restore_with("", |command| command.env("ARK_RESOURCE_TIMEOUT", "1s"))
-        .fails("did not answer within 1s")
-        .fails("guard.example.com");
-    assert!(lab.find("services", &ns, "hook").is_some());
-
-    let mut patient = shelf.command("patient", "").env("ARK_LOG_LEVEL", "info").spawn();
-    patient.wait_for_log("waiting up to");
-    lab.delete("validatingwebhookconfigurations", "", &ns);
-    assert!(patient.wait().status.success());
-    assert!(lab.find("configmaps", &ns, "guarded").is_some());
-}
-
 #[test]
 fn a_terminating_namespace_is_awaited_and_its_finalizer_named() {
     let lab = Lab::shared();
@@ -145,8 +106,8 @@ fn a_terminating_namespace_is_awaited_and_its_finalizer_named() {
         shelf.restore_with("", |command| command.env("ARK_RESOURCE_TIMEOUT", "1s")).fails("example.com/hold");
     assert!(restored.with(&["failed"]).iter().any(|line| line.starts_with("configmaps/plain: its namespace")));
 
-    let mut patient = shelf.command("patient", "").env("ARK_LOG_LEVEL", "info").spawn();
-    patient.wait_for_log("waiting for the old");
+    let mut patient = shelf.command("patient", "").spawn();
+    patient.wait_for_log(&format!("for the old namespaces/{ns} to go"));
     lab.patch("secrets", &ns, "held", json!({"metadata": {"finalizers": null}}));
     assert!(patient.wait().status.success());
     assert!(lab.find("configmaps", &ns, "plain").is_some());
@@ -221,6 +182,10 @@ fn filters_choose_objects_and_a_name_that_matches_nothing_is_an_error() {
     }
     shelf.restore("--include-namespaces typo").fails("holds no namespace typo");
     shelf.restore(&format!("--only secrets/{ns}/typo")).fails("matches secrets/");
+    for slip in [format!("secrets/{ns}/plian"), "secret/plain".to_owned()] {
+        shelf.restore(&format!("--only {slip}")).fails(&format!("did you mean secrets/{ns}/plain?"));
+    }
+    shelf.restore(&format!("--namespace-mappings x{ns}:copy")).fails(&format!("did you mean {ns}?"));
     shelf.restore("--include-resources secrest").fails("includedResources names secrest");
     lab.delete("secrets", &ns, "plain");
     shelf.restore("--namespace-mappings typo:copy").fails("namespaceMapping names typo");

@@ -109,6 +109,43 @@ fn each_policy_goes_as_far_as_it_may() {
 }
 
 #[test]
+fn an_update_gives_a_custom_resource_its_nulls_and_empty_lists_back() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("values");
+    let group = format!("{ns}.example.com");
+    let things = format!("things.{group}");
+    lab.create(crd(&group));
+    let spec = json!({"a/b": null, "tolerations": [], "sources": [{"tag": 1, "limits": null, "args": []}]});
+    lab.create(object(&format!("{group}/v1"), "Thing", &ns, "app", json!({"spec": spec})));
+    let shelf = Shelf::of(lab, &ns);
+    for drift in [json!({"a/b": null}), json!({"tolerations": null}), json!({"a/b": 1, "sources": [{"tag": 2}]})] {
+        assert_ne!(lab.patch(&things, &ns, "app", json!({"spec": drift}))["spec"], spec);
+        assert_eq!(shelf.restore("--existing-resource-policy update").completed().written().len(), 1, "{drift}");
+        assert_eq!(lab.get(&things, &ns, "app")["spec"], spec, "{drift}");
+    }
+    assert_eq!(shelf.restore("--existing-resource-policy update").completed().written(), [""; 0]);
+}
+
+#[test]
+fn the_default_roles_of_another_release_replace_this_ones_only_if_they_are_named() {
+    let (lab, name) = (Lab::shared(), unique("controller"));
+    let role = |verbs: Value| {
+        let metadata = json!({"labels": {"kubernetes.io/bootstrapping": "rbac-defaults"}});
+        let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": verbs}]);
+        object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &name, json!({"metadata": metadata, "rules": rules}))
+    };
+    let live = lab.create(role(json!(["list", "watch"])));
+    let shelf = Shelf::forged(lab, &[("clusterroles.rbac.authorization.k8s.io", role(json!(["list"])))]);
+    for policy in ["none", "update"] {
+        let output = shelf.command(policy, &format!("--existing-resource-policy {policy}")).ok();
+        assert!(!output.text().contains("warning"), "{output}");
+    }
+    assert_eq!(lab.get("clusterroles", "", &name), live);
+    shelf.command("named", &format!("--existing-resource-policy update --only clusterroles/{name}")).ok();
+    assert_eq!(lab.get("clusterroles", "", &name)["rules"][0]["verbs"], json!(["list"]));
+}
+
+#[test]
 fn nothing_is_deleted_for_a_replacement_that_would_be_refused() {
     let lab = Lab::shared();
     let ns = lab.namespace("replace");
@@ -140,6 +177,31 @@ fn a_workload_that_owns_a_claim_is_not_recreated_until_it_lets_go() {
 
     lab.patch("persistentvolumeclaims", &ns, "data", json!({"metadata": {"ownerReferences": null}}));
     shelf.command("again", "--existing-resource-policy recreate").ok();
+    assert_eq!(lab.get("deployments", &ns, "web")["spec"]["selector"]["matchLabels"]["app"], "saved");
+}
+
+#[test]
+fn recreating_a_workload_names_the_ephemeral_claims_that_go_with_its_pods() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("ephemeral");
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "none", "resources": {"requests": {"storage": "1Gi"}}});
+    let mut live = deployment(&ns, "live");
+    live["spec"]["template"]["spec"]["volumes"] =
+        json!([{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}}]);
+    lab.create(live);
+    wait_until("the pods' claims", || lab.list("persistentvolumeclaims", &ns).len() == 2);
+    let claims = lab.list("persistentvolumeclaims", &ns);
+    let warning = format!("ephemeral claims, which go with their pods: {}", names(&claims).join(", "));
+    let shelf = Shelf::forged(lab, &[("deployments.apps", deployment(&ns, "saved"))]);
+    shelf.command("look", "--existing-resource-policy recreate --dry-run").ok().says(&warning);
+
+    // A pod may also own a claim that is not one of its ephemeral volumes.
+    let kept = json!({"metadata": {"ownerReferences": claims[0]["metadata"]["ownerReferences"]}, "spec": spec});
+    lab.create(object("v1", "PersistentVolumeClaim", &ns, "kept", kept));
+    shelf.restore("--existing-resource-policy recreate").fails("claim kept would go with it");
+
+    lab.patch("persistentvolumeclaims", &ns, "kept", json!({"metadata": {"ownerReferences": null}}));
+    shelf.command("again", "--existing-resource-policy recreate").ok().says(&warning);
     assert_eq!(lab.get("deployments", &ns, "web")["spec"]["selector"]["matchLabels"]["app"], "saved");
 }
 

@@ -5,6 +5,7 @@ mod converge;
 mod existing;
 mod inspect;
 mod old;
+mod servers;
 mod sources;
 mod volumes;
 
@@ -168,6 +169,17 @@ fn crd(group: &str) -> Value {
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
     });
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("things.{group}"), json!({"spec": spec}))
+}
+
+/// A webhook behind the Service `hook` in `server`, which guards the ConfigMaps of one namespace.
+fn webhook(name: &str, server: &str, guarded: &str) -> Value {
+    let hook = json!({
+        "name": "guard.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 1,
+        "clientConfig": {"service": {"namespace": server, "name": "hook"}},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": guarded}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}],
+    });
+    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", name, json!({"webhooks": [hook]}))
 }
 
 fn names(objects: &[Value]) -> Vec<&str> {

@@ -96,3 +96,45 @@ fn a_copy_shares_a_read_only_volume_through_a_clone() {
     assert_eq!(lab.get(VOLUMES, "", &volume_of(lab, &copy))["spec"]["csi"]["volumeHandle"], ns);
     assert_eq!(volume_of(lab, &ns), ns);
 }
+
+#[test]
+fn what_would_start_without_a_refused_claim_is_held_back_with_its_operator() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("held");
+    let group = format!("{ns}.example.com");
+    let things = format!("things.{group}");
+    lab.create(crd(&group));
+    let thing = lab.create(object(&format!("{group}/v1"), "Thing", &ns, "db", json!({})));
+    let owners = json!([{
+        "apiVersion": thing["apiVersion"], "kind": "Thing", "name": "db", "uid": thing["metadata"]["uid"], "controller": true,
+    }]);
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "none", "resources": {"requests": {"storage": "1Gi"}}});
+    let spec = json!({
+        "selector": {"matchLabels": {"app": "db"}}, "template": template("db"),
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+    });
+    lab.create(object(
+        "apps/v1",
+        "StatefulSet",
+        &ns,
+        "db",
+        json!({"metadata": {"ownerReferences": owners}, "spec": spec}),
+    ));
+    lab.wait_for("statefulsets", &ns, "db", |db| db["status"]["replicas"] == 1);
+    deploy(lab, &ns);
+    let (shelf, copy, rules) = (Shelf::of(lab, &ns), unique("copy"), lab.scratch().join("rules"));
+    let rule = json!({"conditions": {"groupResource": CLAIMS}, "patches": [{"operation": "remove", "path": "/spec/accessModes"}]});
+    std::fs::write(&rules, json!({"version": "v1", "resourceModifierRules": [rule]}).to_string()).unwrap();
+
+    let mapped = format!("--namespace-mappings {ns}:{copy}");
+    let restored = shelf.restore_with(&mapped, |command| command.arg("--resource-modifier-file").arg(&rules));
+    let failed = restored.fails("held back, since claim data-db-0").with(&["failed"]);
+    let failed: Vec<_> = failed.iter().filter_map(|line| line.split(':').next()).collect();
+    assert_eq!(failed, [&format!("{CLAIMS}/data-db-0"), "pods/db-0", "statefulsets.apps/db", &format!("{things}/db")]);
+    assert!(lab.list("statefulsets", &copy).is_empty() && lab.list(&things, &copy).is_empty());
+    assert!(lab.find("deployments", &copy, "web").is_some());
+
+    shelf.restore(&mapped).completed();
+    let kinds = [CLAIMS, "pods", "statefulsets", &things];
+    assert_same(&lab.contents(&copy, &kinds), &lab.contents(&ns, &kinds));
+}

@@ -41,6 +41,10 @@ fn node_unreadable_files_and_a_full_disk_are_named_and_an_interrupted_fill_is_fi
     assert_phase(&backup, "PartiallyFailed");
     assert_problem(&backup, &["data", "\"locked\"", "Permission denied"]);
 
+    let overwrite = json!({"backupName": "partial", "overwriteClaims": [format!("{ns}/data")]});
+    assert_problem(&ark.restore("overwrite", overwrite), &["the backup lacks 1 of its files"]);
+    assert_eq!(read(folder.join("locked")), "secret");
+
     let (small, target) = (lab.add_disk(&class), unique("small"));
     lab.command("mount", "-t tmpfs -o size=64k tmpfs").arg(&small.path).ok();
     let restore = json!({"backupName": "partial", "namespaceMapping": {&ns: target}});
@@ -58,11 +62,62 @@ fn node_unreadable_files_and_a_full_disk_are_named_and_an_interrupted_fill_is_fi
     ark.runner("volume-restore", &copy).fails();
     runner.wait();
     assert_problem(&ark.get("restores", "resumed"), &["data", "the volume is full", "\"large\""]);
-    let again = ark.restore("again", restore);
-    assert_phase(&again, "PartiallyFailed");
-    assert_problem(&again, &["left it incomplete", &format!("--overwrite-claims {target}/data")]);
+
+    lab.command("mount", "-o remount,size=1m").arg(&small.path).ok();
+    let (mut runner, copy) = start("again");
+    ark.runner("volume-restore", &copy).ok();
+    runner.wait();
+    assert_problem(&ark.get("restores", "again"), &["1 files are missing"]);
+    assert_eq!(read(small.path.join("large")).len(), 300_000);
     assert_no_helpers(&ark, &target);
     lab.command("umount", "--lazy").arg(&small.path).ok();
+}
+
+#[test]
+fn node_a_workload_is_held_back_until_a_later_restore_fills_its_claim() {
+    let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
+    let (ns, class, folder, spec) = one_claim(lab);
+    fs::write(folder.join("ledger"), "saved").unwrap();
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    lab.create(pod(&ns, "app", volumes.clone()));
+    lab.wait_condition("pods", &ns, "app", "Ready");
+    assert_phase(&ark.backup("whole", spec), "Completed");
+    let into = |target: &str| json!({"backupName": "whole", "namespaceMapping": {&ns: target}});
+
+    // The class has no free volume, so no holder starts.
+    let [patient, hasty, by_hand] = ["patient", "hasty", "by-hand"].map(|name| {
+        let target = unique(name);
+        let metadata = json!({"name": name, "namespace": ark.ns, "annotations": {"ark.heptio.com/manual": "true"}});
+        lab.create(
+            json!({"apiVersion": "ark.heptio.com/v1", "kind": "Restore", "metadata": metadata, "spec": into(&target)}),
+        );
+        ark.runner("restore", name).env("ARK_RESTIC_TIMEOUT", "1s").fails();
+        assert_problem(&ark.get("restores", name), &[&format!("pods/{target}/app"), "held back, since claim data"]);
+        assert!(lab.find("pods", &target, "app").is_none());
+        target
+    });
+
+    // A claim that has been put to use may hold new data, so no restore empties it unasked.
+    let mut without_data = into(&hasty);
+    without_data["restorePVs"] = false.into();
+    assert_problem(&ark.restore("without-data", without_data), &["left it incomplete"]);
+    lab.create(pod(&by_hand, "own", volumes));
+    assert_problem(&ark.restore("in-use", into(&by_hand)), &["pod own uses it"]);
+    for (target, pod) in [(hasty, "app"), (by_hand, "own")] {
+        lab.delete("pods", &target, pod);
+        lab.wait_gone("pods", &target, pod);
+        let again = ark.restore(&target, into(&target));
+        assert_problem(&again, &["left it incomplete", &format!("--overwrite-claims {target}/data")]);
+        assert_problem(&again, &["held back"]);
+        lab.delete("namespaces", "", &target);
+    }
+
+    lab.add_disk(&class);
+    assert_phase(&ark.restore("finished", into(&patient)), "Completed");
+    assert_eq!(shell(lab, &patient, "app", "cat /data/ledger"), "saved");
+    for namespace in [ns, patient] {
+        lab.delete("namespaces", "", &namespace);
+    }
 }
 
 #[test]

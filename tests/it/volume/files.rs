@@ -243,12 +243,16 @@ fn node_an_encrypted_repository_is_incremental_verified_pruned_and_readable_with
     ark.cli("backup verify second").fails().says(&format!("claim {ns}/data"));
 }
 
-fn restore_fixture(release: &str) -> (Ark, String, Value) {
+fn bucket_of(release: &str) -> Bucket {
     let (bucket, root) = (Bucket::create(), repo(&format!("tests/fixtures/{release}")));
     for path in survey(&root).into_keys().filter(|path| root.join(path).is_file()) {
         bucket.put(path.to_str().unwrap(), fs::read(root.join(&path)).unwrap());
     }
-    let (ark, ns) = (ark_with_processes(bucket), unique("old"));
+    bucket
+}
+
+fn restore_fixture(release: &str) -> (Ark, String, Value) {
+    let (ark, ns) = (ark_with_processes(bucket_of(release)), unique("old"));
     wait_until("the backup to be synced", || {
         ark.lab.find("backups", &ark.ns, "shop").is_some_and(|found| is_final(&found))
     });
@@ -275,4 +279,28 @@ fn node_a_kopia_volume_is_an_error_that_names_the_claim() {
     let (_ark, _, restore) = restore_fixture("velero-1.18");
     assert_phase(&restore, "PartiallyFailed");
     assert_problem(&restore, &["data-db-0", "kopia"]);
+}
+
+#[test]
+fn veleros_volume_data_is_verified_and_goes_with_its_backup() {
+    let direct = |bucket: &Bucket, words: &str| Lab::shared().cli(words).args(["--store", &bucket.url()]);
+    let under = |bucket: &Bucket, folder: &str| -> Vec<_> {
+        bucket.keys().into_iter().filter(|key| key.starts_with(folder)).collect()
+    };
+    direct(&bucket_of("velero-1.18"), "backup verify shop").fails().says("data-db-0").says("kopia");
+
+    let bucket = bucket_of("velero-1.3");
+    direct(&bucket, "backup verify shop").ok().says("is whole");
+    under(&bucket, "restic/shop/data/").iter().for_each(|pack| bucket.delete(pack));
+    direct(&bucket, "backup verify shop").fails().says("data-db-0");
+
+    // This list is the only record of the snapshot, so the backup stays for as long as it cannot be read.
+    let list = "backups/shop/shop-podvolumebackups.json.gz";
+    let (intact, delete) = (bucket.get(list), "backup delete shop --foreign --confirm");
+    bucket.put(list, "damaged");
+    direct(&bucket, delete).fails().says("podvolumebackups");
+    assert_eq!(under(&bucket, "restic/shop/snapshots/").len(), 1);
+    bucket.put(list, intact);
+    direct(&bucket, delete).ok();
+    assert!(under(&bucket, "restic/shop/snapshots/").is_empty() && under(&bucket, "backups/").is_empty());
 }

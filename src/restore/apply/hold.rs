@@ -1,0 +1,91 @@
+//! Holds back what would start without its data.
+//!
+//! A pod would write to a claim that is empty or half filled, and a StatefulSet would make an empty claim in place of
+//! a missing one. Neither is created, nor is whatever controls them, so a later restore can still put the data in.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::Restorer;
+use super::item::Done;
+use super::owners::controller;
+use super::shape::Wanted;
+use crate::archive::ItemKey;
+use crate::json::{self, at, list, text};
+use crate::restore::object::kinds::{CLAIMS, pod_spec};
+use crate::restore::plan::{Stage, Step};
+use crate::run::Outcome;
+use crate::threads::lock;
+
+impl Restorer {
+    /// Finds what to hold back. It runs between the filling of claims and the first workload.
+    pub(super) async fn find_held(&self, steps: &[Step]) -> Result<()> {
+        let lacking = self.claims_without_data().await;
+        for step in steps {
+            let stages: &[Stage] = match &*step.resource {
+                _ if lacking.is_empty() => break,
+                CLAIMS => &[Stage::Done, Stage::Unlinked],
+                workload if pod_spec(workload).is_some() => &[Stage::Due],
+                _ => continue,
+            };
+            let mut entries = self.read(step, stages);
+            while let Some((_, entry)) = entries.recv().await.transpose()? {
+                let Ok(wanted) = self.shaper.shape(&entry, None) else { continue };
+                let claim = lacking.iter().find(|claim| **claim == wanted.key || uses(&wanted, claim));
+                if let Some(claim) = claim {
+                    self.hold(wanted, &claim.name).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn claims_without_data(&self) -> BTreeSet<ItemKey> {
+        let mut lacking = self.filler.incomplete_claims();
+        let failed = std::mem::take(&mut lock(&self.notes).failed_claims);
+        for claim in failed {
+            // One that only could not be updated still has its data.
+            if !matches!(self.target.find(&claim).await, Ok(Some(live)) if live["metadata"]["deletionTimestamp"].is_null())
+            {
+                lacking.insert(claim);
+            }
+        }
+        lacking
+    }
+
+    /// Holds an object and its chain of controllers, since an operator would only make the workload again.
+    async fn hold(&self, wanted: Wanted, claim: &str) -> Result<()> {
+        let Wanted { source: mut key, mut owners, .. } = wanted;
+        while lock(&self.notes).held.insert(key.clone(), claim.to_owned()).is_none() {
+            let Some(owner) = controller(&owners) else { break };
+            let Some(kind) = self.target.kind_of_reference(owner) else { break };
+            key = ItemKey::new(&kind.resource, if kind.namespaced { &key.namespace } else { "" }, text(owner, "name"));
+            owners = list(&self.archived(key.clone()).await?, "metadata/ownerReferences").to_vec();
+        }
+        Ok(())
+    }
+
+    /// The outcome of an object that must be neither created nor changed.
+    pub(super) fn held_back(&self, wanted: &Wanted) -> Option<Done> {
+        let claim = lock(&self.notes).held.get(&wanted.source)?.clone();
+        let message = format!(
+            "it was held back, since claim {claim} lacks its data; mend that and restore again, or go without the data \
+             with --restore-volumes=false"
+        );
+        Some(Done::new(Outcome::Failed, message))
+    }
+}
+
+/// Whether the object's pods name the claim, outright or through a StatefulSet's template.
+fn uses(Wanted { key, object, .. }: &Wanted, claim: &ItemKey) -> bool {
+    let is_named = |volume: &Value| text(volume, "persistentVolumeClaim/claimName") == claim.name;
+    let is_made_from = |template: &Value| {
+        let ordinal = claim.name.strip_prefix(&format!("{}-{}-", json::name(template), key.name));
+        ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
+    };
+    key.namespace == claim.namespace
+        && (pod_spec(&key.resource).is_some_and(|spec| list(at(object, spec), "volumes").iter().any(is_named))
+            || list(object, "spec/volumeClaimTemplates").iter().any(is_made_from))
+}
