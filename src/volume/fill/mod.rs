@@ -64,11 +64,13 @@ impl Filler {
     /// Only reads, so a dry run may call it.
     pub(crate) async fn new(run: &Run, restore: &Restore, backup: &StoredBackup, archive: &Reader) -> Result<Self> {
         let mut volumes = BTreeMap::new();
+        // A Job can store no plan in a read-only location, so the command line works it out again. The Job has movers.
+        let for_a_job = restore.spec.dry_run && run.store.read_only();
         if restore.spec.restore_pvs != Some(false) {
             let stored = super::stored_volumes(backup, Some(archive)).await;
             for volume in stored.context("to restore the objects alone, use --restore-volumes=false")? {
                 let data = match volume.data {
-                    Data::Files(_) if run.direct => Data::Unusable { reason: NEEDS_SERVER.into() },
+                    Data::Files(_) if run.direct && !for_a_job => Data::Unusable { reason: NEEDS_SERVER.into() },
                     Data::Files(_) if run.store.through_plugin() => {
                         Data::Unusable { reason: NEEDS_BUILT_IN_STORE.into() }
                     }
