@@ -4,7 +4,7 @@
 //! half-read volume from becoming a snapshot: the snapshot file is the last write.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::{Bytes, BytesMut};
 use futures::TryStreamExt;
@@ -13,6 +13,8 @@ use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use rustic_core::{BytesList, ErrorKind, FileType, Id, ReadBackend, RusticError, RusticResult, WriteBackend};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
+
+use crate::threads::lock;
 
 /// Small files lie side by side in a pack, so one read of this size saves hundreds of requests.
 const WINDOW: u64 = 1 << 20;
@@ -24,11 +26,14 @@ pub(super) struct Backend {
     objects: Arc<dyn ObjectStore>,
     runtime: Handle,
     stop: CancellationToken,
-    windows: Mutex<VecDeque<(Id, u64, Bytes)>>,
+    windows: Mutex<VecDeque<(Id, u64, Window)>>,
 }
 
+/// Locked while it is fetched, so that threads which want one window share one request.
+type Window = Arc<Mutex<Option<Bytes>>>;
+
 impl Backend {
-    /// `objects` is rooted at the repository. A failed write fires `stop`, since nothing after it can count.
+    /// `objects` is rooted at the repository. A failed write by `rustic_core` fires `stop`, as it may go on regardless.
     pub(super) fn new(objects: Arc<dyn ObjectStore>, runtime: Handle, stop: CancellationToken) -> Self {
         Self { objects, runtime, stop, windows: Mutex::default() }
     }
@@ -41,21 +46,28 @@ impl Backend {
         }
     }
 
+    pub(super) fn put(&self, kind: FileType, id: &Id, content: PutPayload) -> RusticResult<()> {
+        let path = path(kind, id);
+        self.call(&format!("write {path}"), self.objects.put(&path, content)).map(drop)
+    }
+
     fn range(&self, kind: FileType, id: &Id, start: u64, length: u64) -> RusticResult<Bytes> {
         let path = path(kind, id);
         self.call(&format!("read {path}"), self.objects.get_range(&path, start..start + length))
     }
 
     fn window(&self, id: &Id, start: u64) -> RusticResult<Bytes> {
-        let lock = || self.windows.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, _, bytes)) = lock().iter().find(|(pack, at, _)| pack == id && *at == start) {
-            return Ok(bytes.clone());
-        }
-        let bytes = self.range(FileType::Pack, id, start, WINDOW)?;
-        let mut windows = lock();
-        windows.push_front((*id, start, bytes.clone()));
-        windows.truncate(WINDOWS_KEPT);
-        Ok(bytes)
+        let window = {
+            let mut windows = lock(&self.windows);
+            let known = windows.iter().position(|(pack, at, _)| pack == id && *at == start);
+            let window = known.and_then(|at| windows.remove(at)).map(|(.., window)| window).unwrap_or_default();
+            windows.push_front((*id, start, window.clone()));
+            windows.truncate(WINDOWS_KEPT);
+            window
+        };
+        let mut held = lock(&window);
+        let bytes = held.take().map_or_else(|| self.range(FileType::Pack, id, start, WINDOW), Ok)?;
+        Ok(held.insert(bytes).clone())
     }
 
     fn range_through_windows(&self, id: &Id, start: u64, length: u64) -> RusticResult<Bytes> {
@@ -126,10 +138,7 @@ impl ReadBackend for Backend {
 
 impl WriteBackend for Backend {
     fn write_bytes(&self, kind: FileType, id: &Id, _: bool, content: BytesList) -> RusticResult<()> {
-        let path = path(kind, id);
-        let payload: PutPayload = content.into_vec().into_iter().collect();
-        let written = self.call(&format!("write {path}"), self.objects.put(&path, payload));
-        written.map(drop).inspect_err(|_| self.stop.cancel())
+        self.put(kind, id, content.into_vec().into_iter().collect()).inspect_err(|_| self.stop.cancel())
     }
 
     fn remove(&self, kind: FileType, id: &Id, _: bool) -> RusticResult<()> {

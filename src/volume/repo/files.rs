@@ -7,10 +7,15 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::OFlags;
+
+use crate::threads::lock;
+
+/// How many entries of a folder are shared out among the threads at a time.
+pub(super) const FILES_AT_ONCE: usize = 256;
 
 /// The label belongs to the mount it was made for; on another it would lock the workload out.
 pub(super) const SELINUX_LABEL: &str = "security.selinux";
@@ -76,26 +81,17 @@ pub(crate) struct Tally {
     pub(super) total: AtomicU64,
     pub(super) done: AtomicU64,
     failures: Mutex<(u64, Vec<String>)>,
-    quiet: bool,
 }
 
 impl Tally {
     /// The names travel in a status, which must stay small. The mover's log has them all.
     const NAMED: usize = 20;
 
-    /// One that ignores failures.
-    pub(super) fn quiet() -> Self {
-        Self { quiet: true, ..Self::default() }
-    }
-
     pub(super) fn fail(&self, path: &Path, cause: impl Display) {
-        if self.quiet {
-            return;
-        }
         // Debug formatting escapes control characters and bytes that are not UTF-8.
         let line = format!("{path:?}: {cause}");
         tracing::error!("{line}");
-        let mut failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut failures = lock(&self.failures);
         failures.0 += 1;
         if failures.1.len() < Self::NAMED {
             failures.1.push(line);
@@ -110,6 +106,6 @@ impl Tally {
 
     /// How many files failed, and the first of them with their causes.
     pub(crate) fn failures(&self) -> (u64, Vec<String>) {
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.failures).clone()
     }
 }

@@ -1,23 +1,24 @@
 //! Restic repositories in an object store. This module knows nothing of clusters.
 //!
-//! `rustic_core` supplies the format: chunking, encryption, packs, indexes and pruning. Ark supplies the storage
-//! (`backend`), both ends that touch a volume (`read`, `write`), and the rule for sharing (`turns`).
+//! `rustic_core` opens, reads, checks and prunes a repository. Ark supplies the storage (`backend`), both ends that
+//! touch a volume (`read`, `write`), the writing of packs (`pack`), and the rule for sharing (`turns`).
 //! Opening a repository costs 128 MiB for scrypt, so only movers and upkeep Jobs do it, never a run.
 
 mod backend;
 mod contents;
 mod files;
+mod node;
+mod pack;
 mod read;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod turns;
 mod write;
 
-use std::collections::{BTreeMap, HashMap};
-use std::os::unix::fs::MetadataExt;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -26,26 +27,20 @@ use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use rustic_core::repofile::{Metadata, SnapshotFile};
 use rustic_core::{
-    BackupOptions, CheckOptions, ConfigOptions, Credentials, KeyOptions, OpenStatus, PruneOptions, RepositoryBackends,
+    CheckOptions, ConfigOptions, Credentials, KeyOptions, OpenStatus, PruneOptions, RepositoryBackends,
     RepositoryOptions, RusticError,
 };
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use self::backend::Backend;
-use self::contents::Contents;
 pub(super) use self::files::Tally;
-use self::files::{Folder, restic_mode};
-use self::read::{Meter, Source};
 use self::turns::{Side, Turn};
-use self::write::{Chmod, Writer};
+use crate::threads::blocking;
 
 /// Holds the key file and the config of a new repository; see [`Repository::ensure`].
 const SEED: &str = "ark-seed.json";
-/// Restic has no node for the top folder, yet databases insist on its owner and mode. A tag carries them.
-const ROOT_TAG: &str = "root=";
 
 #[derive(Clone)]
 pub(super) struct Repository {
@@ -112,7 +107,7 @@ impl Repository {
         let draft = Self { objects: Arc::new(InMemory::new()), ..self.clone() };
         let objects = draft.objects.clone();
         let credentials = Credentials::Password(self.password.clone());
-        let repository = draft.unopened(Arc::default())?;
+        let repository = draft.unopened()?;
         blocking(move || repository.init(&credentials, &KeyOptions::default(), &frugal()).map(drop).map_err(explain))
             .await?;
         let mut seed = BTreeMap::new();
@@ -123,22 +118,23 @@ impl Repository {
         Ok(seed)
     }
 
-    fn unopened(&self, tally: Arc<Tally>) -> Result<rustic_core::Repository<()>> {
-        let backend = Backend::new(self.objects.clone(), Handle::current(), self.stop.clone());
-        let backends = RepositoryBackends::new(Arc::new(backend), None);
-        let options = RepositoryOptions::default().no_cache(true);
-        rustic_core::Repository::new_with_progress(&options, &backends, Meter(tally)).map_err(explain)
+    fn backend(&self) -> Backend {
+        Backend::new(self.objects.clone(), Handle::current(), self.stop.clone())
+    }
+
+    fn unopened(&self) -> Result<rustic_core::Repository<()>> {
+        let backends = RepositoryBackends::new(Arc::new(self.backend()), None);
+        rustic_core::Repository::new(&RepositoryOptions::default().no_cache(true), &backends).map_err(explain)
     }
 
     async fn with_open<T: Send + 'static>(
         &self,
-        tally: Arc<Tally>,
         work: impl FnOnce(rustic_core::Repository<OpenStatus>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         if !self.exists().await? {
             bail!("the volume repository is missing from the bucket");
         }
-        let (repository, credentials) = (self.unopened(tally)?, Credentials::Password(self.password.clone()));
+        let (repository, credentials) = (self.unopened()?, Credentials::Password(self.password.clone()));
         blocking(move || match repository.open(&credentials) {
             Err(error) if error.is_incorrect_password() => Err(anyhow!(WrongPassword)),
             opened => work(opened.map_err(explain)?),
@@ -148,70 +144,31 @@ impl Repository {
 
     /// Takes a snapshot. Files that cannot be read are left out of it, and named in `tally`.
     pub(super) async fn save(&self, save: Save, tally: Arc<Tally>) -> Result<Snapshot> {
-        let root = Arc::new(Folder::root(&save.folder).with_context(|| format!("cannot open {:?}", save.folder))?);
-        let mut snapshot = SnapshotFile { hostname: "ark".to_owned(), ..SnapshotFile::default() };
-        let top = root.0.metadata()?;
-        snapshot.tags.add(format!("{ROOT_TAG}{}:{}:{:o}", top.uid(), top.gid(), top.mode() & 0o7777));
-        save.tags.iter().for_each(|(key, value)| snapshot.tags.add(format!("{key}={value}")));
-        let source = Source { root, tally: tally.clone(), stop: self.stop.clone() };
-
         let turn = Turn::announce(self.objects.clone(), Side::Backup).await?;
         let saved = async {
             self.stop.run_until_cancelled(turn.until_contested_is(false)).await.context("the copy was stopped")??;
-            self.with_open(tally, move |repository| {
-                let repository = repository.to_indexed_ids().map_err(explain)?;
-                let paths = [PathBuf::from(save.identity)];
-                repository.archive(&BackupOptions::default(), &source, snapshot, &paths).map_err(explain)
-            })
-            .await
+            let (backend, stop) = (self.backend(), self.stop.clone());
+            self.with_open(move |repository| snapshot::take(repository, &backend, &save, &tally, &stop)).await
         }
         .await;
         turn.end().await;
-        let saved = saved?;
-        let uploaded = saved.summary.as_ref().map_or(0, |summary| summary.data_added_packed);
-        Ok(Snapshot { id: saved.id.to_hex().as_str().to_owned(), uploaded })
+        saved
     }
 
     /// Writes a snapshot into a folder. Files that cannot be written are named in `tally`.
     pub(super) async fn load(&self, load: Load, tally: Arc<Tally>) -> Result<()> {
-        let root = Folder::root(&load.folder).with_context(|| format!("cannot open {:?}", load.folder))?;
         let stop = self.stop.clone();
-        self.with_open(Arc::default(), move |repository| {
-            let snapshot = find(&repository, &load.snapshot)?;
-            let contents = Contents(repository.to_indexed().map_err(explain)?);
-            tally.total.store(contents.size(snapshot.tree).context("the snapshot is damaged")?, Ordering::Relaxed);
-            if load.replace {
-                // Nothing is deleted for a snapshot that could not take its place.
-                contents.verify(snapshot.tree).context("the snapshot is damaged, so the volume was left as it is")?;
-                for name in root.names()?.iter().filter(|name| *name != "lost+found") {
-                    write::remove(&root.entry(name)).with_context(|| format!("cannot remove the old {name:?}"))?;
-                }
-            }
-            let linked = HashMap::new();
-            Writer { contents: &contents, root: &root, sparse: load.sparse, tally: &tally, stop: &stop, linked }
-                .write(snapshot.tree)?;
-            if let Err(error) = restore_root(&root, &snapshot) {
-                tally.fail(".".as_ref(), error);
-            }
-            // Network file systems report a full disk only now.
-            rustix::fs::syncfs(&root.0).context("cannot flush the volume; it may be full")
-        })
-        .await
+        self.with_open(move |repository| snapshot::restore(repository, &load, &tally, &stop)).await
     }
 
     /// Reads all of each snapshot, and gives the outcomes in the same order.
     pub(super) async fn verify(&self, snapshots: Vec<String>) -> Result<Vec<Result<()>>> {
-        self.with_open(Arc::default(), move |repository| {
-            let found: Vec<_> = snapshots.iter().map(|id| find(&repository, id)).collect();
-            let contents = Contents(repository.to_indexed().map_err(explain)?);
-            Ok(found.into_iter().map(|snapshot| contents.verify(snapshot?.tree)).collect())
-        })
-        .await
+        self.with_open(move |repository| snapshot::verify(repository, &snapshots)).await
     }
 
     /// Checks that indexes, packs and trees agree. It does not read file contents.
     pub(super) async fn check(&self) -> Result<()> {
-        self.with_open(Arc::default(), |repository| {
+        self.with_open(|repository| {
             let results = repository.check(CheckOptions::default()).map_err(explain)?;
             let findings: Vec<_> = results.0.iter().take(3).map(|(_, finding)| finding.to_string()).collect();
             results.is_ok().map_err(|_| anyhow!("the repository is damaged: {}", findings.join("; ")))
@@ -231,7 +188,7 @@ impl Repository {
                 return Ok(false);
             }
             let this = Self { stop: self.stop.child_token(), ..self.clone() };
-            let mut prune = std::pin::pin!(this.with_open(Arc::default(), move |repository| {
+            let mut prune = std::pin::pin!(this.with_open(move |repository| {
                 let plan = repository.prune_plan(&options).map_err(explain)?;
                 repository.prune(&options, plan).map_err(explain)
             }));
@@ -281,49 +238,19 @@ pub(super) async fn delete(store: &dyn ObjectStore, path: &Path) -> object_store
 #[error("the password does not open the volume repository")]
 pub(super) struct WrongPassword;
 
-/// Several packs and chunks are in flight at once, so their sizes set a mover's memory. By default packs start
-/// at 32 MiB and grow with the repository.
+/// Pruning holds several packs at once. By default they start at 32 MiB and grow with the repository.
 fn frugal() -> ConfigOptions {
     let mut options = ConfigOptions::default();
     options.set_datapack_size = "16MiB".parse().ok();
     options.set_datapack_growfactor = Some(0);
     options.set_treepack_growfactor = Some(0);
-    options.set_chunk_max_size = "2MiB".parse().ok();
     // It would hold two more copies of each blob, and the tree of a large folder is one blob.
     options.set_extra_verify = Some(false);
     options
-}
-
-fn find(repository: &rustic_core::Repository<OpenStatus>, id: &str) -> Result<SnapshotFile> {
-    if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        bail!("{id:?} is not a snapshot ID");
-    }
-    repository
-        .get_snapshot_from_str(id, |_| true)
-        .map_err(explain)
-        .with_context(|| format!("cannot read snapshot {id}"))
-}
-
-/// Touches the top folder only where it differs: on many network shares nobody may change it.
-fn restore_root(root: &Folder, snapshot: &SnapshotFile) -> std::io::Result<()> {
-    let recorded = snapshot.tags.iter().find_map(|tag| {
-        let mut parts = tag.strip_prefix(ROOT_TAG)?.split(':');
-        Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, u32::from_str_radix(parts.next()?, 8).ok()?))
-    });
-    let now = root.0.metadata()?;
-    let Some((uid, gid, mode)) = recorded.filter(|top| *top != (now.uid(), now.gid(), now.mode() & 0o7777)) else {
-        return Ok(());
-    };
-    let meta = Metadata { uid: Some(uid), gid: Some(gid), mode: Some(restic_mode(mode)), ..Metadata::default() };
-    write::apply(&root.entry(".".as_ref()), &meta, Chmod::Open(&root.0))
 }
 
 /// The usual rendering of these errors is a page long.
 #[allow(clippy::boxed_local, reason = "this is how rustic_core returns its errors")]
 fn explain(error: Box<RusticError>) -> anyhow::Error {
     anyhow!("{}", error.display_log().trim_start_matches("Error: ").replace('\n', " "))
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.context("the repository library crashed")?
 }

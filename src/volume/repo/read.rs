@@ -1,216 +1,225 @@
-//! Reads a volume for `rustic_core`.
+//! Reads a volume into a snapshot's trees and blobs.
 //!
-//! Its own reader follows paths by name and only logs the files it cannot read. This one walks by descriptor and
-//! puts each failure in the tally. A file that vanishes in mid-copy is no failure: volumes are live.
+//! Folders are walked one after another by descriptor, and the files of each are read side by side. A file that
+//! cannot be read goes into the tally and is left out. One that vanishes in mid-copy is no failure: volumes are live.
 
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::iter::Peekable;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::vec::IntoIter;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use jiff::Timestamp;
-use rustic_core::repofile::{Metadata, Node, NodeType};
-use rustic_core::{Progress, ProgressBars, ProgressType, ReadSource, ReadSourceEntry, RusticProgress, RusticResult};
-use rustix::io::Errno;
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
+use fastcdc::v2020::{Normalization, StreamCDC};
+use rayon::prelude::*;
+use rustic_core::repofile::{BlobType, Node};
+use rustic_core::{DataId, TreeId};
 use tokio_util::sync::CancellationToken;
 
-use super::files::{Folder, SELINUX_LABEL, Tally, restic_mode};
+use super::contents::Contents;
+use super::files::{FILES_AT_ONCE, Folder, Tally};
+use super::node::{describe, is_unchanged};
+use super::pack::Packer;
 
-#[derive(Clone)]
-pub(super) struct Source {
-    pub(super) root: Arc<Folder>,
-    pub(super) tally: Arc<Tally>,
-    pub(super) stop: CancellationToken,
+/// The least, usual and greatest size of a blob. Cuts follow the content, so an insertion changes only its own blob.
+const CHUNK: (usize, usize, usize) = (512 << 10, 1 << 20, 2 << 20);
+/// A larger file gets all threads to itself.
+const LARGE_FILE: u64 = 8 << 20;
+
+pub(super) struct Reader<'a> {
+    pub(super) contents: &'a Contents,
+    pub(super) packer: &'a Packer<'a>,
+    /// The repository's own secret, so that the sizes of blobs do not give a known file away.
+    pub(super) seed: u64,
+    pub(super) tally: &'a Tally,
+    pub(super) stop: &'a CancellationToken,
 }
 
-impl Source {
-    fn fail(&self, path: &Path, error: &io::Error) {
-        if error.kind() != io::ErrorKind::NotFound {
-            self.tally.fail(path, error);
+/// A folder whose tree is being written.
+struct Level {
+    folder: Folder,
+    path: PathBuf,
+    node: Node,
+    names: IntoIter<OsString>,
+    /// Its entries in the parent snapshot, in the same order.
+    before: Peekable<IntoIter<Node>>,
+    /// Its tree in the parent snapshot, if that could not be read.
+    damaged: Option<(TreeId, anyhow::Error)>,
+    found: VecDeque<Found>,
+    tree: Vec<u8>,
+}
+
+enum Found {
+    Saved(Node),
+    Large(OsString),
+    /// With its tree in the parent snapshot.
+    Folder(Node, Option<TreeId>),
+}
+
+impl Reader<'_> {
+    /// Gives the top tree. Files that are as they were in `parent` are not opened.
+    pub(super) fn read(&self, root: &Folder, parent: Option<TreeId>) -> Result<TreeId> {
+        let top = self.enter(root, ".".as_ref(), PathBuf::new(), Node::default(), parent);
+        let (mut level, mut above) = (top.context("cannot list the volume")?, Vec::new());
+        loop {
+            ensure!(!self.stop.is_cancelled(), "the copy was stopped");
+            match level.found.pop_front() {
+                Some(Found::Saved(node)) => level.append(&node)?,
+                Some(Found::Large(name)) => {
+                    let saved = self.save_file(&level.folder, &name);
+                    self.settle(&level.path, &name, saved)?.map_or(Ok(()), |node| level.append(&node))?;
+                }
+                Some(Found::Folder(node, before)) => {
+                    let name = node.name().into_owned();
+                    let below = self.enter(&level.folder, &name, level.path.join(&name), node, before);
+                    if let Some(below) = self.settle(&level.path, &name, below.map_err(Into::into))? {
+                        above.push(std::mem::replace(&mut level, below));
+                    }
+                }
+                None if level.names.len() > 0 => self.look_at_more(&mut level)?,
+                None => {
+                    let (node, tree) = self.leave(level)?;
+                    let Some(outer) = above.pop() else { return Ok(tree) };
+                    level = outer;
+                    level.append(&Node { subtree: Some(tree), ..node })?;
+                }
+            }
         }
     }
 
-    fn walk(&self, opens_files: bool) -> Walk {
-        let mut walk = Walk { source: self.clone(), opens_files, stack: Vec::new() };
-        if let Err(error) = walk.enter(self.root.clone(), PathBuf::new()) {
-            self.tally.fail(Path::new("."), error);
-        }
-        walk
-    }
-}
-
-impl ReadSource for Source {
-    type Open = OpenFile;
-    type Iter = Walk;
-
-    fn size(&self) -> RusticResult<Option<u64>> {
-        // The copy itself reports what cannot be read.
-        let quiet = Self { tally: Arc::new(Tally::quiet()), ..self.clone() };
-        Ok(Some(quiet.walk(false).flatten().map(|entry| entry.node.meta.size).sum()))
-    }
-
-    fn entries(&self) -> Walk {
-        self.walk(true)
-    }
-}
-
-/// Depth first, each folder before its entries.
-pub(super) struct Walk {
-    source: Source,
-    opens_files: bool,
-    stack: Vec<(Arc<Folder>, PathBuf, std::vec::IntoIter<OsString>)>,
-}
-
-impl Walk {
-    fn enter(&mut self, folder: Arc<Folder>, path: PathBuf) -> io::Result<()> {
+    fn enter(&self, outer: &Folder, name: &OsStr, path: PathBuf, node: Node, old: Option<TreeId>) -> io::Result<Level> {
+        let folder = outer.child(name)?;
         let names = folder.names()?.into_iter();
-        self.stack.push((folder, path, names));
+        let (before, damaged) = match old.map(|tree| self.contents.nodes(&tree).map_err(|error| (tree, error))) {
+            Some(Ok(nodes)) => (nodes, None),
+            unread => (Vec::new(), unread.and_then(Result::err)),
+        };
+        let (before, tree) = (before.into_iter().peekable(), br#"{"nodes":["#.to_vec());
+        Ok(Level { folder, path, node, names, before, damaged, found: VecDeque::new(), tree })
+    }
+
+    fn leave(&self, Level { path, node, before, damaged, mut tree, .. }: Level) -> Result<(Node, TreeId)> {
+        drop(before);
+        tree.extend(b"]}\n");
+        let id = TreeId::from(self.packer.add(BlobType::Tree, &tree)?);
+        if let Some((_, error)) = damaged.filter(|(old, _)| *old == id && self.contents.has(BlobType::Tree, *id)) {
+            bail!(
+                "the repository's copy of the folder {path:?} is damaged, and `restic repair` can drop it: {error:#}"
+            );
+        }
+        Ok((node, id))
+    }
+
+    fn look_at_more(&self, level: &mut Level) -> Result<()> {
+        let Level { folder, path, names, before, found, .. } = level;
+        let paired = names.take(FILES_AT_ONCE).map(|name| {
+            while before.next_if(|old| *old.name() < *name).is_some() {}
+            (before.next_if(|old| *old.name() == *name), name)
+        });
+        let looks = paired.collect::<Vec<_>>().into_par_iter();
+        let looks = looks.map(|(before, name)| self.settle(path, &name, self.look(folder, &name, before)));
+        found.extend(looks.collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten());
         Ok(())
     }
 
-    fn visit(
-        &mut self,
-        folder: Arc<Folder>,
-        name: &OsStr,
-        path: &Path,
-    ) -> io::Result<Option<ReadSourceEntry<OpenFile>>> {
-        let (entry, mut file) = (folder.entry(name), None);
-        let mut stat = fs::symlink_metadata(&entry)?;
-        if self.opens_files && stat.is_file() {
-            // Size and content must be those of one file, even if another has just been renamed over it.
-            stat = file.insert(folder.file(name)?).metadata()?;
-        }
-        let Some(node) = describe(&entry, name, &stat)? else { return Ok(None) };
+    fn look(&self, folder: &Folder, name: &OsStr, before: Option<Node>) -> Result<Option<Found>> {
+        let entry = folder.entry(name);
+        let Some(node) = describe(&entry, name, &fs::symlink_metadata(&entry)?)? else { return Ok(None) };
         if node.is_dir() {
-            self.enter(Arc::new(folder.child(name)?), path.to_owned())?;
+            return Ok(Some(Found::Folder(node, before.and_then(|old| old.subtree))));
         }
-        let open = file.map(|file| OpenFile {
-            source: self.source.clone(),
-            path: path.to_owned(),
-            file: io::BufReader::with_capacity(stat.len().clamp(1, 256 << 10) as usize, file).take(stat.len()),
-        });
-        Ok(Some(ReadSourceEntry { path: path.to_owned(), node, open }))
+        let kept = before.filter(|old| is_unchanged(&node, old)).and_then(|old| old.content);
+        Ok(Some(match kept.filter(|blobs| blobs.iter().all(|id| self.contents.has(BlobType::Data, **id))) {
+            _ if !node.is_file() => Found::Saved(node),
+            Some(blobs) => {
+                self.tally.done.fetch_add(node.meta.size, Ordering::Relaxed);
+                Found::Saved(Node { content: Some(blobs), ..node })
+            }
+            None if node.meta.size > LARGE_FILE => Found::Large(name.to_owned()),
+            None => Found::Saved(self.save_file(folder, name)?),
+        }))
     }
-}
 
-impl Iterator for Walk {
-    type Item = RusticResult<ReadSourceEntry<OpenFile>>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        while !self.source.stop.is_cancelled() {
-            let (folder, parent, names) = self.stack.last_mut()?;
-            let Some(name) = names.next() else {
-                self.stack.pop();
-                continue;
+    fn save_file(&self, folder: &Folder, name: &OsStr) -> Result<Node> {
+        // Size and content must be those of one file, even if another has just been renamed over it.
+        let file = folder.file(name)?;
+        let mut node = describe(&folder.entry(name), name, &file.metadata()?)?.context("it is a socket")?;
+        // Reading stops at that size, or a log that grows faster than the upload would never end.
+        let (mut content, size) = (file.take(node.meta.size), usize::try_from(node.meta.size).unwrap_or(usize::MAX));
+        let (least, usual, most) = CHUNK;
+        let mut blobs: Vec<_> = if size <= least {
+            let mut whole = Vec::with_capacity(size);
+            content.read_to_end(&mut whole)?;
+            (!whole.is_empty()).then(|| self.save_blob(0, &whole)).into_iter().collect::<Result<_>>()?
+        } else {
+            let chunks =
+                StreamCDC::with_level_and_seed(&mut content, least, usual, most, Normalization::Level1, self.seed);
+            let save = |chunk: Result<fastcdc::v2020::ChunkData, _>| {
+                let chunk = chunk.map_err(io::Error::from)?;
+                self.save_blob(chunk.offset, &chunk.data)
             };
-            let (folder, path) = (folder.clone(), parent.join(&name));
-            match self.visit(folder, &name, &path) {
-                Ok(Some(entry)) => return Some(Ok(entry)),
-                Ok(None) => {}
-                Err(error) => self.source.fail(&path, &error),
+            match node.meta.size > LARGE_FILE {
+                true => chunks.par_bridge().map(save).collect::<Result<_>>()?,
+                false => chunks.map(save).collect::<Result<_>>()?,
             }
+        };
+        blobs.sort_unstable();
+        // It may have been cut short meanwhile.
+        node.meta.size -= content.limit();
+        node.content = Some(blobs.into_iter().map(|(_, id)| id).collect());
+        Ok(node)
+    }
+
+    fn save_blob(&self, offset: u64, blob: &[u8]) -> Result<(u64, DataId)> {
+        ensure!(!self.stop.is_cancelled(), "the copy was stopped");
+        let id = self.packer.add(BlobType::Data, blob)?;
+        self.tally.done.fetch_add(blob.len() as u64, Ordering::Relaxed);
+        Ok((offset, id.into()))
+    }
+
+    /// An entry that cannot be read goes into the tally. Any other error ends the copy.
+    fn settle<T>(&self, folder: &Path, name: &OsStr, result: Result<T>) -> Result<Option<T>> {
+        match result.map_err(anyhow::Error::downcast::<io::Error>) {
+            Ok(value) => return Ok(Some(value)),
+            Err(Ok(unread)) if unread.kind() == io::ErrorKind::NotFound => {}
+            Err(Ok(unread)) => self.tally.fail(&folder.join(name), unread),
+            Err(Err(other)) => return Err(other),
         }
-        None
+        Ok(None)
     }
 }
 
-/// `None` for a socket, which means nothing without the process behind it.
-fn describe(path: &Path, name: &OsStr, stat: &fs::Metadata) -> io::Result<Option<Node>> {
-    let kind = match stat.file_type() {
-        kind if kind.is_file() => NodeType::File,
-        kind if kind.is_dir() => NodeType::Dir,
-        kind if kind.is_symlink() => NodeType::from_link(&fs::read_link(path)?),
-        kind if kind.is_block_device() => NodeType::Dev { device: stat.rdev() },
-        kind if kind.is_char_device() => NodeType::Chardev { device: stat.rdev() },
-        kind if kind.is_fifo() => NodeType::Fifo,
-        _ => return Ok(None),
-    };
-    let time = |seconds, nanos: i64| Timestamp::new(seconds, nanos as i32).ok();
-    let modified = time(stat.mtime(), stat.mtime_nsec());
-    // Device numbers change between mounts and access times with every read; either would defeat deduplication.
-    let linked = !stat.is_dir() && stat.nlink() > 1;
-    let meta = Metadata {
-        mode: Some(restic_mode(stat.mode())),
-        mtime: modified,
-        atime: modified,
-        ctime: time(stat.ctime(), stat.ctime_nsec()),
-        uid: Some(stat.uid()),
-        gid: Some(stat.gid()),
-        inode: if linked { stat.ino() } else { 0 },
-        device_id: if linked { stat.dev() } else { 0 },
-        size: if stat.is_file() { stat.len() } else { 0 },
-        links: if stat.is_dir() { 0 } else { stat.nlink() },
-        // The attribute type is not exported, so it is built from its JSON form.
-        extended_attributes: serde_json::from_value(attributes(path)?.into())?,
-        ..Metadata::default()
-    };
-    Ok(Some(Node::new_node(name, kind, meta)))
-}
-
-fn attributes(path: &Path) -> io::Result<Vec<serde_json::Value>> {
-    let mut names: Vec<_> = match xattr::list(path) {
-        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOTSUP) => return Ok(Vec::new()),
-        names => names?.filter(|name| name != SELINUX_LABEL).collect(),
-    };
-    names.sort_unstable();
-    let mut attributes = Vec::new();
-    for name in names {
-        if let Some(value) = xattr::get(path, &name)? {
-            attributes.push(json!({"name": name.to_string_lossy(), "value": BASE64_STANDARD.encode(value)}));
+impl Level {
+    fn append(&mut self, node: &Node) -> Result<()> {
+        if !self.tree.ends_with(b"[") {
+            self.tree.push(b',');
         }
+        Ok(serde_json::to_writer(&mut self.tree, node)?)
     }
-    Ok(attributes)
 }
 
-/// Stops at the size that its node records, or a log that grows faster than the upload would never end.
-pub(super) struct OpenFile {
-    source: Source,
-    path: PathBuf,
-    file: io::Take<io::BufReader<File>>,
-}
-
-impl Read for OpenFile {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.source.stop.is_cancelled() {
-            return Err(io::Error::other("the copy was stopped"));
-        }
-        self.file.read(buffer).inspect_err(|error| {
-            if error.kind() != io::ErrorKind::Interrupted {
-                self.source.fail(&self.path, error);
+/// Adds up the sizes of a volume's files, for the progress. The copy itself reports what cannot be read.
+pub(super) fn measure(root: &Folder, tally: &Tally, stop: &CancellationToken) {
+    let enter = |outer: &Folder, name: &OsStr| {
+        let folder = outer.child(name).ok()?;
+        Some((fs::read_dir(folder.entry(".".as_ref())).ok()?, folder))
+    };
+    let mut stack = Vec::from_iter(enter(root, ".".as_ref()));
+    while let Some((entries, folder)) = stack.last_mut().filter(|_| !stop.is_cancelled()) {
+        let Some(Ok(entry)) = entries.next() else {
+            stack.pop();
+            continue;
+        };
+        match entry.metadata() {
+            Ok(stat) if stat.is_dir() => {
+                let below = enter(folder, &entry.file_name());
+                stack.extend(below);
             }
-        })
+            Ok(stat) if stat.is_file() => drop(tally.total.fetch_add(stat.len(), Ordering::Relaxed)),
+            _ => {}
+        }
     }
-}
-
-/// Feeds the byte counts of `rustic_core` into a tally.
-#[derive(Debug, Clone)]
-pub(super) struct Meter(pub(super) Arc<Tally>);
-
-impl ProgressBars for Meter {
-    fn progress(&self, kind: ProgressType, _: &str) -> Progress {
-        if matches!(kind, ProgressType::Bytes) { Progress::new(self.clone()) } else { Progress::hidden() }
-    }
-}
-
-impl RusticProgress for Meter {
-    fn is_hidden(&self) -> bool {
-        false
-    }
-
-    fn set_length(&self, bytes: u64) {
-        self.0.total.store(bytes, Ordering::Relaxed);
-    }
-
-    fn set_title(&self, _: &str) {}
-
-    fn inc(&self, bytes: u64) {
-        self.0.done.fetch_add(bytes, Ordering::Relaxed);
-    }
-
-    fn finish(&self) {}
 }

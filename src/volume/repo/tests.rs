@@ -1,7 +1,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::Path as LocalPath;
 
 use tempfile::TempDir;
@@ -73,6 +73,71 @@ async fn files_come_back_with_their_metadata_and_links_are_not_followed() {
     assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 1);
     assert_eq!(fs::read(outside.path().join("secret")).unwrap(), b"outside");
     assert_eq!(save(&repository, from.path()).await.unwrap().uploaded, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_later_snapshot_sees_every_change_and_uploads_little_else() {
+    let (from, to, store) = (TempDir::new().unwrap(), TempDir::new().unwrap(), Arc::default());
+    let mut files = BTreeMap::from([("large".to_owned(), noise(20 << 20)), ("empty".to_owned(), Vec::new())]);
+    files.extend((0..600).map(|n| (format!("small-{n}"), noise(n))));
+    let write = |name: &str, content: &[u8]| fs::write(from.path().join(name), content).unwrap();
+    files.iter().for_each(|(name, content)| write(name, content));
+    let repository = repository(&store);
+    assert!(save(&repository, from.path()).await.unwrap().uploaded > 20 << 20);
+
+    // The same size and modification time, as `rsync --times` leaves them.
+    let disguised = from.path().join("small-300");
+    let modified = fs::metadata(&disguised).unwrap().modified().unwrap();
+    let shifted = [b"inserted", &files["large"][..]].concat();
+    for (name, content) in [("large", shifted), ("small-300", noise(300)), ("small-30a", noise(9))] {
+        write(name, &content);
+        files.insert(name.to_owned(), content);
+    }
+    fs::File::open(disguised).unwrap().set_modified(modified).unwrap();
+    fs::remove_file(from.path().join("small-4")).unwrap();
+    files.remove("small-4");
+    let snapshot = save(&repository, from.path()).await.unwrap();
+    assert!(snapshot.uploaded < 12 << 20, "{}", snapshot.uploaded);
+
+    repository.check().await.unwrap();
+    assert_eq!(load(&repository, &snapshot, to.path(), false).await.unwrap(), Vec::<String>::new());
+    assert_eq!(fs::read_dir(to.path()).unwrap().count(), files.len());
+    files.iter().for_each(|(name, content)| assert!(fs::read(to.path().join(name)).unwrap() == *content, "{name}"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_snapshot_is_not_built_on_a_folder_that_cannot_be_read_back() {
+    let (from, store) = (TempDir::new().unwrap(), Arc::default());
+    fs::write(from.path().join("ledger"), noise(50_000)).unwrap();
+    let repository = repository(&store);
+    save(&repository, from.path()).await.unwrap();
+    store.delete(&packs(&store).await.pop().unwrap().location).await.unwrap();
+    let refusal = save(&repository, from.path()).await.err().unwrap();
+    assert!(refusal.to_string().contains("is damaged"), "{refusal:#}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_is_replaced_during_the_copy_comes_back_as_one_of_its_versions() {
+    let (from, drafts, to) = (TempDir::new().unwrap(), TempDir::new().unwrap(), TempDir::new().unwrap());
+    let versions = ["old", "a longer, newer one"];
+    let replace = |n: usize| {
+        fs::write(drafts.path().join("next"), versions[n / 300 % 2]).unwrap();
+        fs::rename(drafts.path().join("next"), from.path().join((n % 300).to_string())).unwrap();
+    };
+    (0..300).for_each(replace);
+    let repository = repository(&Arc::default());
+    repository.ensure().await.unwrap();
+    let saving = tokio::spawn({
+        let (repository, folder) = (repository.clone(), from.path().to_owned());
+        async move { save(&repository, &folder).await }
+    });
+    (300..).take_while(|_| !saving.is_finished()).for_each(replace);
+
+    load(&repository, &saving.await.unwrap().unwrap(), to.path(), false).await.unwrap();
+    for n in 0..300 {
+        let content = fs::read_to_string(to.path().join(n.to_string())).unwrap();
+        assert!(versions.contains(&content.as_str()), "{content:?}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

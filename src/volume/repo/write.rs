@@ -8,23 +8,26 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io;
+use std::iter::Peekable;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, fchown, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
+use rayon::prelude::*;
 use rustic_core::TreeId;
 use rustic_core::repofile::{Metadata, Node, NodeType};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
 use tokio_util::sync::CancellationToken;
 
 use super::contents::Contents;
-use super::files::{Folder, SELINUX_LABEL, Tally, unix_permissions};
+use super::files::{FILES_AT_ONCE, Folder, SELINUX_LABEL, Tally, unix_permissions};
 
 /// Zeros are left as a hole only in whole blocks of this size.
 const HOLE: usize = 64 << 10;
+static ZEROS: [u8; HOLE] = [0; HOLE];
 
 pub(super) struct Writer<'a> {
     pub(super) contents: &'a Contents,
@@ -32,35 +35,50 @@ pub(super) struct Writer<'a> {
     pub(super) sparse: bool,
     pub(super) tally: &'a Tally,
     pub(super) stop: &'a CancellationToken,
-    /// Where each hard-linked file was first written, by device and inode.
-    pub(super) linked: HashMap<(u64, u64), PathBuf>,
 }
+
+/// Where each hard-linked file was first written, by device and inode.
+type Linked = HashMap<(u64, u64), PathBuf>;
 
 struct Level {
     folder: Folder,
     path: PathBuf,
     /// Applied on leaving, since writing entries changes a folder's time. The root has none.
     meta: Option<Metadata>,
-    nodes: std::vec::IntoIter<Node>,
+    nodes: Peekable<std::vec::IntoIter<Node>>,
 }
 
 impl Writer<'_> {
-    pub(super) fn write(mut self, tree: TreeId) -> Result<()> {
-        let nodes = self.contents.nodes(&tree)?.into_iter();
+    pub(super) fn write(&self, tree: TreeId) -> Result<()> {
+        let (nodes, mut linked) = (self.contents.nodes(&tree)?.into_iter().peekable(), Linked::new());
         let mut stack = vec![Level { folder: self.root.child(".".as_ref())?, path: PathBuf::new(), meta: None, nodes }];
         while let Some(level) = stack.last_mut() {
+            if self.write_plain_files(level)? {
+                continue;
+            }
             let Some(node) = level.nodes.next() else {
                 if let Some(Level { folder, path, meta: Some(meta), .. }) = stack.pop() {
-                    let applied = apply(&folder.entry(".".as_ref()), &meta, Chmod::Open(&folder.0));
+                    let applied = apply(Target::Open(&folder.0), &meta);
                     self.settle(&path, applied.map_err(Into::into))?;
                 }
                 continue;
             };
             let path = level.path.join(node.name());
-            let written = self.entry(&level.folder, &path, &node);
+            let written = self.entry(&level.folder, &path, &node, &mut linked);
             stack.extend(self.settle(&path, written)?.flatten());
         }
         Ok(())
+    }
+
+    /// Writes the next files side by side, as long as no other name shares them. Says whether there were any.
+    fn write_plain_files(&self, Level { folder, path, nodes, .. }: &mut Level) -> Result<bool> {
+        let plain = std::iter::from_fn(|| nodes.next_if(|node| node.is_file() && identity(node).is_none()));
+        let files: Vec<_> = plain.take(FILES_AT_ONCE).collect();
+        files.par_iter().try_for_each(|node| {
+            let written = vacate(folder, node).and_then(|target| self.create(&target, node));
+            self.settle(&path.join(node.name()), written).map(drop)
+        })?;
+        Ok(!files.is_empty())
     }
 
     /// A failed file goes into the tally, unless no other file could succeed either.
@@ -83,48 +101,44 @@ impl Writer<'_> {
         Ok(None)
     }
 
-    fn entry(&mut self, folder: &Folder, path: &Path, node: &Node) -> Result<Option<Level>> {
-        let name = node.name();
-        if !is_plain_name(&name) {
-            bail!("the snapshot gives it a name that would leave its folder");
-        }
-        let target = folder.entry(&name);
+    fn entry(&self, folder: &Folder, path: &Path, node: &Node, linked: &mut Linked) -> Result<Option<Level>> {
         if node.is_dir() {
-            let nodes = self.contents.nodes(&node.subtree.context("the snapshot lacks its entries")?)?.into_iter();
+            let target = place(folder, node)?;
+            let tree = node.subtree.context("the snapshot lacks its entries")?;
+            let nodes = self.contents.nodes(&tree)?.into_iter().peekable();
             if !fs::symlink_metadata(&target).is_ok_and(|found| found.is_dir()) {
                 remove(&target)?;
                 fs::create_dir(&target)?;
             }
             let meta = Some(node.meta.clone());
-            return Ok(Some(Level { folder: folder.child(&name)?, path: path.to_owned(), meta, nodes }));
+            return Ok(Some(Level { folder: folder.child(&node.name())?, path: path.to_owned(), meta, nodes }));
         }
-        remove(&target)?;
-        let identity = (node.meta.links > 1 && node.meta.inode != 0).then_some((node.meta.device_id, node.meta.inode));
-        if let Some(first) = identity.and_then(|identity| self.linked.get(&identity)) {
+        let target = vacate(folder, node)?;
+        if let Some(first) = identity(node).and_then(|identity| linked.get(&identity)) {
             self.link(first, &target)?;
             self.tally.done.fetch_add(node.meta.size, Ordering::Relaxed);
             return Ok(None);
         }
         self.create(&target, node)?;
-        self.linked.extend(identity.map(|identity| (identity, path.to_owned())));
+        linked.extend(identity(node).map(|identity| (identity, path.to_owned())));
         Ok(None)
     }
 
     fn create(&self, target: &Path, node: &Node) -> Result<()> {
         let special = |kind, device| -> io::Result<()> {
             rustix::fs::mknodat(CWD, target, kind, Mode::RUSR, device)?;
-            apply(target, &node.meta, Chmod::Path)
+            apply(Target::Special(target), &node.meta)
         };
         match &node.node_type {
             NodeType::File => {
                 let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(target)?;
                 // A file cut short must not pass for the real one.
                 self.fill(&file, node).inspect_err(|_| drop(fs::remove_file(target)))?;
-                apply(target, &node.meta, Chmod::Open(&file))?;
+                apply(Target::Open(&file), &node.meta)?;
             }
             NodeType::Symlink { .. } => {
                 symlink(node.node_type.to_link(), target)?;
-                apply(target, &node.meta, Chmod::Never)?;
+                apply(Target::Link(target), &node.meta)?;
             }
             NodeType::Dev { device } => special(FileType::BlockDevice, *device)?,
             NodeType::Chardev { device } => special(FileType::CharacterDevice, *device)?,
@@ -135,20 +149,18 @@ impl Writer<'_> {
     }
 
     fn fill(&self, file: &File, node: &Node) -> Result<()> {
-        let (mut offset, mut written) = (0, 0);
-        self.contents.each_blob(node, |blob| {
-            for block in blob.chunks(HOLE) {
-                if !(self.sparse && block == [0; HOLE]) {
+        let size = self.contents.each_blob(node, |start, blob| {
+            for (block, offset) in blob.chunks(HOLE).zip((start..).step_by(HOLE)) {
+                if !(self.sparse && block == ZEROS) {
                     file.write_all_at(block, offset)?;
-                    written = offset + block.len() as u64;
                 }
-                offset += block.len() as u64;
             }
             self.tally.done.fetch_add(blob.len() as u64, Ordering::Relaxed);
             Ok(())
         })?;
-        if written < offset {
-            file.set_len(offset)?;
+        // It may end in a hole.
+        if self.sparse && size >= HOLE as u64 {
+            file.set_len(size)?;
         }
         Ok(())
     }
@@ -160,6 +172,24 @@ impl Writer<'_> {
         }
         fs::hard_link(folder.entry(first.file_name().unwrap_or_default()), target)
     }
+}
+
+/// What the names of one hard-linked file have in common.
+fn identity(node: &Node) -> Option<(u64, u64)> {
+    (node.meta.links > 1 && node.meta.inode != 0).then_some((node.meta.device_id, node.meta.inode))
+}
+
+fn place(folder: &Folder, node: &Node) -> Result<PathBuf> {
+    let name = node.name();
+    ensure!(is_plain_name(&name), "the snapshot gives it a name that would leave its folder");
+    Ok(folder.entry(&name))
+}
+
+/// A node's place, with nothing in it.
+fn vacate(folder: &Folder, node: &Node) -> Result<PathBuf> {
+    let target = place(folder, node)?;
+    remove(&target)?;
+    Ok(target)
 }
 
 fn is_plain_name(name: &OsStr) -> bool {
@@ -176,36 +206,50 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// How to set a mode. `chmod` follows links, so a descriptor is used where there is one.
-pub(super) enum Chmod<'a> {
+/// What gets the metadata. A descriptor is used where there is one: it is quicker, and `chmod` follows links.
+#[derive(Clone, Copy)]
+pub(super) enum Target<'a> {
     Open(&'a File),
-    Path,
-    Never,
+    Special(&'a Path),
+    Link(&'a Path),
 }
 
 /// Applies all that it can and returns the first failure. The owner goes first, as changing it clears setuid
 /// bits and file capabilities.
-pub(super) fn apply(path: &Path, meta: &Metadata, chmod: Chmod) -> io::Result<()> {
+pub(super) fn apply(target: Target, meta: &Metadata) -> io::Result<()> {
+    use Target::*;
     let mut outcome = Ok(());
     let mut step = |what: &str, result: io::Result<()>| {
         if let (Ok(()), Err(error)) = (&outcome, result) {
             outcome = Err(io::Error::new(error.kind(), format!("cannot set its {what}: {error}")));
         }
     };
-    step("owner", lchown(path, meta.uid, meta.gid));
+    let owned = match target {
+        Open(file) => fchown(file, meta.uid, meta.gid),
+        Special(path) | Link(path) => lchown(path, meta.uid, meta.gid),
+    };
+    step("owner", owned);
     for attribute in meta.extended_attributes.iter().filter(|attribute| attribute.name != SELINUX_LABEL) {
-        let value = attribute.value.as_deref().unwrap_or_default();
-        step(&format!("attribute {:?}", attribute.name), xattr::set(path, &attribute.name, value));
+        let (name, value) = (&attribute.name, attribute.value.as_deref().unwrap_or_default());
+        let set = match target {
+            Open(file) => xattr::FileExt::set_xattr(file, name, value),
+            Special(path) | Link(path) => xattr::set(path, name, value),
+        };
+        step(&format!("attribute {name:?}"), set);
     }
-    match (meta.mode.map(|mode| Permissions::from_mode(unix_permissions(mode))), chmod) {
-        (Some(mode), Chmod::Open(file)) => step("mode", file.set_permissions(mode)),
-        (Some(mode), Chmod::Path) => step("mode", fs::set_permissions(path, mode)),
+    match (meta.mode.map(|mode| Permissions::from_mode(unix_permissions(mode))), target) {
+        (Some(mode), Open(file)) => step("mode", file.set_permissions(mode)),
+        (Some(mode), Special(path)) => step("mode", fs::set_permissions(path, mode)),
         _ => {}
     }
     if let Some(modified) = meta.mtime {
         let times =
             Timestamps { last_access: timespec(meta.atime.unwrap_or(modified)), last_modification: timespec(modified) };
-        step("times", rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW).map_err(Into::into));
+        let set = match target {
+            Open(file) => rustix::fs::futimens(file, &times),
+            Special(path) | Link(path) => rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW),
+        };
+        step("times", set.map_err(Into::into));
     }
     outcome
 }

@@ -1,0 +1,207 @@
+//! Stores blobs in restic's packs, then their index, then the snapshot: nothing refers to what is not there yet.
+//!
+//! The archiver of `rustic_core` builds a Rabin table for each file and a zstd context for each blob, and passes each
+//! blob through ten threads, which makes it several times slower than restic on small files. Here the thread that has
+//! a blob compresses and encrypts it, and the one that fills a pack uploads it.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use aes256ctr_poly1305aes::aead::AeadInPlace;
+use aes256ctr_poly1305aes::{Aes256CtrPoly1305Aes, Nonce};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustic_core::repofile::{BlobType, SnapshotFile};
+use rustic_core::{FileType, Id};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+use zstd::bulk::Compressor;
+
+use super::backend::Backend;
+use super::contents::Contents;
+use crate::threads::lock;
+
+/// Each thread can be uploading one pack, so this sets a mover's memory.
+const PACK_BYTES: usize = 16 << 20;
+const PACK_BLOBS: usize = 10_000;
+const INDEX_BLOBS: usize = 50_000;
+const LEVEL: i32 = 3;
+/// Opens a file that is not a pack, to say that zstd follows.
+const COMPRESSED: u8 = 2;
+
+pub(super) struct Packer<'a> {
+    backend: &'a Backend,
+    contents: &'a Contents,
+    cipher: Aes256CtrPoly1305Aes,
+    compressors: Mutex<Vec<Compressor<'static>>>,
+    /// Restic keeps trees and file contents in separate packs.
+    trees: Mutex<Filling>,
+    data: Mutex<Filling>,
+    unindexed: Mutex<Vec<Stored>>,
+    uploaded: AtomicU64,
+    /// A lost pack holds other threads' blobs too, so no snapshot may follow, whichever error those threads report.
+    failure: OnceLock<String>,
+}
+
+#[derive(Default)]
+struct Filling {
+    /// Every blob of this type that the snapshot has added.
+    added: HashSet<Id>,
+    pack: Pack,
+}
+
+#[derive(Default)]
+struct Pack {
+    bytes: Vec<u8>,
+    blobs: Vec<Blob>,
+}
+
+/// A pack in the store, as an index lists it.
+#[derive(Serialize)]
+struct Stored {
+    id: Id,
+    blobs: Vec<Blob>,
+}
+
+#[derive(Serialize)]
+struct Blob {
+    id: Id,
+    #[serde(rename = "type")]
+    kind: BlobType,
+    offset: u32,
+    length: u32,
+    uncompressed_length: u32,
+    #[serde(skip)]
+    digest: [u8; 32],
+}
+
+/// A nonce, the ciphertext and a tag, in the order in which they are stored.
+struct Sealed([u8; 16], Vec<u8>, [u8; 16]);
+
+impl Sealed {
+    fn append_to(&self, out: &mut Vec<u8>) -> Result<u32> {
+        let parts = [&self.0[..], &self.1, &self.2];
+        parts.iter().for_each(|part| out.extend_from_slice(part));
+        Ok(parts.iter().map(|part| part.len()).sum::<usize>().try_into()?)
+    }
+}
+
+impl<'a> Packer<'a> {
+    pub(super) fn new(backend: &'a Backend, contents: &'a Contents) -> Result<Self> {
+        let version = contents.repository().config().version;
+        ensure!(version == 2, "the volume repository has format {version}, and Ark writes only format 2");
+        let key = contents.repository().key();
+        let key: [u8; 64] = [key.encrypt, key.mac.k, key.mac.r]
+            .concat()
+            .try_into()
+            .ok()
+            .context("the volume repository's key is malformed")?;
+        let cipher = Aes256CtrPoly1305Aes::new(&key.into());
+        let (compressors, trees, data, unindexed, uploaded, failure) = Default::default();
+        Ok(Self { backend, contents, cipher, compressors, trees, data, unindexed, uploaded, failure })
+    }
+
+    /// Stores a blob unless the repository has it.
+    pub(super) fn add(&self, kind: BlobType, content: &[u8]) -> Result<Id> {
+        self.try_add(kind, content).inspect_err(|error| drop(self.failure.set(format!("{error:#}"))))
+    }
+
+    fn try_add(&self, kind: BlobType, content: &[u8]) -> Result<Id> {
+        let digest: [u8; 32] = Sha256::digest(content).into();
+        let (id, filling) = (Id::new(digest), if kind == BlobType::Tree { &self.trees } else { &self.data });
+        if self.contents.has(kind, id) || !lock(filling).added.insert(id) {
+            return Ok(id);
+        }
+        let (sealed, uncompressed_length) = (self.seal(self.compress(content)?)?, content.len().try_into()?);
+        let full = {
+            let pack = &mut lock(filling).pack;
+            let offset = pack.bytes.len().try_into()?;
+            let length = sealed.append_to(&mut pack.bytes)?;
+            pack.blobs.push(Blob { id, kind, offset, length, uncompressed_length, digest });
+            (pack.bytes.len() >= PACK_BYTES || pack.blobs.len() >= PACK_BLOBS).then(|| std::mem::take(pack))
+        };
+        drop(sealed);
+        full.map_or(Ok(()), |pack| self.upload(pack))?;
+        Ok(id)
+    }
+
+    /// Gives the snapshot's ID, and the bytes of packs that were uploaded for it.
+    pub(super) fn finish(self, snapshot: &SnapshotFile) -> Result<(Id, u64)> {
+        if let Some(failure) = self.failure.get() {
+            bail!("{failure}");
+        }
+        for filling in [&self.data, &self.trees] {
+            let pack = std::mem::take(&mut lock(filling).pack);
+            if !pack.blobs.is_empty() {
+                self.upload(pack)?;
+            }
+        }
+        self.index_from(1)?;
+        Ok((self.put_json(FileType::Snapshot, snapshot)?, self.uploaded.into_inner()))
+    }
+
+    fn upload(&self, Pack { mut bytes, blobs }: Pack) -> Result<()> {
+        let length = self.seal(header(&blobs))?.append_to(&mut bytes)?;
+        bytes.extend(length.to_le_bytes());
+        self.uploaded.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        let id = self.put(FileType::Pack, bytes)?;
+        lock(&self.unindexed).push(Stored { id, blobs });
+        self.index_from(INDEX_BLOBS)
+    }
+
+    /// Writes an index file, if at least this many blobs wait for one.
+    fn index_from(&self, blobs: usize) -> Result<()> {
+        #[derive(Serialize)]
+        struct Index {
+            packs: Vec<Stored>,
+        }
+        let mut waiting = lock(&self.unindexed);
+        if waiting.iter().map(|pack| pack.blobs.len()).sum::<usize>() < blobs {
+            return Ok(());
+        }
+        let packs = std::mem::take(&mut *waiting);
+        drop(waiting);
+        self.put_json(FileType::Index, &Index { packs }).map(drop)
+    }
+
+    fn put_json(&self, kind: FileType, content: &impl Serialize) -> Result<Id> {
+        let mut compressed = self.compress(&serde_json::to_vec(content)?)?;
+        compressed.insert(0, COMPRESSED);
+        let mut bytes = Vec::new();
+        self.seal(compressed)?.append_to(&mut bytes)?;
+        self.put(kind, bytes)
+    }
+
+    fn put(&self, kind: FileType, bytes: Vec<u8>) -> Result<Id> {
+        let id = Id::new(Sha256::digest(&bytes).into());
+        self.backend.put(kind, &id, bytes.into()).map_err(super::explain)?;
+        Ok(id)
+    }
+
+    fn compress(&self, content: &[u8]) -> Result<Vec<u8>> {
+        let idle = lock(&self.compressors).pop();
+        let mut compressor = idle.map_or_else(|| Compressor::new(LEVEL), Ok)?;
+        let compressed = compressor.compress(content)?;
+        lock(&self.compressors).push(compressor);
+        Ok(compressed)
+    }
+
+    fn seal(&self, mut content: Vec<u8>) -> Result<Sealed> {
+        let nonce: [u8; 16] = rand::random();
+        let tag = self.cipher.encrypt_in_place_detached(&Nonce::from(nonce), &[], &mut content);
+        Ok(Sealed(nonce, content, tag.map_err(|_| anyhow!("cannot encrypt a blob"))?.into()))
+    }
+}
+
+/// What ends a pack, so that a lost index can be rebuilt.
+fn header(blobs: &[Blob]) -> Vec<u8> {
+    let mut header = Vec::new();
+    for blob in blobs {
+        // Types 0 and 1 are the same two, uncompressed.
+        header.push(if blob.kind == BlobType::Tree { 3 } else { 2 });
+        header.extend(blob.length.to_le_bytes());
+        header.extend(blob.uncompressed_length.to_le_bytes());
+        header.extend(blob.digest);
+    }
+    header
+}
