@@ -102,6 +102,10 @@ impl<'a> Head<'a> {
 }
 
 fn nests_too_deep(json: &[u8]) -> bool {
+    // Most objects have too few brackets for it, and counting them is many times quicker than following strings.
+    if memchr::memchr2_iter(b'{', b'[', json).nth(MAX_DEPTH).is_none() {
+        return false;
+    }
     let (mut depth, mut in_string, mut at) = (0usize, false, 0);
     while at < json.len() {
         match json[at] {

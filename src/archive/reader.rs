@@ -1,7 +1,7 @@
 //! Reads a checked archive by resource or by key, holding 16 bytes for each object and a frame or two.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 
@@ -91,7 +91,7 @@ impl Reader {
 
     pub(crate) fn get(&self, key: &ItemKey) -> Result<Option<Entry>> {
         let Some(number) = self.frame_of(key) else { return Ok(None) };
-        let mut recent = self.0.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = crate::threads::lock(&self.0.recent);
         let entries = match recent.take() {
             Some((held, entries)) if held == number => entries,
             _ => self.0.contents.frames[number as usize].read(&self.0.source)?,

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 
@@ -71,7 +71,7 @@ impl Source {
 
     fn read_into(&self, offset: u64, size: u64, bytes: &mut Vec<u8>) -> Result<()> {
         ensure!(offset < self.stored_size(), "the file is cut short");
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = crate::threads::lock(&self.idle);
         let mut stream = idle.take().map_or_else(|| self.open(), Ok)?;
         // Asked for the very start of a chunk, age first checks the last one, which a truncated file lacks.
         if offset.is_multiple_of(CHUNK) {

@@ -4,6 +4,8 @@
 //! server going away for good, ends the backup.
 
 mod acted;
+mod homes;
+mod needed;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -15,22 +17,19 @@ use super::{
     moment::{Moment, Pin},
     namespaces::{Namespaces, few_names},
     prepare, related,
-    scope::{NAMESPACES, Scope},
+    scope::Scope,
     trim::trim,
 };
 use crate::{
+    action::BackupActions,
     api::{Backup, BackupSpec},
     archive::{self, Entry, ItemKey},
-    cluster::{ApiError, Discovery, ListOptions, RawObject, ResourceType},
-    filter::{NameFilter, is_glob},
+    cluster::{ApiError, Discovery, ListOptions, PARALLEL_LISTS, RawObject, ResourceType},
     hook,
-    plugin::BackupActions,
     run::{Locations, Outcome, Run},
     store::ArchiveSink,
     volume::Saver,
 };
-
-const PARALLEL_READS: usize = 4;
 
 struct Collector<'a> {
     run: &'a Run,
@@ -114,11 +113,13 @@ impl Collector<'_> {
         self.read_namespaces().await?;
         self.save_ordered(spec, &types).await?;
 
+        let places = self.state.lock().await.namespaces.places();
+        // What is empty now may not have been at the point in time.
+        let places = if self.moment.is_present() { places.skipping_empty_types() } else { places };
         // The futures are collected first: a closure over references, held across an await, is not `Send`.
-        let places: Vec<_> = types.iter().map(|of| self.places(of)).collect();
-        let places: Vec<_> = stream::iter(places).buffered(PARALLEL_READS).concat().await;
-        let lists: Vec<_> = places.into_iter().map(|(of, namespace)| self.save_listed(of, namespace)).collect();
-        stream::iter(lists).buffer_unordered(PARALLEL_READS).try_collect::<()>().await?;
+        let lists = places.plan(&self.run.cluster, &types).await;
+        let lists: Vec<_> = lists.into_iter().map(|(of, namespace)| self.save_listed(of, namespace)).collect();
+        stream::iter(lists).buffer_unordered(PARALLEL_LISTS).try_collect::<()>().await?;
 
         self.save_account_bindings(&types).await?;
         self.save_needed().await?;
@@ -141,6 +142,9 @@ impl Collector<'_> {
                 )),
                 false => report.warn(format!("{down}; it holds nothing that this backup is to save")),
             }
+        }
+        if self.scope.names_only_unknown_types(&self.discovery) {
+            report.error("none of the included resources exists; check their names with `kubectl api-resources`");
         }
         self.scope.surprises(&self.discovery).into_iter().for_each(|surprise| report.warn(surprise));
     }
@@ -221,70 +225,9 @@ impl Collector<'_> {
         Ok(Ok(()))
     }
 
-    fn namespace_type(&self) -> Result<&ResourceType> {
-        self.discovery.get(NAMESPACES).context("the API server does not serve namespaces")
-    }
-
-    async fn read_namespaces(&self) -> Result<()> {
-        let (of, filter, report) = (self.namespace_type()?, &self.scope.namespaces, &self.run.report);
-        if let Some(names) = few_names(filter) {
-            for name in names.iter().filter(|name| filter.allows(name)) {
-                let found = self.get(of, "", name).await;
-                let namespaces = &mut self.state.lock().await.namespaces;
-                match found {
-                    Ok(found) => found.into_iter().for_each(|found| namespaces.add(&self.scope, found, false)),
-                    Err(error) => {
-                        self.unread(format!("the object of namespace {name}"), error)?;
-                        namespaces.open.insert(name.clone(), None);
-                    }
-                }
-            }
-        } else {
-            let take = |objects: Vec<RawObject>| async {
-                let namespaces = &mut self.state.lock().await.namespaces;
-                objects.into_iter().for_each(|object| namespaces.add(&self.scope, object, true));
-                Ok(())
-            };
-            self.list(of, "", String::new(), take).await?.context("cannot list namespaces")?;
-        }
-
-        let namespaces = &self.state.lock().await.namespaces;
-        for (name, why) in &namespaces.closed {
-            let outcome = if filter.entries().contains(name) { Outcome::Failed } else { Outcome::Skipped };
-            report.item(&ItemKey::new(NAMESPACES, "", name), outcome, format!("{why}, so nothing in it is saved"));
-        }
-        for entry in filter.entries().iter().filter(|entry| !filter.excludes(entry)) {
-            let known = |name: &String| namespaces.open.contains_key(name) || namespaces.closed.contains_key(name);
-            if is_glob(entry) {
-                let pattern = NameFilter::new(std::slice::from_ref(entry), &[]);
-                if !namespaces.open.keys().any(|name| pattern.allows(name)) {
-                    report.warn(format!("the pattern {entry:?} matches no namespace that can be saved"));
-                }
-            } else if !known(entry) {
-                let key = ItemKey::new(NAMESPACES, "", entry);
-                report.item(&key, Outcome::Failed, "it does not exist; check the name with `kubectl get namespaces`");
-            }
-        }
-        Ok(())
-    }
-
-    /// The namespaces to list a type in, where an empty one stands for the whole cluster.
-    async fn places<'t>(&self, of: &'t ResourceType) -> Vec<(&'t ResourceType, String)> {
-        let decided = if of.namespaced { self.state.lock().await.namespaces.list_across() } else { Some(true) };
-        let size = match decided {
-            Some(_) => None,
-            None => self.run.cluster.probe(of, "").await.ok().and_then(|probe| probe.at_most),
-        };
-        let namespaces = &self.state.lock().await.namespaces;
-        match decided.unwrap_or(size.is_some_and(|size| namespaces.is_small_enough_to_list_across(size))) {
-            true => vec![(of, String::new())],
-            false => namespaces.open.keys().map(|namespace| (of, namespace.clone())).collect(),
-        }
-    }
-
-    async fn save_listed(&self, of: &ResourceType, namespace: String) -> Result<()> {
+    async fn save_listed(&self, of: &ResourceType, namespace: &str) -> Result<()> {
         let take = |objects| self.save_selected(of, objects);
-        let Err(error) = self.list(of, &namespace, self.scope.selector.for_server(), take).await? else {
+        let Err(error) = self.list(of, namespace, self.scope.selector.for_server(), take).await? else {
             return Ok(());
         };
         let what = if namespace.is_empty() { of.id() } else { format!("{} in namespace {namespace}", of.id()) };
@@ -331,86 +274,6 @@ impl Collector<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Nothing on a service account points at its cluster-wide grants, so all bindings are searched.
-    async fn save_account_bindings(&self, listed: &[ResourceType]) -> Result<()> {
-        let Some(of) = self.discovery.get(related::CLUSTER_BINDINGS) else { return Ok(()) };
-        let all_saved = listed.contains(of) && self.scope.selector.selects_all();
-        if all_saved
-            || !self.scope.allows_related(of)
-            || !self.state.lock().await.saved_types.contains(related::ACCOUNTS)
-        {
-            return Ok(());
-        }
-        let take = |bindings: Vec<RawObject>| async {
-            let mut state = self.state.lock().await;
-            let mut granting = Vec::new();
-            for binding in bindings {
-                let key = ItemKey::new(related::CLUSTER_BINDINGS, "", &binding.name);
-                let grants =
-                    related::accounts_in(&binding.value()?).any(|account| state.decided.get(&account) == Some(&true));
-                if grants && !related::is_in_every_cluster(&key, &binding) {
-                    granting.push(binding);
-                }
-            }
-            self.save(&mut state, of, granting).await
-        };
-        self.list(of, "", String::new(), take).await?.or_else(|error| self.unread(of.id(), error))
-    }
-
-    async fn save_needed(&self) -> Result<()> {
-        loop {
-            let wave: Vec<_> = {
-                let mut state = self.state.lock().await;
-                std::mem::take(&mut state.needed)
-                    .into_iter()
-                    .filter(|(key, _)| !state.decided.contains_key(key))
-                    .collect()
-            };
-            if wave.is_empty() {
-                return Ok(());
-            }
-            let fetches = stream::iter(wave).map(|(key, by)| self.save_related(key, by));
-            fetches.buffer_unordered(PARALLEL_READS).try_collect::<()>().await?;
-        }
-    }
-
-    async fn save_related(&self, key: ItemKey, by: ItemKey) -> Result<()> {
-        let Some(of) = self.discovery.get(&key.resource).filter(|of| self.scope.allows_related(of)) else {
-            return Ok(());
-        };
-        let found = self.get(of, &key.namespace, &key.name).await;
-        let mut state = self.state.lock().await;
-        match found {
-            Ok(Some(object)) if related::is_in_every_cluster(&key, &object) => {}
-            Ok(Some(object)) => self.save(&mut state, of, vec![object]).await?,
-            Ok(None) if related::may_be_missing(&key) => {}
-            Ok(None) => self.run.report.item(&key, Outcome::Warning, format!("{by} needs it, but it does not exist")),
-            Err(error) => self.unread(format!("{key}, which {by} needs,"), error)?,
-        }
-        state.decided.entry(key).or_default();
-        Ok(())
-    }
-
-    async fn save_namespaces(&self) -> Result<()> {
-        if !self.scope.saves_namespaces() {
-            return Ok(());
-        }
-        let of = self.namespace_type()?;
-        let (mut objects, late): (Vec<_>, Vec<_>) = {
-            let namespaces = &mut self.state.lock().await.namespaces;
-            let late = namespaces.holding.iter().filter(|name| !namespaces.open.contains_key(*name)).cloned().collect();
-            let known = std::mem::take(&mut namespaces.open).into_values().flatten();
-            (known.filter(|namespace| namespaces.is_saved(&self.scope, namespace)).collect(), late)
-        };
-        for name in late {
-            match self.get(of, "", &name).await {
-                Ok(object) => objects.extend(object),
-                Err(error) => self.unread(format!("the object of namespace {name}"), error)?,
-            }
-        }
-        self.save(&mut *self.state.lock().await, of, objects).await
     }
 
     /// The one way into the archive.

@@ -15,7 +15,9 @@ mod trim;
 use anyhow::{Context, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
+pub(crate) use namespaces::Namespaces;
 pub(crate) use prepare::{prepare, validate};
+pub(crate) use scope::Scope;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -42,6 +44,7 @@ const MARKER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 /// assert_eq!(backup.phase(), ark::api::Phase::Completed);
 /// # Ok(()) }
 /// ```
+#[derive(Clone)]
 pub struct Pipeline {
     env: Env,
 }

@@ -45,6 +45,10 @@ impl Moment {
         Ok(Self { cluster: cluster.clone(), version })
     }
 
+    pub fn is_present(&self) -> bool {
+        self.version.is_none()
+    }
+
     pub fn version(&self) -> String {
         self.version.map(|version| version.to_string()).unwrap_or_default()
     }

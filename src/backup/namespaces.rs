@@ -1,20 +1,18 @@
-//! Which namespaces a backup looks into, and whether to list a type in each of them or once across the cluster.
+//! Which namespaces a backup looks into.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::scope::{Scope, is_labelled_out};
 use crate::{
-    cluster::RawObject,
+    cluster::{Places, RawObject},
     filter::{NameFilter, is_glob},
 };
 
 /// Up to this many literal names are fetched one by one, which also works for a user who may not list namespaces.
 const FETCH_BY_NAME: usize = 25;
-/// A request costs the API server about as much as this many listed objects.
-const OBJECTS_PER_REQUEST: u64 = 20;
 
 #[derive(Default)]
-pub(super) struct Namespaces {
+pub(crate) struct Namespaces {
     /// The namespaces to look into, each with its object if that could be read.
     pub open: BTreeMap<String, Option<RawObject>>,
     /// Namespaces that the filter allows, but whose contents are left out, each with the reason.
@@ -52,17 +50,8 @@ impl Namespaces {
         scope.namespaces.allows(namespace) && !self.closed.contains_key(namespace)
     }
 
-    /// Whether one list across the cluster beats one in each namespace. `None` if that depends on the type's size.
-    pub fn list_across(&self) -> Option<bool> {
-        match (self.open.len(), self.total) {
-            (open, Some(total)) if open * 2 > total => Some(true),
-            (0..=2, _) => Some(false),
-            _ => None,
-        }
-    }
-
-    pub fn is_small_enough_to_list_across(&self, objects: u64) -> bool {
-        objects <= self.open.len() as u64 * OBJECTS_PER_REQUEST
+    pub fn places(&self) -> Places {
+        Places::new(self.open.keys().cloned().collect(), self.total)
     }
 
     /// A Namespace object is saved if it was asked for by name or label, or holds something that is saved.

@@ -37,7 +37,7 @@ enum Reach {
     None,
 }
 
-pub(super) struct Scope {
+pub(crate) struct Scope {
     pub namespaces: NameFilter,
     pub selector: Selector,
     namespaced: ResourceFilter,
@@ -145,6 +145,13 @@ impl Scope {
         };
         !METRICS_GROUPS.contains(&group)
             && (could_match(&self.namespaced) || (self.reach == Reach::Listed && could_match(&self.cluster)))
+    }
+
+    /// One unknown type among several may be optional. With no known one, a typing mistake would save nothing.
+    pub fn names_only_unknown_types(&self, discovery: &Discovery) -> bool {
+        let is_served = |of: &ResourceType| self.filter_for(of).allows(&of.id());
+        let lists = [&self.namespaced, &self.cluster];
+        lists.iter().all(|list| !list.includes_all()) && !discovery.types().any(is_served)
     }
 
     /// Where the filters probably do not do what their author meant.

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
+use futures::{Stream, stream};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::{Deserialize, de::IgnoredAny};
@@ -19,6 +20,8 @@ use super::{
 };
 
 const PAGE_ITEMS: usize = 500;
+/// Until a page has shown how large the objects are.
+const FIRST_PAGE_ITEMS: usize = 100;
 /// Ark streams a page, but the API server holds all of it, so pages of large objects are made shorter.
 const PAGE_BYTES: usize = 16 << 20;
 const BATCH_BYTES: usize = 256 << 10;
@@ -84,6 +87,7 @@ impl RawObject {
 #[derive(Deserialize)]
 struct Envelope {
     metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta,
+    items: Option<Vec<IgnoredAny>>,
 }
 
 /// What a server has told of a collection. Aggregated APIs may tell nothing.
@@ -91,7 +95,7 @@ pub(crate) struct Probe {
     /// The present version of the store behind it.
     pub version: Option<u64>,
     /// How many objects it has.
-    pub at_most: Option<u64>,
+    pub size: Option<u64>,
 }
 
 struct Page {
@@ -123,7 +127,7 @@ impl Cluster {
             of: of.clone(),
             namespace: namespace.to_owned(),
             options,
-            limit: PAGE_ITEMS,
+            limit: FIRST_PAGE_ITEMS,
             token: String::new(),
             page: None,
             done: false,
@@ -136,11 +140,12 @@ impl Cluster {
     /// Learns about a collection for the price of one object.
     pub async fn probe(&self, of: &ResourceType, namespace: &str) -> Result<Probe, ApiError> {
         let reply = self.send(http::Method::GET, &(of.path(namespace, "") + "?limit=1"), JSON, "").await?;
-        let list = parse::<Envelope>(&reply)?.metadata;
+        let Envelope { metadata: list, items } = parse(&reply)?;
+        let given = items.unwrap_or_default().len() as u64;
         let more = list.continue_.is_some_and(|token| !token.is_empty());
         Ok(Probe {
             version: list.resource_version.and_then(|version| version.parse().ok()),
-            at_most: if more { list.remaining_item_count.map(|rest| rest.unsigned_abs() + 1) } else { Some(1) },
+            size: if more { list.remaining_item_count.map(|rest| rest.unsigned_abs() + given) } else { Some(given) },
         })
     }
 }
@@ -149,8 +154,13 @@ impl Lister {
     /// The next objects, a few hundred kilobytes at a time, or `None` at the end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<RawObject>>, ApiError> {
         let mut batch = Vec::new();
-        let mut retries = Retries::new();
-        while !self.done && batch.iter().map(|object: &RawObject| object.json.len()).sum::<usize>() < BATCH_BYTES {
+        let (mut retries, mut counted, mut bytes) = (Retries::new(), 0, 0);
+        loop {
+            bytes += batch[counted..].iter().map(|object: &RawObject| object.json.len()).sum::<usize>();
+            counted = batch.len();
+            if self.done || bytes >= BATCH_BYTES {
+                return Ok((!batch.is_empty()).then_some(batch));
+            }
             if self.page.is_none() {
                 self.cluster.throttle.pace().await;
             }
@@ -160,7 +170,10 @@ impl Lister {
                 retries.wait(error).await?;
             }
         }
-        Ok((!batch.is_empty()).then_some(batch))
+    }
+
+    pub fn pages(self) -> impl Stream<Item = Result<Vec<RawObject>, ApiError>> {
+        stream::try_unfold(self, |mut list| async move { Ok(list.next_page().await?.map(|page| (page, list))) })
     }
 
     /// Whether every page so far was read at the resource version that was asked for.

@@ -23,7 +23,7 @@ impl Splitter {
         while at < bytes.len() {
             let in_item = self.in_items && self.depth > 2;
             if in_item && self.in_string && !self.escaped {
-                match bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'\\')) {
+                match memchr::memchr2(b'"', b'\\', &bytes[at..]) {
                     Some(plain) => at += plain,
                     None => break,
                 }

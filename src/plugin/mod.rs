@@ -52,4 +52,3 @@ pub use self::traits::{
     BackupItemAction, BackupOutput, Body, Config, DeleteItemAction, Error, ItemRef, ObjectStore, Progress,
     RestoreItemAction, RestoreOutput, Result, Scope, VolumeInfo, VolumeSnapshotter,
 };
-pub(crate) use crate::action::{BackupActions, Verdict};

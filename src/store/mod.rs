@@ -45,7 +45,6 @@ use crate::api::ArchiveFormat;
 use crate::archive::Keys;
 pub(crate) use crate::archive::generate_key;
 use crate::plugin::Host;
-pub(crate) use crate::threads::blocking;
 
 /// What the process adds to a location.
 #[derive(Clone, Debug, Default)]

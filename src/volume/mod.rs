@@ -46,7 +46,6 @@ pub(crate) use self::save::Saver;
 pub(crate) use self::snapshotter::{DiskSnapshot, Disks};
 use crate::api::{BackupSpec, Duration, RestoreSpec};
 use crate::archive::Reader;
-use crate::json;
 use crate::run::{Outcome, Run};
 use crate::store::StoredBackup;
 

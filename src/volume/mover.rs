@@ -9,13 +9,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::json::text;
 use super::ledger::Ledger;
 use super::objects::{Kind, Objects};
 use super::record::{Data, Files};
 use super::repo::{self, Load, Save, Tally};
 use super::repository::{self, Access};
 use crate::api::{self, PodVolumeBackupSpec, PodVolumeRestoreSpec, VolumeCopy, VolumeCopyPhase, VolumeCopyStatus};
+use crate::json::text;
 use crate::run::Env;
 use crate::store::Store;
 
@@ -108,7 +108,7 @@ impl<'a> Mover<'a> {
         let copies = Objects::new(&env.cluster, kind, namespace);
         let mover = Self { env, copies, name, tally: Arc::default(), stop: env.cancel.child_token() };
         let copy = mover.copies.require(name).await?;
-        let phase = text(&copy, "/status/phase");
+        let phase = text(&copy, "status/phase");
         if !matches!(phase, "" | "New") {
             bail!("{name} is {phase} already");
         }
@@ -171,7 +171,6 @@ impl<'a> Mover<'a> {
 
     fn outcome<T>(&self, result: &Result<T>) -> VolumeCopyStatus {
         let mut status = self.status(VolumeCopyPhase::Failed);
-        status.completion_timestamp = Some(api::now());
         match (result, self.tally.failures()) {
             (Err(_), _) if self.stop.is_cancelled() => {
                 status.phase = VolumeCopyPhase::Canceled;
@@ -186,6 +185,7 @@ impl<'a> Mover<'a> {
                 status.failed_files = files.iter().map(|file| api::clip(file, 320)).collect();
             }
         }
+        status.conclude();
         status
     }
 
@@ -194,10 +194,10 @@ impl<'a> Mover<'a> {
         let mut refusal = None;
         for _ in 0..5 {
             let Some(copy) = self.copies.get(self.name).await? else { return Ok(false) };
-            if text(&copy, "/status/phase") != "InProgress" {
+            if text(&copy, "status/phase") != "InProgress" {
                 // The reply to an earlier try may have been lost.
                 let own = copy["status"]["phase"] == json!(status.phase);
-                return Ok(own && text(&copy, "/status/snapshotID") == status.snapshot_id);
+                return Ok(own && text(&copy, "status/snapshotID") == status.snapshot_id);
             }
             if copy["spec"]["cancel"] == true {
                 self.stop.cancel();

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{Collector, State};
-use crate::{archive::ItemKey, cluster::RawObject, plugin::Verdict, run::Outcome};
+use crate::{action::Verdict, archive::ItemKey, cluster::RawObject, run::Outcome};
 
 /// Objects that actions have asked for, each with the one that it was asked for with.
 #[derive(Default)]

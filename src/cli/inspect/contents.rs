@@ -8,7 +8,8 @@ use crate::api::Backup;
 use crate::archive::{Entry, ItemKey, Reader};
 use crate::cli::context::Context;
 use crate::cli::objects::Objects;
-use crate::store::{StoredBackup, blocking};
+use crate::store::StoredBackup;
+use crate::threads::blocking;
 use crate::upkeep::client;
 
 /// How long a location gets to show that it can be reached from here.

@@ -3,9 +3,11 @@
 //! Objects are compared as a restore compares them, by what a user means. The older side is reduced to fingerprints,
 //! the newer one streams past them, and only an object that differs is read a second time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Mutex;
 
 use anyhow::{Context as _, Result};
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -15,12 +17,13 @@ use super::{Patterns, live, modern};
 use crate::archive::{Entry, ItemKey, Reader};
 use crate::cli::context::Context;
 use crate::cli::output::{self, Format, out};
+use crate::json::text;
 use crate::restore::convert;
 use crate::restore::object::compare::{accept_settled, hash, meaning};
-use crate::restore::object::json::text;
 use crate::restore::object::{diff, skip};
 use crate::restore::plan::names::Names;
 use crate::run::Change;
+use crate::threads::lock;
 
 /// Show what has changed since a backup. A Secret's values are hidden
 #[derive(clap::Args)]
@@ -59,8 +62,10 @@ struct Difference {
 pub(super) struct Comparison {
     older: Reader,
     patterns: Patterns,
-    /// The older objects not met yet: the name of their type in the archive, and their fingerprint.
-    unmet: BTreeMap<ItemKey, (String, u64)>,
+    /// The older objects not met yet, from the hash of a key to that of its meaning.
+    unmet: HashMap<u64, u64>,
+    /// The namespaces that the older side has objects in.
+    pub(super) namespaces: BTreeSet<String>,
     /// The `apiVersion` that each type was saved in.
     pub(super) versions: BTreeMap<String, String>,
     found: Vec<Difference>,
@@ -79,16 +84,23 @@ impl Diff {
         let patterns = Patterns::new(&self.only, &Names::new(types.iter().map(|(resource, _)| resource.as_str())))?;
         let mut comparison = Comparison::new(reader, patterns)?;
         match newer {
-            Some(newer) => objects(&newer)
-                .try_for_each(|found| found.and_then(|(key, object)| comparison.meet(modern(&key), object, true)))?,
+            Some(newer) => entries(&newer).try_for_each(|entry| {
+                let (key, object) = parse(entry?)?;
+                comparison.meet(modern(&key), object, true)
+            })?,
             None => live::compare(&cx.cluster().await?, cx.namespace(), &older.backup.spec, &mut comparison).await?,
         }
         comparison.print(self.output)
     }
 }
 
-fn objects(reader: &Reader) -> impl Iterator<Item = Result<(ItemKey, Value)>> {
-    reader.resources().into_iter().flat_map(|(resource, _)| reader.entries(&resource)).map(|entry| parse(entry?))
+fn entries(reader: &Reader) -> impl Iterator<Item = Result<Entry>> + Send {
+    reader.resources().into_iter().flat_map(|(resource, _)| reader.entries(&resource))
+}
+
+/// Events, and what Kubernetes maintains by itself, change all the time and mean nothing.
+fn counts(patterns: &Patterns, key: &ItemKey, object: &Value) -> bool {
+    patterns.allow(key) && skip::whole_type(&key.resource).is_none() && skip::derived(key, object).is_none()
 }
 
 fn parse(entry: Entry) -> Result<(ItemKey, Value)> {
@@ -98,46 +110,37 @@ fn parse(entry: Entry) -> Result<(ItemKey, Value)> {
 
 impl Comparison {
     fn new(older: Reader, patterns: Patterns) -> Result<Self> {
-        let (unmet, versions, found, same) = Default::default();
-        let mut comparison = Self { older: older.clone(), patterns, unmet, versions, found, same };
-        for found in objects(&older) {
-            let (archived, object) = found?;
-            let key = modern(&archived);
-            if comparison.counts(&key, &object) {
-                comparison
-                    .versions
-                    .entry(key.resource.clone())
-                    .or_insert_with(|| text(&object, "apiVersion").to_owned());
-                let print = hash(&meaning(&key.resource, object, false));
-                comparison.unmet.insert(key, (archived.resource, print));
+        let noted = Mutex::<(HashMap<_, _>, BTreeSet<_>, BTreeMap<_, _>)>::default();
+        entries(&older).par_bridge().try_for_each(|entry| -> Result<()> {
+            let (key, object) = parse(entry?)?;
+            let key = modern(&key);
+            if counts(&patterns, &key, &object) {
+                let version = text(&object, "apiVersion").to_owned();
+                let prints = (hash(&key), hash(&meaning(&key.resource, object, false)));
+                let (unmet, namespaces, versions) = &mut *lock(&noted);
+                unmet.extend([prints]);
+                namespaces.extend(Some(key.namespace).filter(|namespace| !namespace.is_empty()));
+                versions.entry(key.resource).or_insert(version);
             }
-        }
-        Ok(comparison)
-    }
-
-    /// Events, and what Kubernetes maintains by itself, change all the time and mean nothing.
-    fn counts(&self, key: &ItemKey, object: &Value) -> bool {
-        self.patterns.allow(key) && skip::whole_type(&key.resource).is_none() && skip::derived(key, object).is_none()
-    }
-
-    /// The namespaces in which the older side has objects that are still unmet.
-    pub(super) fn namespaces(&self) -> impl Iterator<Item = &str> {
-        self.unmet.keys().map(|key| if key.resource == "namespaces" { &*key.name } else { &*key.namespace })
+            Ok(())
+        })?;
+        let (unmet, namespaces, versions) = std::mem::take(&mut *lock(&noted));
+        Ok(Self { older, patterns, unmet, namespaces, versions, found: Vec::new(), same: 0 })
     }
 
     /// Takes one object of the newer side. Unless it is `in_scope`, the older side's lack of it says nothing.
     pub(super) fn meet(&mut self, key: ItemKey, object: Value, in_scope: bool) -> Result<()> {
-        let older = self.unmet.remove(&key);
-        if !self.counts(&key, &object) {
+        let older = self.unmet.remove(&hash(&key));
+        if !counts(&self.patterns, &key, &object) {
             return Ok(());
         }
-        let Some((archived, print)) = older else {
+        let Some(print) = older else {
             self.found.extend(in_scope.then_some(Difference { key, difference: Fate::Added, changes: Vec::new() }));
             return Ok(());
         };
         let version = text(&object, "apiVersion").to_owned();
         let new = meaning(&key.resource, object, false);
-        let changes = if hash(&new) == print { Vec::new() } else { self.changes(&key, &archived, &new, version)? };
+        let changes = if hash(&new) == print { Vec::new() } else { self.changes(&key, &new, version)? };
         match changes.is_empty() {
             true => self.same += 1,
             false => self.found.push(Difference { key, difference: Fate::Changed, changes }),
@@ -145,9 +148,10 @@ impl Comparison {
         Ok(())
     }
 
-    fn changes(&self, key: &ItemKey, archived: &str, new: &Value, version: String) -> Result<Vec<Change>> {
-        let entry = self.older.get(&ItemKey::new(archived, &key.namespace, &key.name))?;
-        let (_, mut old) = parse(entry.with_context(|| format!("{key} cannot be read again"))?)?;
+    fn changes(&self, key: &ItemKey, new: &Value, version: String) -> Result<Vec<Change>> {
+        let names = self.older.resources().into_iter().filter(|(name, _)| convert::successor(name) == key.resource);
+        let mut saved = names.map(|(name, _)| self.older.get(&ItemKey::new(name, &key.namespace, &key.name)));
+        let (_, mut old) = parse(saved.find_map(Result::transpose).with_context(|| format!("{key} is gone"))??)?;
         convert::to_served(&key.resource, &mut old, &[version]);
         let mut old = meaning(&key.resource, old, false);
         accept_settled(&key.resource, new, &mut old);
@@ -155,8 +159,16 @@ impl Comparison {
     }
 
     fn print(self, format: Format) -> Result<()> {
-        let Self { unmet, mut found, same, .. } = self;
-        found.extend(unmet.into_keys().map(|key| Difference { key, difference: Fate::Removed, changes: Vec::new() }));
+        let Self { older, mut unmet, mut found, same, .. } = self;
+        let mut saved = entries(&older);
+        while !unmet.is_empty()
+            && let Some(entry) = saved.next()
+        {
+            let key = modern(&entry?.key);
+            if unmet.remove(&hash(&key)).is_some() {
+                found.push(Difference { key, difference: Fate::Removed, changes: Vec::new() });
+            }
+        }
         found.sort_by(|a, b| a.key.cmp(&b.key));
         if format != Format::Table {
             return output::print(format, &found);

@@ -1,63 +1,18 @@
 //! The cluster as the newer side of a diff. An object counts as added only if the backup's filters would have saved it.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use anyhow::{Context as _, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::diff::Comparison;
-use crate::api::{BackupSpec, labels};
+use crate::api::BackupSpec;
 use crate::archive::ItemKey;
-use crate::cluster::{Cluster, Discovery, ListOptions, RawObject, ResourceType};
-use crate::filter::{NameFilter, ResourceFilter, Selector, is_arks_own};
+use crate::backup::{Namespaces, Scope};
+use crate::cluster::{Cluster, Discovery, ListOptions, PARALLEL_LISTS, RawObject, ResourceType};
 use crate::restore::object::kinds::{NAMESPACES, group};
 use crate::restore::object::skip;
-
-/// What a backup set out to save.
-struct Scope {
-    namespaces: NameFilter,
-    resources: [ResourceFilter; 2],
-    /// Whether it took every cluster-scoped object, and not only those that others needed.
-    whole_cluster: bool,
-    selector: Selector,
-}
-
-impl Scope {
-    fn new(spec: &BackupSpec, discovery: &Discovery) -> Self {
-        let namespaces = NameFilter::new(&spec.included_namespaces, &spec.excluded_namespaces);
-        let scoped = [
-            &spec.included_cluster_scoped_resources,
-            &spec.excluded_cluster_scoped_resources,
-            &spec.included_namespace_scoped_resources,
-            &spec.excluded_namespace_scoped_resources,
-        ];
-        let unfiltered = namespaces.allows_all() && scoped.iter().all(|list| list.is_empty());
-        Self {
-            whole_cluster: spec.include_cluster_resources.unwrap_or(unfiltered),
-            resources: [
-                ResourceFilter::new(&spec.included_resources, &spec.excluded_resources, discovery),
-                ResourceFilter::new(scoped[2], scoped[3], discovery),
-            ],
-            selector: Selector::new(spec.label_selector.as_ref(), &spec.or_label_selectors),
-            namespaces,
-        }
-    }
-
-    fn has_type(&self, of: &ResourceType) -> bool {
-        ["list", "get", "create", "delete"].iter().all(|verb| of.supports(verb))
-            && skip::whole_type(&of.id()).is_none()
-            && self.resources.iter().all(|filter| filter.allows(&of.id()))
-            && (of.namespaced || self.whole_cluster)
-    }
-
-    fn has_object(&self, key: &ItemKey, object: &RawObject, ark_namespace: &str) -> bool {
-        let namespace = if key.resource == NAMESPACES { &key.name } else { &key.namespace };
-        let opt_outs = [labels::EXCLUDE_FROM_BACKUP.to_owned(), labels::velero_spelling(labels::EXCLUDE_FROM_BACKUP)];
-        (namespace.is_empty() || self.namespaces.allows(namespace))
-            && self.selector.matches(&object.labels)
-            && !opt_outs.iter().any(|label| labels::is_set(&object.labels, label))
-            && !is_arks_own(key, &object.labels, ark_namespace)
-    }
-}
+use crate::run::Locations;
 
 pub(super) async fn compare(
     cluster: &Cluster,
@@ -74,28 +29,64 @@ pub(super) async fn compare(
             "the API {down}/{version} does not answer, so its objects cannot be compared; narrow the diff with --only"
         );
     }
-    let scope = Scope::new(spec, &discovery);
-    let everywhere = BTreeSet::from([String::new()]);
-    let known = comparison.namespaces().filter(|namespace| !namespace.is_empty()).map(str::to_owned).collect();
-    let namespaces = if scope.namespaces.includes_all() { everywhere.clone() } else { known };
+    // Only to learn which Secrets are keys, should Ark be installed.
+    let key_secrets = Locations::load(cluster, ark_namespace).await.unwrap_or_default().key_secrets();
+    let scope = Scope::new(spec, &discovery, ark_namespace, key_secrets);
+    let listed: HashSet<_> = scope.types(&discovery).iter().map(ResourceType::id).collect();
+    let is_selected = |key: &ItemKey, object: &RawObject| {
+        scope.selector.matches(&object.labels) && scope.skip_reason(key, object).is_none()
+    };
 
-    for best in discovery.types() {
-        let (resource, in_scope) = (best.id(), scope.has_type(best));
-        let saved_in = comparison.versions.get(&resource).cloned();
-        if !in_scope && saved_in.is_none() {
-            continue;
-        }
-        let of = discovery.versions(&resource).find(|served| Some(served.api_version()) == saved_in).unwrap_or(best);
-        for namespace in if of.namespaced { &namespaces } else { &everywhere } {
-            let mut lister = cluster.list(of, namespace, ListOptions::default());
-            while let Some(page) = lister.next_page().await.with_context(|| format!("cannot list {resource}"))? {
-                for object in page.iter().filter(|object| !object.deleting) {
-                    let key = ItemKey::new(&resource, &object.namespace, &object.name);
-                    let in_scope = in_scope && scope.has_object(&key, object, ark_namespace);
-                    comparison.meet(key, object.value()?, in_scope)?;
-                }
-            }
-        }
+    let of = discovery.get(NAMESPACES).context("the API server does not serve namespaces")?;
+    let mut namespaces = Namespaces::default();
+    each_object(cluster, vec![(of, "")], |key, object| {
+        let in_scope = scope.saves_namespaces() && scope.namespaces.allows(&key.name) && is_selected(&key, &object);
+        namespaces.add(&scope, object.clone(), true);
+        meet(comparison, key, &object, in_scope)
+    })
+    .await?;
+
+    let types = types_to_list(&discovery, &listed, comparison);
+    let places = namespaces.places().and(&comparison.namespaces).skipping_empty_types();
+    each_object(cluster, places.plan(cluster, &types).await, |key, object| {
+        let is_covered = key.namespace.is_empty() || namespaces.covers(&scope, &key.namespace);
+        let in_scope = is_covered && listed.contains(&key.resource) && is_selected(&key, &object);
+        meet(comparison, key, &object, in_scope)
+    })
+    .await
+}
+
+/// The types that the backup set out to save or did save, each in the version that it was saved in.
+fn types_to_list(discovery: &Discovery, listed: &HashSet<String>, comparison: &Comparison) -> Vec<ResourceType> {
+    let wanted = |best: &ResourceType| {
+        let (resource, saved_in) = (best.id(), comparison.versions.get(&best.id()));
+        let is_wanted = saved_in.is_some() || (listed.contains(&resource) && skip::whole_type(&resource).is_none());
+        let of = discovery.versions(&resource).find(|served| Some(&served.api_version()) == saved_in).unwrap_or(best);
+        (is_wanted && resource != NAMESPACES).then(|| of.clone())
+    };
+    discovery.types().filter_map(wanted).collect()
+}
+
+fn meet(comparison: &mut Comparison, key: ItemKey, object: &RawObject, in_scope: bool) -> Result<()> {
+    if object.deleting { Ok(()) } else { comparison.meet(key, object.value()?, in_scope) }
+}
+
+async fn each_object(
+    cluster: &Cluster,
+    lists: Vec<(&ResourceType, &str)>,
+    mut visit: impl FnMut(ItemKey, RawObject) -> Result<()>,
+) -> Result<()> {
+    let lists = lists.into_iter().map(|(of, namespace)| {
+        let resource = of.id();
+        cluster.list(of, namespace, ListOptions::default()).pages().map(move |page| {
+            page.map(|page| (resource.clone(), page)).with_context(|| format!("cannot list {resource}"))
+        })
+    });
+    let lists: Vec<_> = lists.map(StreamExt::boxed).collect();
+    let mut pages = stream::iter(lists).flatten_unordered(PARALLEL_LISTS);
+    while let Some((resource, page)) = pages.try_next().await? {
+        page.into_iter()
+            .try_for_each(|object| visit(ItemKey::new(&resource, &object.namespace, &object.name), object))?;
     }
     Ok(())
 }

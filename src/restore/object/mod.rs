@@ -10,5 +10,3 @@ pub(super) mod fixes;
 pub(crate) mod kinds;
 pub(super) mod mapping;
 pub(crate) mod skip;
-
-pub(crate) use crate::json;
