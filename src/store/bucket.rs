@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use object_store::client::{HttpError, HttpErrorKind};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::signer::Signer;
@@ -158,21 +159,33 @@ impl Bucket {
         let cause = root_cause(&error);
         let cause = cause.trim_start_matches("Server returned non-2xx status code: ").trim_end_matches([':', '.', ' ']);
         let what = if key.is_empty() { self.to_string() } else { format!("{key} in {self}") };
-        match advice(&error, cause) {
-            Some(advice) => anyhow!("cannot {verb} {what}: {cause}; {advice}"),
-            None => anyhow!("cannot {verb} {what}: {cause}"),
+        let advice = advice(&error, cause).map(|advice| format!("; {advice}")).unwrap_or_default();
+        let message = format!("cannot {verb} {what}: {cause}{advice}");
+        let mut broken = causes(&error).filter_map(|cause| cause.downcast_ref::<HttpError>());
+        if broken.any(|error| error.kind() != HttpErrorKind::Connect) {
+            anyhow!(Unanswered(message))
+        } else {
+            anyhow!(message)
         }
     }
 }
+
+/// A request that was sent and got no reply, so that it may yet take effect.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Unanswered(String);
 
 /// Keys are taken as they are. `Path::from` would escape them, and listings would not match.
 pub(super) fn path(key: &str) -> Result<Path> {
     Ok(Path::parse(key)?)
 }
 
+fn causes(error: &Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |error| error.source())
+}
+
 fn root_cause(error: &Error) -> String {
-    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
 fn is_missing_bucket(cause: &str) -> bool {

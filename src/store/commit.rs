@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::attempt::Conditional;
+use super::bucket::Unanswered;
 use super::record::{self, Record};
 use super::{Attempt, File, StoredBackup, layout};
 use crate::api::{ArchiveFormat, Backup};
@@ -83,7 +84,9 @@ impl Attempt {
         let stored =
             bucket.get(&key, record::MAX_BYTES).await.context("cannot tell whether the backup was committed")?;
         // A write that was given up on may still be under way.
-        self.state().in_doubt = stored.is_none() && written.is_err();
+        let is_given_up =
+            written.as_ref().map_or(true, |sent| sent.as_ref().is_err_and(|error| error.is::<Unanswered>()));
+        self.state().in_doubt = stored.is_none() && is_given_up;
         match (stored, written) {
             (Some(stored), _) if stored == content => Ok(()),
             (Some(_), _) | (None, Ok(Ok(_))) => bail!(self.store.name_taken(&self.name)),

@@ -69,6 +69,9 @@ impl Store {
         // The store is probably full. Without its archive the backup cannot be restored, and there is room again.
         if let Some(archive) = remains.backup.as_ref().and_then(|backup| backup.locate(File::Archive)) {
             self.bucket.delete(&archive.key).await?;
+        } else if remains.folder.record {
+            // It is damaged, and would make every later step doubt whether the backup still counts.
+            self.bucket.delete(&layout::record(name)).await?;
         }
         self.bucket.put(&tombstone, Default::default()).await.ok();
         Ok(())
