@@ -17,41 +17,46 @@ import rig
 import volumes
 
 # In this order, because the last ones leave the API server slower for whatever follows.
-PARTS = ["small", "volumes", "latency", "workload", "large", "wide"]
+PARTS = ["small", "volumes", "flat", "workload", "latency", "peer", "large", "wide"]
 
 
-def measure(part: str, options: argparse.Namespace) -> Iterator[figures.Figure]:
+def measure(part: str, options: argparse.Namespace, by_size: dict[int, list[figures.Figure]]) -> Iterator[figures.Figure]:
     match part:
         case "small":
             yield from objects.small(max(options.runs, 5))
         case "volumes":
-            yield from volumes.volume("200,000 small files", volumes.small_files(200_000), options.write_runs)
+            yield from volumes.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
             yield from volumes.volume("one 4 GiB file", volumes.one_file(4096), options.write_runs)
+        case "flat":
+            fill = volumes.small_files(200_000, 200_000)
+            yield from volumes.volume("200,000 files in one folder", fill, options.write_runs)
         case "latency":
             yield from objects.latency(min(options.objects), options.write_runs)
         case "workload":
-            for count in options.objects:
-                yield from objects.workload(count, options.runs, options.write_runs)
+            for count in sorted(options.objects):
+                for figure in objects.workload(count, options.runs, options.write_runs):
+                    by_size.setdefault(count, []).append(figure)
+                    yield figure
         case "large":
             yield from objects.large(2000, options.write_runs)
         case "wide":
             yield from objects.wide(2000, 300, options.runs)
         case "peer":
-            yield from peer.velero(options.velero, options.velero_plugins, max(options.objects))
+            yield from peer.velero(options.velero, options.velero_plugins, min(options.objects))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path, help="the folder with release builds of ark and ark-run")
     parser.add_argument("--out", type=Path, required=True, help="the folder for bench.md and bench.svg")
-    parser.add_argument("--only", nargs="+", choices=[*PARTS, "peer"], help="the parts to run")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="the parts to run")
     parser.add_argument("--objects", nargs="+", type=int, default=[10_000, 100_000], help="sizes of the workload")
     parser.add_argument("--runs", type=int, default=3, help="runs of each measurement that only reads")
     parser.add_argument("--write-runs", type=int, default=3, help="runs of each slow one that creates or copies")
     parser.add_argument("--velero", type=Path, help="a velero binary, to measure as a peer")
     parser.add_argument("--velero-plugins", type=Path, help="a folder with the velero-plugin-for-aws binary")
     options = parser.parse_args()
-    parts = options.only or [*PARTS[:4], *(["peer"] if options.velero else []), *PARTS[4:]]
+    parts = options.only or [part for part in PARTS if part != "peer" or options.velero]
     if ("peer" in parts) != bool(options.velero and options.velero_plugins):
         parser.error("the part `peer`, --velero and --velero-plugins go together")
 
@@ -59,12 +64,18 @@ def main() -> None:
     rig.install(options.binaries)
     options.out.mkdir(parents=True, exist_ok=True)
     results = []
+    by_size: dict[int, list[figures.Figure]] = {}
     print(figures.HEADER, flush=True)
-    for figure in (figure for part in parts for figure in measure(part, options)):
+    for figure in (figure for part in parts for figure in measure(part, options, by_size)):
         results.append(figure)
         print(figure.row(), flush=True)
         (options.out / "bench.md").write_text("\n".join([figures.HEADER, *(it.row() for it in results), ""]))
         (options.out / "bench.svg").write_text(figures.plot(results))
+    if len(by_size) > 1:
+        table = figures.growth(by_size[min(by_size)], by_size[max(by_size)])
+        with open(options.out / "bench.md", "a") as page:
+            for out in (sys.stdout, page):
+                print(f"\nFrom {min(by_size):,} objects:\n\n{table}", file=out)
 
 
 if __name__ == "__main__":

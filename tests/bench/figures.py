@@ -9,7 +9,7 @@ from rig import Sample
 
 @dataclass
 class Figure:
-    """What was measured, beside the floor that it is judged by. A `target` is a ratio to that floor."""
+    """What was measured, beside the floor that it is judged by. A `target` is a ratio, `mib` a limit on memory."""
 
     work: str
     samples: list[Sample]
@@ -17,24 +17,39 @@ class Figure:
     floor: list[Sample] | None = None
     target: float | None = None
     note: str = ""
+    mib: float | None = None
+
+    def peak(self) -> float:
+        return max(sample.mib or 0 for sample in self.samples)
 
     def ratio(self) -> float | None:
         return seconds(self.samples) / seconds(self.floor) if self.floor else None
 
     def row(self) -> str:
-        ratio = self.ratio()
-        verdict = "" if self.target is None or ratio is None else f"{self.target:g}× " + met(ratio <= self.target)
-        peak = max((sample.mib or 0 for sample in self.samples), default=0)
+        ratio, peak = self.ratio(), self.peak()
+        verdicts = [f"{self.target:g}× {met(ratio <= self.target)}"] if self.target and ratio else []
+        verdicts += [f"{self.mib:g} MiB {met(0 < peak <= self.mib)}"] if self.mib else []
         cells = [
             self.work,
             spread(self.samples),
             f"{spread(self.floor)} {self.floor_name}" if self.floor else "",
             f"{ratio:.2f}×" if ratio else "",
-            verdict,
+            "; ".join(verdicts),
             f"{peak:.0f} MiB" if peak else "",
             self.note,
         ]
         return f"| {' | '.join(cells)} |"
+
+
+def growth(small: list[Figure], large: list[Figure]) -> str:
+    """How each work's time, floor and memory grew from one size of the workload to another."""
+    lines = ["| Work | Time grew | Its floor grew | Memory grew | Target of 16 MiB |", "|---" * 5 + "|"]
+    for before, after in zip(small, large, strict=True):
+        if before.floor and after.floor:
+            time, floor = seconds(after.samples) / seconds(before.samples), seconds(after.floor) / seconds(before.floor)
+            more = after.peak() - before.peak()
+            lines.append(f"| {after.work} | {time:.1f}× | {floor:.1f}× | {more:.0f} MiB | {met(more <= 16)} |")
+    return "\n".join(lines)
 
 
 def met(holds: bool) -> str:

@@ -14,6 +14,7 @@ from figures import Figure, met
 from rig import Json, Sample, check, get, request, run, sh, timed, unique
 
 NAMESPACES = 20
+MEMORY = 64
 LIMITED = {"job": {"resources": {"limits": {"memory": "128Mi"}}}}
 COLLECTIONS = [
     "/api/v1/namespaces/{}/configmaps",
@@ -82,6 +83,11 @@ def restore_unchanged(name: str, count: int, dry_run: bool) -> Sample:
     return sample
 
 
+def check_diff(printed: str, count: int) -> None:
+    same = re.findall(r"(\d+) the same", printed)
+    check("item-" not in printed and bool(same) and int(same[0]) >= count, printed[-2000:])
+
+
 def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
     source, what = unique("load"), f"{count:,} objects"
     with Neighbour() as beside_floor:
@@ -95,14 +101,15 @@ def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
         sample, backup = back_up(source, count)
         plain.append(sample)
     name, size = backup["metadata"]["name"], backup["status"]["archiveBytes"]
-    yield Figure(f"Back up {what}", plain, "list", lists, 1.25, f"{size / 1e6:.0f} MB stored")
-    yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, 1.25)
+    yield Figure(f"Back up {what}", plain, "list", lists, 1.25, f"{size / 1e6:.0f} MB stored", MEMORY)
+    yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, 1.25, mib=MEMORY)
 
     for work, dry_run in ((f"Restore {what} over themselves", False), (f"Dry run of {what}", True)):
-        yield Figure(work, [restore_unchanged(name, count, dry_run) for _ in range(runs)], "list", lists, 2)
+        samples = [restore_unchanged(name, count, dry_run) for _ in range(runs)]
+        yield Figure(work, samples, "list", lists, 2, mib=MEMORY)
     diff = ["ark", "backup", "diff", name, "--store", rig.store_url()]
-    diffs = [timed(lambda: check("item-" not in sh(*diff), "a diff"), "ark backup diff") for _ in range(runs)]
-    yield Figure(f"Diff {what} against the cluster", diffs, "list", lists, 2)
+    diffs = [timed(lambda: check_diff(sh(*diff), count), "ark backup diff") for _ in range(runs)]
+    yield Figure(f"Diff {what} against the cluster", diffs, "list", lists, 2, mib=MEMORY)
 
     relay = rig.Relay(urlsplit(rig.S3).netloc)
     cat = ["ark", "backup", "cat", name, f"configmaps/{source}-0/item-0", "--store"]
@@ -119,7 +126,7 @@ def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
             restores.append(run("Restore", {"backupName": name, "namespaceMapping": mapping, **LIMITED})[0])
         check_copy(source, target, count)
     note = f"a neighbour's p99: {beside_restore.p99()}; beside the floor {beside_floor.p99()}"
-    yield Figure(f"Restore {what}", restores, "create", creates, 1.25, note)
+    yield Figure(f"Restore {what}", restores, "create", creates, 1.25, note, MEMORY)
 
 
 def latency(count: int, runs: int) -> Iterator[Figure]:
@@ -178,7 +185,7 @@ def large(count: int, runs: int) -> Iterator[Figure]:
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda n: config_map(namespace, n, 900_000), range(count)))
     samples = [back_up(prefix, count)[0] for _ in range(runs)]
-    yield Figure(f"Back up {count:,} objects of 900 kB", samples)
+    yield Figure(f"Back up {count:,} objects of 900 kB", samples, mib=128)
 
 
 def list_requests() -> int:

@@ -15,6 +15,12 @@ TUNINGS = {
 }
 
 
+def check_tarball(bucket: str, name: str, count: int) -> None:
+    script = 'set -o pipefail; "$@" | tar tz | grep /item- | grep -v preferredversion | sort -u | wc -l'
+    found = int(sh("bash", "-c", script, "bash", *rig.s3(f"{rig.S3}/{bucket}/backups/{name}/{name}.tar.gz")))
+    check(found == count, f"{name} holds {found} of {count} objects")
+
+
 def velero(binary: Path, plugins: Path, count: int) -> Iterator[Figure]:
     source = unique("load")
     creates, lists = [floor("create", count, source)], [floor("list", source) for _ in range(3)]
@@ -35,7 +41,7 @@ def velero(binary: Path, plugins: Path, count: int) -> Iterator[Figure]:
             rig.wait_for(f"{root}/backupstoragelocations", "default", lambda found: rig.phase(found) == "Available")
             target, mapping = copy_of(source)
             saving, backup = run("Backup", {"includedNamespaces": list(mapping)}, f"{namespace} server", root)
-            check(backup["status"]["progress"]["itemsBackedUp"] >= count, backup["status"])
+            check_tarball(namespace, backup["metadata"]["name"], count)
             yield Figure(f"Velero {tuning}: back up {count:,} objects", [saving], "list", lists)
             spec = {"backupName": backup["metadata"]["name"], "namespaceMapping": mapping}
             restoring, _ = run("Restore", spec, f"{namespace} server", root)

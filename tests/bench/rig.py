@@ -33,10 +33,11 @@ _serial = itertools.count()
 
 @dataclass
 class Sample:
-    """One timed run. `mib` is the peak resident memory of the process that did the work."""
+    """One timed run. `mib` is the peak resident memory of the process that did the work, and `alive` its lifetime."""
 
     seconds: float
     mib: float | None = None
+    alive: float = 0
 
 
 def unique(prefix: str) -> str:
@@ -99,6 +100,7 @@ def phase(found: Json) -> str:
 def timed(work: Callable[[], object], process: str = "") -> Sample:
     """Times `work`, reading meanwhile the high-water mark of each process whose command line holds `process`."""
     peaks, stop = [0], threading.Event()
+    sightings: list[float] = []
 
     def gauge() -> None:
         watched: dict[str, bool] = {}
@@ -112,6 +114,7 @@ def timed(work: Callable[[], object], process: str = "") -> Sample:
                             watched[pid] = process in line
                     if watched.get(pid):
                         peaks.extend(map(int, re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())))
+                        sightings.append(time.monotonic())
                 except OSError:
                     continue
 
@@ -121,7 +124,7 @@ def timed(work: Callable[[], object], process: str = "") -> Sample:
     work()
     seconds = time.monotonic() - start
     stop.set()
-    return Sample(seconds, max(peaks) / 1024 or None)
+    return Sample(seconds, max(peaks) / 1024 or None, max(sightings, default=0) - min(sightings, default=0))
 
 
 def run(kind: str, spec: Json, process: str = "", root: str = ARK) -> tuple[Sample, Json]:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median
 
 import rig
 from figures import Figure
@@ -24,10 +25,10 @@ def disk() -> Path:
     return path
 
 
-def small_files(count: int) -> Callable[[Path], None]:
+def small_files(count: int, in_each_folder: int) -> Callable[[Path], None]:
     def fill(root: Path) -> None:
         for n in range(count):
-            folder = root / str(n // 1000)
+            folder = root / str(n // in_each_folder)
             folder.mkdir(exist_ok=True)
             (folder / str(n)).write_bytes(os.urandom(500).hex().encode())
 
@@ -60,6 +61,7 @@ def with_ark(fill: Callable[[Path], None]) -> tuple[Path, list[Sample]]:
     first, _ = run("Backup", spec, "ark-run volume-backup")
     second, backup = run("Backup", spec, "ark-run volume-backup")
     target = disk()
+    os.sync()
     copy = {"backupName": backup["metadata"]["name"], "namespaceMapping": {namespace: unique("files")}}
     restore, _ = run("Restore", copy, "ark-run volume-restore")
     check_and_remove(target, source)
@@ -72,10 +74,18 @@ def with_restic(source: Path) -> list[Sample]:
     env["RESTIC_CACHE_DIR"] = str(rig.LAB_DIR / "restic-cache")
 
     def restic(*commands: list[object]) -> Sample:
-        return timed(lambda: [sh("restic", *words, env=env) for words in commands], "restic ")
+        def work() -> None:
+            for words in commands:
+                sh("restic", *words, env=env)
+            # Ark's restore ends by flushing the volume, so restic's does too.
+            if commands[0][0] == "restore":
+                os.sync()
+
+        return timed(work, "restic ")
 
     os.sync()
     samples = [restic(["init"], ["backup", source]), restic(["backup", source])]
+    os.sync()
     samples.append(restic(["restore", f"latest:{source}", "--target", target]))
     check_and_remove(target, source)
     return samples
@@ -90,5 +100,7 @@ def volume(what: str, fill: Callable[[Path], None], runs: int) -> Iterator[Figur
         shutil.rmtree(source)
     for n, work in enumerate(["Back up {}", "Back up {} again, unchanged", "Restore {}"]):
         restic = [samples[n] for samples in theirs]
-        note = f"restic: {max(sample.mib or 0 for sample in restic):.0f} MiB"
-        yield Figure(work.format(what), [samples[n] for samples in ours], "restic", restic, 1, note)
+        mine = [samples[n] for samples in ours]
+        note = f"the mover itself: {median(sample.alive for sample in mine):.1f} s; "
+        note += f"restic: {max(sample.mib or 0 for sample in restic):.0f} MiB"
+        yield Figure(work.format(what), mine, "restic", restic, 1, note)
