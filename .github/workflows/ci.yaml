@@ -30,7 +30,7 @@ jobs:
           - {name: audit, run: make audit}
           # The lab's own node needs cgroup v1, which hosted runners lack. So the node tier runs apart, in kind.
           - {name: control plane, run: sudo -E env "PATH=$PATH" ARK_TEST_NO_NODE=1 make test}
-          - {name: node, run: 'sudo -E env "PATH=$PATH" tests/lab/kind cargo test --locked --test it ::node'}
+          - {name: node, run: 'sudo -E env "PATH=$PATH" tests/lab/kind cargo test --locked ::node'}
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
