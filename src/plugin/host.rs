@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::try_join_all;
-use futures::stream;
 use tempfile::NamedTempFile;
 
+use super::channel::{decode, only};
 use super::instance::Instance;
 use super::log::Log;
 use super::process::Launch;
@@ -206,9 +206,9 @@ async fn list(program: Arc<Program>) -> Result<Vec<Remote>> {
     let Launch { path, limit, .. } = &program.launch;
     let method = wire::path(kind::LISTER, "ListPlugins");
     // The start has a limit of its own, and a better error.
-    let listed = tokio::time::timeout(limit.saturating_mul(2), program.ask(&method, stream::iter([()]))).await;
-    let listed: wire::Listed =
-        listed.with_context(|| format!("the plugin {} did not say what it holds", path.display()))??;
+    let listed = tokio::time::timeout(limit.saturating_mul(2), program.ask(&method, only(&()))).await;
+    let silent = || format!("the plugin {} did not say what it holds", path.display());
+    let listed: wire::Listed = decode(listed.with_context(silent)??)?;
     ensure!(!listed.plugins.is_empty(), "{} holds no plugin; remove it from the folder", path.display());
     let remote = |wire::Identifier { kind, name, .. }| Remote { program: program.clone(), kind, name };
     Ok(listed.plugins.into_iter().map(remote).collect())

@@ -31,6 +31,7 @@
 // other end of that wire. Nothing here knows of runs or locations.
 
 mod bucket;
+mod channel;
 mod host;
 pub(crate) mod images;
 mod instance;

@@ -1,28 +1,23 @@
-//! One running plugin executable: the go-plugin handshake, and gRPC over the socket that it announces.
+//! One running plugin executable: the go-plugin handshake, its output, and why a call to it failed.
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use futures::future::BoxFuture;
-use futures::{Stream, stream};
-use hyper::client::conn::http2::{self, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use prost::Message;
+use bytes::Bytes;
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Status, Streaming};
-use tonic_prost::ProstCodec;
+use tonic::Status;
 
+use super::channel::{Channel, Replies, Requests, decode, only};
 use super::log::{self, Log};
 use super::wire;
 use crate::threads::lock;
@@ -133,9 +128,10 @@ impl Launch {
     fn relay_redirected(&self, channel: Channel) {
         let (log, program) = (self.log.clone(), self.program());
         tokio::spawn(async move {
-            let printed = channel.call::<(), wire::Stdio>("/plugin.GRPCStdio/StreamStdio", stream::iter([()])).await;
+            let printed = channel.call("/plugin.GRPCStdio/StreamStdio", only(&())).await;
             let Ok(mut printed) = printed else { return };
             while let Ok(Some(chunk)) = printed.message().await {
+                let chunk: wire::Stdio = decode(chunk).unwrap_or_default();
                 String::from_utf8_lossy(&chunk.data).lines().for_each(|line| log.line(&program, line));
             }
         });
@@ -179,35 +175,23 @@ impl Running {
 impl Process {
     pub(super) fn is_alive(&self) -> bool {
         let exited = self.child.child.try_lock().is_ok_and(|mut child| !matches!(child.try_wait(), Ok(None)));
-        !exited && !self.channel.0.is_closed()
+        !exited && !self.channel.is_closed()
     }
 
     /// A call with one reply.
-    pub(super) async fn ask<Q, A>(&self, path: &str, requests: impl Stream<Item = Q> + Send + 'static) -> Result<A>
-    where
-        Q: Message + 'static,
-        A: Message + Default + 'static,
-    {
+    pub(super) async fn ask(&self, path: &str, requests: Requests) -> Result<Bytes> {
         let mut replies = self.call(path, requests).await?;
         let reply = self.next(&mut replies).await?.context("it sent no reply")?;
         // The status comes last.
         self.next(&mut replies).await.map(|_| reply)
     }
 
-    pub(super) async fn call<Q, A>(
-        &self,
-        path: &str,
-        requests: impl Stream<Item = Q> + Send + 'static,
-    ) -> Result<Streaming<A>>
-    where
-        Q: Message + 'static,
-        A: Message + Default + 'static,
-    {
+    pub(super) async fn call(&self, path: &str, requests: Requests) -> Result<Replies> {
         let replies = self.channel.call(path, requests).await;
         self.explain(replies).await
     }
 
-    pub(super) async fn next<A>(&self, replies: &mut Streaming<A>) -> Result<Option<A>> {
+    pub(super) async fn next(&self, replies: &mut Replies) -> Result<Option<Bytes>> {
         let reply = replies.message().await;
         self.explain(reply).await
     }
@@ -227,48 +211,6 @@ impl Process {
             "" => bail!("{}", status.code()),
             message => bail!("{message}"),
         }
-    }
-}
-
-#[derive(Clone)]
-struct Channel(SendRequest<tonic::body::Body>);
-
-impl Channel {
-    async fn over(socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Self> {
-        let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
-        tokio::spawn(connection);
-        Ok(Self(sender))
-    }
-
-    /// On the wire, every kind of call is a stream each way.
-    async fn call<Q, A>(
-        &self,
-        path: &str,
-        requests: impl Stream<Item = Q> + Send + 'static,
-    ) -> Result<Streaming<A>, Status>
-    where
-        Q: Message + 'static,
-        A: Message + Default + 'static,
-    {
-        let path = path.parse().map_err(|_| Status::invalid_argument("the method's name is not valid"))?;
-        let mut client = tonic::client::Grpc::with_origin(self.clone(), http::Uri::from_static("http://localhost"))
-            .max_decoding_message_size(wire::MAX_MESSAGE_BYTES);
-        Ok(client.streaming(Request::new(requests), path, ProstCodec::<Q, A>::default()).await?.into_inner())
-    }
-}
-
-impl tonic::codegen::Service<http::Request<tonic::body::Body>> for Channel {
-    type Response = http::Response<hyper::body::Incoming>;
-    type Error = hyper::Error;
-    type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
-        self.0.poll_ready(cx)
-    }
-
-    fn call(&mut self, request: http::Request<tonic::body::Body>) -> Self::Future {
-        let mut sender = self.0.clone();
-        Box::pin(async move { sender.send_request(request).await })
     }
 }
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
+use futures::{StreamExt, stream};
 use prost::Message;
 use serde_json::Value;
 
+use super::channel::{Requests, decode, only};
 use super::process::{Launch, Process};
 use super::wire::{self, filled, json};
 use super::{
@@ -56,7 +57,7 @@ impl Program {
             None => {
                 let (process, init) = (self.launch.start().await?, lock(&self.init).clone());
                 if let Some((path, init)) = init {
-                    process.ask::<_, ()>(&path, stream::iter([init])).await?;
+                    process.ask(&path, only(&init)).await?;
                 }
                 lock(&self.current).insert(Arc::new(process)).clone()
             }
@@ -64,15 +65,7 @@ impl Program {
         Ok(Call { program: self.clone(), process, answered: false })
     }
 
-    pub(super) async fn ask<Q, A>(
-        self: &Arc<Self>,
-        path: &str,
-        requests: impl Stream<Item = Q> + Send + 'static,
-    ) -> anyhow::Result<A>
-    where
-        Q: Message + 'static,
-        A: Message + Default + 'static,
-    {
+    pub(super) async fn ask(self: &Arc<Self>, path: &str, requests: Requests) -> anyhow::Result<Bytes> {
         let mut call = self.begin().await?;
         let reply = call.process.ask(path, requests).await;
         call.answered = true;
@@ -92,8 +85,9 @@ pub(super) struct Remote {
 }
 
 impl Remote {
-    async fn ask<Q: Message + 'static, A: Message + Default + 'static>(&self, method: &str, request: Q) -> Result<A> {
-        Ok(self.program.ask(&wire::path(&self.kind, method), stream::iter([request])).await?)
+    async fn ask<Q: Message, A: Message + Default>(&self, method: &str, request: Q) -> Result<A> {
+        let request = only(&request);
+        Ok(decode(self.program.ask(&wire::path(&self.kind, method), request).await?)?)
     }
 
     /// A process holds one configuration, so each location has a process of its own.
@@ -156,8 +150,9 @@ impl ObjectStore for Remote {
             }
         });
         let path = wire::path(&self.kind, "PutObject");
+        let chunks = stream::iter([first]).chain(rest).map(|chunk: wire::Chunk| chunk.encode_to_vec()).boxed();
         tokio::select! {
-            reply = self.program.ask(&path, stream::iter([first]).chain(rest).boxed()) => Ok(reply?),
+            reply = self.program.ask(&path, chunks) => Ok(reply.map(drop)?),
             Some(error) = failures.recv() => Err(error.into()),
         }
     }
@@ -165,11 +160,12 @@ impl ObjectStore for Remote {
     async fn get(&self, key: &str) -> Result<Body> {
         let call = self.program.begin().await?;
         let path = wire::path(&self.kind, "GetObject");
-        let mut opened = (call.process.call::<_, wire::Blob>(&path, stream::iter([self.key(key)])).await, call);
+        let mut opened = (call.process.call(&path, only(&self.key(key))).await, call);
         opened.1.answered = opened.0.is_err();
         let chunks = stream::try_unfold((opened.0?, opened.1), |(mut replies, mut call)| async move {
             let chunk = call.process.next(&mut replies).await;
             call.answered = !matches!(chunk, Ok(Some(_)));
+            let chunk = chunk.and_then(|chunk| chunk.map(decode::<wire::Blob>).transpose());
             Ok(chunk.map_err(io::Error::other)?.map(|chunk| (chunk.data, (replies, call))))
         });
         Ok(chunks.boxed())
