@@ -37,24 +37,46 @@ Example:
 #[command(name = "ark-run", version, after_help = AFTER_HELP)]
 pub(crate) enum Verb {
     /// Run a Backup
+    #[command(
+        after_help = "Example:\n  ark backup create shop --include-namespaces shop --manual\n  ark-run backup heptio-ark/shop"
+    )]
     Backup(Object),
     /// Run a Restore
+    #[command(
+        after_help = "Example:\n  ark restore create again --from-backup shop --manual\n  ark-run restore heptio-ark/again"
+    )]
     Restore(Object),
     /// Clean up after a Backup or Restore whose runner died, and give it a final phase
+    #[command(after_help = "Example:\n  ARK_FAILURE_REASON='its node was lost' ark-run finalize heptio-ark/shop")]
     Finalize(Object),
     /// Carry out a DeleteBackupRequest
+    #[command(
+        after_help = "Example:\n  kubectl -n heptio-ark get deletebackuprequests\n  ark-run delete heptio-ark/NAME"
+    )]
     Delete(Object),
     /// Check a BackupStorageLocation and mirror its backups as Backup objects
+    #[command(after_help = "Example:\n  ARK_LOG_LEVEL=debug ark-run sync heptio-ark/default")]
     Sync(Object),
     /// Read and check everything that a Backup stored
+    #[command(after_help = "Example:\n  ARK_IDENTITY=key.txt ark-run verify heptio-ark/shop")]
     Verify(Object),
     /// Answer a DownloadRequest
+    #[command(
+        after_help = "Example:\n  kubectl -n heptio-ark get downloadrequests\n  ark-run download heptio-ark/NAME"
+    )]
     Download(Object),
     /// Copy the files of a PodVolumeBackup
+    #[command(
+        after_help = "Example:\n  kubectl -n heptio-ark get podvolumebackups\n  ark-run volume-backup heptio-ark/NAME"
+    )]
     VolumeBackup(Object),
     /// Write the files of a PodVolumeRestore
+    #[command(
+        after_help = "Example:\n  kubectl -n heptio-ark get podvolumerestores\n  ark-run volume-restore heptio-ark/NAME"
+    )]
     VolumeRestore(Object),
     /// Prune and check a BackupRepository
+    #[command(after_help = "Example:\n  ark repo get\n  ark-run maintain heptio-ark/NAME")]
     Maintain(Object),
     /// Keep a claim mounted. Holder pods run this.
     #[command(hide = true)]
@@ -173,4 +195,20 @@ fn exit_code(result: Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     tracing::error!("{error:#}");
     if error.is::<Taken>() { ExitCode::from(EXIT_TAKEN) } else { ExitCode::FAILURE }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn each_verbs_help_ends_in_an_example_that_parses() {
+        for verb in Verb::command().get_subcommands().filter(|verb| !verb.is_hide_set()) {
+            let example = verb.get_after_help().unwrap().to_string().replace("NAME", "name");
+            let words: Vec<_> = example[example.rfind("ark-run").unwrap()..].split(' ').collect();
+            assert!(words[1] == verb.get_name() && Verb::try_parse_from(words).is_ok(), "{example}");
+        }
+    }
 }
