@@ -8,6 +8,7 @@ mod case;
 mod invariants;
 mod node;
 mod plan;
+mod probes;
 mod proxy;
 mod step;
 mod strike;
