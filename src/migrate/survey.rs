@@ -26,17 +26,12 @@ pub(crate) enum Kind {
 impl Kind {
     /// `program` is the API group of the kinds that both programs define.
     pub(super) fn resource(self, program: &str) -> ResourceType {
-        let (group, plural) = match self {
-            Self::Secret => ("", "secrets"),
-            Self::ConfigMap => ("", "configmaps"),
-            Self::Deployment => ("apps", "deployments"),
-            Self::BackupStorageLocation => (program, "backupstoragelocations"),
-            Self::VolumeSnapshotLocation => (program, "volumesnapshotlocations"),
-            Self::Schedule => (program, "schedules"),
-            Self::BackupRepository => (program, "backuprepositories"),
+        let version = match self {
+            Self::Secret | Self::ConfigMap => "v1".to_owned(),
+            Self::Deployment => "apps/v1".to_owned(),
+            _ => format!("{program}/v1"),
         };
-        let (group, plural, kind) = (group.to_owned(), plural.to_owned(), format!("{self:?}"));
-        ResourceType { group, version: "v1".to_owned(), plural, kind, namespaced: true, ..ResourceType::default() }
+        ResourceType::from_kind(&version, &format!("{self:?}"))
     }
 }
 

@@ -6,6 +6,7 @@
 mod claim;
 mod lifecycle;
 mod locations;
+mod logging;
 mod progress;
 mod report;
 mod settings;

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::logging::{LogFormat, LogLevel};
 use crate::{api::Duration, plugin, store};
 
 const PREFIX: &str = "ARK_";
@@ -135,27 +136,6 @@ pub struct Settings {
     pub(crate) failure_reason: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum LogLevel {
-    Trace,
-    Debug,
-    #[default]
-    Info,
-    #[value(alias = "warning")]
-    #[serde(alias = "warning")]
-    Warn,
-    Error,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum LogFormat {
-    #[default]
-    Text,
-    Json,
-}
-
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -258,32 +238,6 @@ impl Settings {
             plugins: self.plugin_host(),
             ..store::Options::default()
         }
-    }
-
-    /// Sends the process's log to stdout, and opens it with the version. Libraries are held at `warn` or quieter:
-    /// below that some log request bodies.
-    pub(crate) fn start_logging(&self) {
-        use tracing_subscriber::{filter::LevelFilter, prelude::*};
-        let level = match self.log_level {
-            LogLevel::Trace => LevelFilter::TRACE,
-            LogLevel::Debug => LevelFilter::DEBUG,
-            LogLevel::Info => LevelFilter::INFO,
-            LogLevel::Warn => LevelFilter::WARN,
-            LogLevel::Error => LevelFilter::ERROR,
-        };
-        let targets = tracing_subscriber::filter::Targets::new()
-            .with_default(level.min(LevelFilter::WARN))
-            // It prints whole bodies that it cannot decode, and every failure that Ark reports or retries itself.
-            .with_target("kube_client", LevelFilter::OFF)
-            .with_target("ark", level);
-        let lines = tracing_subscriber::fmt::layer().with_target(false).with_ansi(false);
-        let lines = match self.log_format {
-            LogFormat::Text => lines.boxed(),
-            LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
-        };
-        // Not `init`, which would also claim the `log` crate: a mover reads rustic's warnings from there.
-        let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(targets));
-        tracing::info!(version = crate::VERSION, commit = crate::COMMIT, "starting");
     }
 }
 

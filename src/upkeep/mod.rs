@@ -11,6 +11,7 @@ mod forward;
 mod keep;
 mod mirror;
 mod places;
+mod purge;
 mod serve;
 pub(crate) mod sync;
 mod target;

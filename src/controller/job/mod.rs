@@ -4,8 +4,10 @@
 //! work, after a restart or by another leader, creates nothing.
 
 mod process;
+mod slots;
 pub(super) mod state;
 mod template;
+mod verb;
 
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ use sha2::{Digest, Sha256};
 pub(super) use self::process::Processes;
 use self::state::{JobState, JobView};
 pub(super) use self::template::Templates;
+pub(super) use self::verb::{Pool, Verb};
 use super::context::{Context, refusal, until};
 use super::object::{Key, Kind, Object, name_prefix};
 use super::view::{Folder, View};
@@ -28,77 +31,6 @@ const OBJECT: &str = "ark.heptio.com/object";
 const REASON: &str = "ark.heptio.com/reason";
 /// A Job that is still without a pod after this long has probably been refused one.
 const POD_EXPECTED_WITHIN: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verb {
-    Backup,
-    Restore,
-    Finalize,
-    Delete,
-    Sync,
-    Verify,
-    Download,
-    VolumeBackup,
-    VolumeRestore,
-    Maintain,
-}
-
-/// Jobs that share a limit. Pools are apart, so that a mover never waits behind the run that needs it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Pool {
-    Runs,
-    Upkeep,
-    Node(String),
-}
-
-impl Verb {
-    pub const ALL: [(Self, &str); 10] = [
-        (Self::Backup, "backup"),
-        (Self::Restore, "restore"),
-        (Self::Finalize, "finalize"),
-        (Self::Delete, "delete"),
-        (Self::Sync, "sync"),
-        (Self::Verify, "verify"),
-        (Self::Download, "download"),
-        (Self::VolumeBackup, "volume-backup"),
-        (Self::VolumeRestore, "volume-restore"),
-        (Self::Maintain, "maintain"),
-    ];
-
-    fn parse(text: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|(_, name)| *name == text).map(|(verb, _)| verb)
-    }
-
-    fn as_str(self) -> &'static str {
-        Self::ALL.into_iter().find(|(verb, _)| *verb == self).map_or("", |(_, name)| name)
-    }
-
-    fn pool(self, node: &str) -> Option<Pool> {
-        match self {
-            Self::Backup | Self::Restore => Some(Pool::Runs),
-            Self::Delete | Self::Verify | Self::Maintain => Some(Pool::Upkeep),
-            Self::VolumeBackup | Self::VolumeRestore => Some(Pool::Node(node.to_owned())),
-            // Short, and somebody is waiting for them.
-            Self::Finalize | Self::Sync | Self::Download => None,
-        }
-    }
-
-    /// How many Jobs are launched in turn for one round. Work that claims its object cannot be repeated.
-    fn tries(self) -> u32 {
-        match self {
-            Self::Backup | Self::Restore | Self::VolumeBackup | Self::VolumeRestore => 1,
-            _ => 3,
-        }
-    }
-
-    fn deadline_advice(self) -> &'static str {
-        match self {
-            Self::Backup | Self::Restore => "raise it with --job-timeout",
-            Self::VolumeBackup | Self::VolumeRestore => "raise it with --restic-timeout",
-            _ => "check that the API server and the storage location answer",
-        }
-    }
-}
 
 pub(super) enum Launcher {
     Jobs(Templates),
@@ -343,50 +275,5 @@ impl Context {
             }
         }
         Ok(())
-    }
-
-    fn free_slots(&self, pool: &Pool) -> usize {
-        let limit = match pool {
-            Pool::Runs | Pool::Upkeep => self.options.max_concurrent_jobs,
-            Pool::Node(_) => self.options.max_movers_per_node,
-        };
-        let busy = self.world.jobs().filter(|(_, job)| job.end.is_none() && job.pool.as_ref() == Some(pool));
-        usize::from(limit).saturating_sub(busy.count())
-    }
-
-    fn admit(&mut self, key: &Key, verb: Verb, node: &str) -> bool {
-        let Some(pool) = verb.pool(node) else { return true };
-        let free = self.free_slots(&pool);
-        let admitted = self.line.admit(key, &pool, free);
-        self.turned_away = !admitted;
-        self.gauges_stale = true;
-        admitted
-    }
-
-    pub fn leave_line(&mut self, key: &Key) {
-        if let Some(pool) = self.line.leave(key) {
-            self.gauges_stale = true;
-            self.wake_next_in_line(&pool);
-        }
-    }
-
-    pub fn wake_next_in_line(&mut self, pool: &Pool) {
-        let next: Vec<_> = self.line.of(pool).take(self.free_slots(pool)).cloned().collect();
-        next.iter().for_each(|key| self.wake(key, Duration::ZERO));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    #[test]
-    fn the_controller_launches_exactly_the_verbs_that_the_runner_offers() {
-        let runner = crate::runner::Verb::command();
-        let offered: Vec<_> =
-            runner.get_subcommands().filter(|verb| !verb.is_hide_set()).map(|verb| verb.get_name()).collect();
-        assert_eq!(offered, Verb::ALL.map(|(_, name)| name));
     }
 }

@@ -9,6 +9,7 @@ use super::{OBJECT, Pool, REASON, Verb};
 use crate::api::{self, labels};
 use crate::controller::context::after;
 use crate::controller::object::{Key, Object};
+use crate::json::{list, text};
 
 /// The exit code of a runner that found its object claimed by another.
 const LOST_CLAIM: i64 = crate::runner::EXIT_TAKEN as i64;
@@ -74,10 +75,6 @@ pub(in crate::controller) enum JobState {
     },
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 fn condition<'a>(object: &'a Object, kind: &str, status: &str) -> Option<&'a Value> {
     object.json["status"]["conditions"].as_array()?.iter().find(|item| item["type"] == kind && item["status"] == status)
 }
@@ -87,7 +84,7 @@ impl JobView {
         let verb = job.label(labels::VERB).and_then(Verb::parse);
         let end = match condition(job, "Failed", "True") {
             Some(failed) if failed["reason"] == "DeadlineExceeded" => Some(JobEnd::PastDeadline),
-            Some(failed) => Some(JobEnd::Failed { message: text(&failed["message"]).to_owned(), exit_code: None }),
+            Some(failed) => Some(JobEnd::Failed { message: text(failed, "message").to_owned(), exit_code: None }),
             None => condition(job, "Complete", "True").map(|_| JobEnd::Succeeded),
         };
         Self {
@@ -156,10 +153,10 @@ fn starting(created: Timestamp, pod: Option<&PodView>, timeout: Duration, now: T
 
 impl PodView {
     pub fn of(pod: &Object) -> Self {
-        let containers = pod.json["status"]["containerStatuses"].as_array().map(Vec::as_slice).unwrap_or_default();
+        let containers = list(&pod.json, "status/containerStatuses");
         let main = containers.iter().find(|status| status["name"] == "ark").or(containers.first());
         let state = main.map_or(&Value::Null, |status| &status["state"]);
-        let inits = || pod.json["status"]["initContainerStatuses"].as_array().into_iter().flatten();
+        let inits = || list(&pod.json, "status/initContainerStatuses").iter();
         let failed_init =
             inits().find(|init| init["state"]["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0));
         let job = pod.meta.owner_references.iter().flatten().find(|owner| owner.kind == "Job");
@@ -182,13 +179,13 @@ impl PodView {
 }
 
 fn unschedulable(pod: &Object) -> Option<Obstacle> {
-    let why = text(&condition(pod, "PodScheduled", "False")?["message"]);
+    let why = text(condition(pod, "PodScheduled", "False")?, "message");
     Some(Obstacle { message: format!("the runner's pod is unschedulable: {why}"), patience: None })
 }
 
 fn init_failure(container: &Value) -> String {
-    let (image, ended) = (text(&container["image"]), &container["state"]["terminated"]);
-    let last_words = text(&ended["message"]).lines().last().unwrap_or(text(&ended["reason"]));
+    let (image, ended) = (text(container, "image"), &container["state"]["terminated"]);
+    let last_words = text(ended, "message").lines().last().unwrap_or(text(ended, "reason"));
     format!(
         "the init container of image {image} exited with code {}: {}",
         ended["exitCode"],
@@ -198,14 +195,14 @@ fn init_failure(container: &Value) -> String {
 
 fn obstacle(container: &Value) -> Option<Obstacle> {
     let waiting = &container["state"]["waiting"];
-    let (reason, detail) = (text(&waiting["reason"]), text(&waiting["message"]));
+    let (reason, detail) = (text(waiting, "reason"), text(waiting, "message"));
     let patience = match reason {
         "ErrImageNeverPull" | "InvalidImageName" => Duration::ZERO,
         "ErrImagePull" | "ImagePullBackOff" | "CreateContainerConfigError" | "CreateContainerError" => RETRYING_LIMIT,
         _ => return None,
     };
     let message = if reason.contains("Image") {
-        format!("the image {} cannot be pulled ({reason}): {detail}", text(&container["image"]))
+        format!("the image {} cannot be pulled ({reason}): {detail}", text(container, "image"))
     } else {
         format!("the runner's container cannot be created ({reason}): {detail}")
     };
@@ -224,14 +221,14 @@ fn death(pod: &Object, terminated: &Value) -> Option<String> {
         return Some(format!("the runner's pod was stopped by its node ({reason}): {message}"));
     }
     if let Some(disruption) = condition(pod, "DisruptionTarget", "True") {
-        let (reason, message) = (text(&disruption["reason"]), text(&disruption["message"]));
+        let (reason, message) = (text(disruption, "reason"), text(disruption, "message"));
         return Some(format!("the runner's pod was evicted ({reason}): {message}"));
     }
     if pod.meta.deletion_timestamp.is_some() {
         return Some("the runner's pod was deleted".to_owned());
     }
     let code = terminated["exitCode"].as_i64().filter(|code| *code != 0)?;
-    let last_words = text(&terminated["message"]).lines().rfind(|line| !line.trim().is_empty());
+    let last_words = text(terminated, "message").lines().rfind(|line| !line.trim().is_empty());
     Some(match last_words {
         _ if code == 137 => "the runner was killed (SIGKILL), perhaps for want of memory".to_owned(),
         Some(line) => format!("the runner exited with code {code}: {}", api::clip(line, 400)),

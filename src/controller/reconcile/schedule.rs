@@ -11,14 +11,13 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::RESTORE_ONLY;
-use crate::api::{self, ConcurrencyPolicy, SchedulePhase, ScheduleStatus, labels};
+use crate::api::{self, ConcurrencyPolicy, SchedulePhase, ScheduleStatus, condition::READY, labels};
 use crate::controller::context::{Context, refusal};
 use crate::controller::cron::Timetable;
 use crate::controller::object::{Key, Kind, Object, name_prefix};
 
 /// The [`labels::VERIFY`] token with which a Schedule asks for verification.
 pub(in crate::controller) const VERIFY_TOKEN: &str = "schedule";
-const READY: &str = "Ready";
 
 /// Everything that is wrong with a Schedule. Locations may come and go, so each Backup checks its own.
 pub(crate) fn validate(spec: &api::ScheduleSpec) -> Vec<String> {
