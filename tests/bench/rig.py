@@ -83,7 +83,8 @@ def wait_for(collection: str, name: str, done: Callable[[Json], bool]) -> Json:
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         watch = _connect()
-        watch.request("GET", f"{collection}?watch=true&timeoutSeconds=30&fieldSelector=metadata.name={name}")
+        # Without a version the watch waits for the cache to catch up, which an idle type's never does on an old etcd.
+        watch.request("GET", f"{collection}?watch=true&resourceVersion=0&fieldSelector=metadata.name={name}")
         for line in watch.getresponse():
             found: Json = json.loads(line)["object"]
             if done(found):
