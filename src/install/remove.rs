@@ -46,7 +46,7 @@ pub(super) async fn refuse_while_running(cluster: &Cluster, namespace: &str) -> 
         let is_alive = heartbeat.is_ok_and(|time| Timestamp::now().duration_since(time).unsigned_abs() < silence);
         ensure!(
             !(is_alive && run["status"]["phase"] == "InProgress"),
-            "{} is running, and may owe post hooks; wait for it, or run `ark {} cancel {}`",
+            "{} is running, and may owe post hooks; wait for it, or run `ark -n {namespace} {} cancel {}`",
             title(&run),
             text(&run, "kind").to_lowercase(),
             text(&run, "metadata/name")

@@ -2,6 +2,7 @@
 
 mod chart;
 mod kubectl;
+mod node;
 
 use serde_json::{Value, json};
 
