@@ -117,7 +117,7 @@ impl Conditions {
 
     fn hold(&self, source: &Value, claim: &Value) -> bool {
         let among = |wanted: &[String], found: &str| wanted.is_empty() || wanted.iter().any(|one| one == found);
-        let is = |wanted: &str, pointer| wanted.is_empty() || wanted == text(source, pointer);
+        let is = |wanted: &str, path| wanted.is_empty() || wanted == text(source, path);
         let has_all = |wanted: &BTreeMap<String, String>, found: &Value| wanted.iter().all(|(k, v)| found[k] == *v);
         let capacity = quantity(text(source, "capacity/storage")).unwrap_or_default();
         self.capacity_range().ok().flatten().is_none_or(|(low, high)| (low..=high).contains(&capacity))
@@ -127,11 +127,11 @@ impl Conditions {
             && (self.volume_types.is_empty() || self.volume_types.iter().any(|kind| source[kind].is_object()))
             && self.csi.as_ref().is_none_or(|csi| {
                 source["csi"].is_object()
-                    && is(&csi.driver, "/csi/driver")
+                    && is(&csi.driver, "csi/driver")
                     && has_all(&csi.volume_attributes, &source["csi"]["volumeAttributes"])
             })
             && self.nfs.as_ref().is_none_or(|nfs| {
-                source["nfs"].is_object() && is(&nfs.server, "/nfs/server") && is(&nfs.path, "/nfs/path")
+                source["nfs"].is_object() && is(&nfs.server, "nfs/server") && is(&nfs.path, "nfs/path")
             })
     }
 }

@@ -134,6 +134,17 @@ fn what_would_start_without_a_refused_claim_is_held_back_with_its_operator() {
     assert!(lab.list("statefulsets", &copy).is_empty() && lab.list(&things, &copy).is_empty());
     assert!(lab.find("deployments", &copy, "web").is_some());
 
+    // An update would start a workload that has been stopped.
+    let mut stopped = object("apps/v1", "StatefulSet", &copy, "db", json!({"spec": spec}));
+    stopped["spec"]["replicas"] = 0.into();
+    lab.create(stopped);
+    let update = format!("{mapped} --existing-resource-policy update");
+    let held = format!("statefulsets.apps/{copy}/db: it was held back");
+    shelf.restore_with(&update, |command| command.arg("--resource-modifier-file").arg(&rules)).fails(&held);
+    assert_eq!(lab.get("statefulsets", &copy, "db")["spec"]["replicas"], 0);
+    lab.delete("statefulsets", &copy, "db");
+    wait_until("its revision to go", || lab.list("controllerrevisions", &copy).is_empty());
+
     shelf.restore(&mapped).completed();
     let kinds = [CLAIMS, "pods", "statefulsets", &things];
     assert_same(&lab.contents(&copy, &kinds), &lab.contents(&ns, &kinds));
