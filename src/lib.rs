@@ -1,4 +1,12 @@
 //! Backup and restore for Kubernetes.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Create and read Backups, Restores, Schedules and locations with `kube` | [`api`] |
+//! | Run a Backup or Restore in your own process, in place of a Job | [`backup::Pipeline`], [`restore::Pipeline`], [`Settings`] |
+//! | Add a store, a disk snapshotter or an item action | [`plugin`] |
+//!
+//! That is the whole public interface. Its structs and enums are `#[non_exhaustive]`, or have only private fields.
 
 pub mod api;
 pub mod backup;
@@ -19,6 +27,8 @@ mod filter;
 mod hook;
 mod install;
 mod json;
+#[cfg(test)]
+mod layers;
 mod migrate;
 mod run;
 mod store;
