@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgAction, Command};
 
 const VERBS: [(&str, &str); 4] = [
@@ -24,7 +25,8 @@ pub(super) fn with_mirrors(root: Command) -> Command {
     let mirrors = VERBS.map(|(verb, about)| {
         let nouns = root.get_subcommands().filter_map(|noun| {
             let aliases: Vec<String> = noun.get_all_aliases().map(str::to_owned).collect();
-            Some(noun.find_subcommand(verb)?.clone().name(noun.get_name().to_owned()).aliases(aliases))
+            let without_own_aliases = noun.find_subcommand(verb)?.clone().alias(None);
+            Some(without_own_aliases.name(noun.get_name().to_owned()).aliases(aliases))
         });
         Command::new(verb)
             .about(format!("{about}: `ark {verb} backup` is `ark backup {verb}`"))
@@ -38,7 +40,6 @@ pub(super) fn with_mirrors(root: Command) -> Command {
 
 /// Rewrites a command line into the form that `root` declares.
 pub(super) fn normalize(root: &Command, mut args: Vec<OsString>) -> Vec<OsString> {
-    let mut command = root;
     if let [first, second, ..] = words(root, &args)[..]
         && root
             .find_subcommand(&args[first])
@@ -47,13 +48,30 @@ pub(super) fn normalize(root: &Command, mut args: Vec<OsString>) -> Vec<OsString
     {
         args.swap(first, second);
     }
-    for position in words(root, &args) {
+    let command = innermost(root, &args);
+    args.into_iter().filter_map(|arg| plain_switch(command, arg)).collect()
+}
+
+/// The last command that a command line names.
+fn innermost<'a>(root: &'a Command, args: &[OsString]) -> &'a Command {
+    let mut command = root;
+    for position in words(root, args) {
         match command.find_subcommand(&args[position]) {
             Some(subcommand) => command = subcommand,
             None => break,
         }
     }
-    args.into_iter().filter_map(|arg| plain_switch(command, arg)).collect()
+    command
+}
+
+/// Has the error for an unknown command, as in `ark restore shop`, list the known ones where none is close.
+pub(super) fn with_choices(mut error: clap::Error, root: &Command, args: &[OsString]) -> clap::Error {
+    if error.kind() == ErrorKind::InvalidSubcommand && error.get(ContextKind::SuggestedSubcommand).is_none() {
+        let shown = innermost(root, args).get_subcommands().filter(|command| !command.is_hide_set());
+        let tip = format!("choose one of {}", shown.map(Command::get_name).collect::<Vec<_>>().join(", "));
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 /// The positions of the arguments that are neither a flag nor the value of a global one.

@@ -12,7 +12,7 @@ use super::remove::Purge;
 use super::runs::{self, Cancel, Launch};
 use super::spec::BackupFlags;
 use super::view::{self, Describe, Get, Listed, Sheet};
-use super::{export, flags, inspect, progress};
+use super::{doubt, export, flags, inspect, progress};
 use crate::api::{
     Backup, BackupSpec, BackupStorageLocation, Consistency, DeleteBackupRequestSpec, Duration, JobOptions, Phase,
     Schedule, VolumeSnapshotLocation, condition, labels,
@@ -27,7 +27,7 @@ pub(super) enum Command {
         ark backup create --from-schedule nightly")]
     Create(Box<Create>),
     /// List backups, newest first
-    #[command(after_help = "Example:\n  ark backup get -l ark.heptio.com/schedule-name=nightly")]
+    #[command(alias = "list", after_help = "Example:\n  ark backup get -l ark.heptio.com/schedule-name=nightly")]
     Get(Get),
     /// Show backups in detail
     #[command(after_help = "Example:\n  ark backup describe shop --details")]
@@ -129,10 +129,12 @@ impl Create {
         }
         let Some(backup) = self.launch.prepare(cx, backup)? else { return Ok(()) };
         let ended = if cx.direct() {
+            doubt::namespace_flag(cx, &backup.spec.included_namespaces);
             Some(direct(cx, backup).await?)
         } else {
             cx.refuse_keys()?;
             check_locations(cx, &backup.spec).await?;
+            doubt::namespaces(cx, &backup.spec).await;
             self.launch.submit(cx, &backup).await?
         };
         ended.map_or(Ok(()), |backup| runs::conclude(cx, &backup))
@@ -156,10 +158,12 @@ async fn direct(cx: &Context, backup: Backup) -> Result<Backup> {
     ensure!(!located, "--storage-location and --volume-snapshot-locations do not go with --store");
     let pipeline = crate::backup::Pipeline::new(cx.cluster().await?.client(), cx.settings()?);
     let store = cx.store().await?;
-    runs::direct(backup, async |backup, updates, cancel| {
-        pipeline.with_cancel(cancel).direct(backup, store, updates).await
-    })
-    .await
+    let start = async |backup, updates, cancel| pipeline.with_cancel(cancel).direct(backup, store, updates).await;
+    let backup = runs::direct(backup, start).await?;
+    if backup.phase() == Phase::PartiallyFailed {
+        doubt::namespaces(cx, &backup.spec).await;
+    }
+    Ok(backup)
 }
 
 /// Catches a mistyped location while its name is still free to be used again.
@@ -278,13 +282,16 @@ pub(super) fn ensure_stored(backup: &Backup) -> Result<()> {
 
 /// A schedule's backups, oldest first. Those that Velero and early Ark releases took count too.
 pub(super) fn of_schedule<'a>(backups: &'a [Backup], schedule: &str) -> Vec<&'a Backup> {
-    let keys =
-        [labels::SCHEDULE_NAME.to_owned(), labels::velero_spelling(labels::SCHEDULE_NAME), "ark-schedule".to_owned()];
     let wanted = labels::value(schedule);
-    let mut own: Vec<_> =
-        backups.iter().filter(|b| keys.iter().any(|key| b.labels().get(key) == Some(&wanted))).collect();
+    let mut own: Vec<_> = backups.iter().filter(|backup| schedule_of(backup) == Some(&wanted)).collect();
     own.sort_by_key(|backup| runs::started(*backup));
     own
+}
+
+/// The schedule that took a backup, as a label value.
+pub(super) fn schedule_of(backup: &Backup) -> Option<&String> {
+    let keys = [labels::SCHEDULE_NAME, &labels::velero_spelling(labels::SCHEDULE_NAME), "ark-schedule"];
+    keys.iter().find_map(|key| backup.labels().get(*key))
 }
 
 fn expiry(backup: &Backup) -> String {

@@ -6,8 +6,10 @@ use anyhow::{Context as _, Result, bail, ensure};
 use kube::ResourceExt;
 use tokio::sync::OnceCell;
 
+use super::doubt;
 use super::objects::{Objects, Select, missing};
 use super::output::{clean, note};
+use super::program::hints;
 use crate::api::{Backup, BackupStorageLocation, DEFAULT_NAMESPACE};
 use crate::cluster::{Cluster, Connection};
 use crate::run::{Env, Settings};
@@ -44,6 +46,7 @@ pub(super) struct Context {
     globals: Globals,
     cluster: OnceCell<Cluster>,
     store: OnceCell<Store>,
+    namespace_doubted: OnceCell<()>,
 }
 
 impl Context {
@@ -52,7 +55,7 @@ impl Context {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
-        Self { globals, cluster: OnceCell::new(), store: OnceCell::new() }
+        Self { globals, cluster: OnceCell::new(), store: OnceCell::new(), namespace_doubted: OnceCell::new() }
     }
 
     pub(super) fn namespace(&self) -> &str {
@@ -101,11 +104,37 @@ impl Context {
 
     /// A command to suggest, aimed where this one was.
     pub(super) fn advice(&self, words: &str) -> String {
-        match self.explicit_namespace() {
-            _ if self.direct() => format!("`ark {words}` and the same --store"),
-            Some(namespace) if namespace != DEFAULT_NAMESPACE => format!("`ark -n {namespace} {words}`"),
-            _ => format!("`ark {words}`"),
-        }
+        let cluster = self.aimed_at(["--kubeconfig ", "--kubecontext "]);
+        let advice = match self.explicit_namespace() {
+            _ if self.direct() => format!("`ark {cluster}{words}` and the same --store"),
+            Some(namespace) if namespace != DEFAULT_NAMESPACE => format!("`ark {cluster}-n {namespace} {words}`"),
+            _ => format!("`ark {cluster}{words}`"),
+        };
+        hints(&advice).into_owned()
+    }
+
+    /// A kubectl command to suggest, aimed where this one was.
+    pub(super) fn kubectl(&self, words: &str) -> String {
+        format!("`kubectl {}-n {} {words}`", self.aimed_at(["--kubeconfig ", "--context "]), self.namespace())
+    }
+
+    /// The assignments that aim `ark-run` at this cluster.
+    pub(super) fn cluster_variables(&self) -> String {
+        self.aimed_at(["KUBECONFIG=", "ARK_KUBECONTEXT="])
+    }
+
+    /// The kubeconfig and context that were named, each after its spelling. Without them, advice that is pasted would
+    /// act on another cluster.
+    fn aimed_at(&self, spellings: [&str; 2]) -> String {
+        let Globals { kubeconfig, kubecontext, .. } = &self.globals;
+        let values = [kubeconfig.as_ref().map(|path| path.display().to_string()), kubecontext.clone()];
+        let named = spellings.into_iter().zip(values);
+        named.filter_map(|(spelling, value)| Some(format!("{spelling}{} ", shell_word(&value?)))).collect()
+    }
+
+    /// Warns, once, if Ark seems to be in another namespace.
+    pub(super) async fn doubt_namespace(&self) {
+        self.namespace_doubted.get_or_init(|| doubt::own_namespace(self)).await;
     }
 
     pub(super) fn connection(&self) -> Connection {
@@ -115,7 +144,8 @@ impl Context {
 
     pub(super) async fn cluster(&self) -> Result<Cluster> {
         let connection = self.connection();
-        self.cluster.get_or_try_init(|| Cluster::connect(&connection)).await.cloned()
+        let cluster = self.cluster.get_or_try_init(|| Cluster::connect(&connection)).await;
+        cluster.cloned().map_err(|error| doubt::unknown_context(&connection).unwrap_or(error))
     }
 
     /// The settings of work done in this process: the `ARK_*` variables, as for `ark-run`.
@@ -180,4 +210,12 @@ impl Context {
         let known = store.list_backups().await?.backups;
         Err(missing::<Backup>(name, &self.place(), known.iter().map(|stored| stored.backup.name_any())))
     }
+}
+
+/// Text as one word of a shell command.
+fn shell_word(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c)) {
+        return text.to_owned();
+    }
+    format!("'{}'", clean(text).replace('\'', r"'\''"))
 }

@@ -140,11 +140,13 @@ impl Logs {
             };
         }
         // A run that broke off may have stored no log, but its pod outlives it for a while.
-        if !self.results && print_pod_log(cx, &run, false).await? {
-            return Ok(());
-        }
         let status = runs::status_of(&run);
         let why = clean(&[status.validation_errors.join("; "), status.failure_reason].concat()).into_owned();
+        if !self.results && print_pod_log(cx, &run, false).await? {
+            // A runner that was killed could not log why.
+            note!("{title} ended {phase}: {why}");
+            return Ok(());
+        }
         ensure!(phase != Phase::FailedValidation, "{title} never ran, so it has no log: {why}");
         let file = self.open::<K>(cx).await;
         print_lines(file.with_context(|| format!("{title} ended {phase} ({why}), and its log cannot be read"))?)

@@ -253,12 +253,16 @@ impl Install {
                 "say where backups go with --provider and --bucket, or pass --no-default-backup-location"
             );
             install::carry_over(&cluster, &mut plan).await?;
+            if plan.image.is_none() {
+                let image = crate::Settings::default().image;
+                note!("warning: with no --image the server is {image}, which only a node that has it loaded can run");
+            }
         }
         install::apply(&cluster, &objects(&plan)?, |object, outcome| out!("{object} {outcome}")).await?;
         match (self.crds_only, self.wait) {
             (true, _) => {}
             (false, false) => {
-                out!("Ark is starting in namespace {}. Follow it with {}.", plan.namespace, cx.advice("status"))
+                out!("Ark is starting in namespace {}. Check it with {}.", plan.namespace, cx.advice("doctor"))
             }
             (false, true) => {
                 install::await_server(&cluster, &plan.namespace, self.timeout.get()).await?;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow};
 
 use super::output::{note, out};
+use crate::store;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -21,23 +22,41 @@ pub(super) enum Command {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
+    /// Print the public key of a private key file
+    ///
+    /// Several keys are joined by commas, as `--recipient` takes them.
+    #[command(after_help = "Example:\n  ark backup-location set default --recipient \"$(ark key public ark.key)\"")]
+    Public {
+        /// A file of age private keys
+        file: PathBuf,
+    },
 }
 
 impl Command {
     pub(super) fn run(self) -> Result<()> {
-        let Self::Generate { output } = self;
-        let key = crate::store::generate_key();
-        let (public, text) = (key.recipient, key.file.trim_end());
-        if let Some(path) = output {
-            write_private(&path, text)?;
-            note!("Wrote the private key to {path:?}. Keep a copy outside the cluster: no restore works without it.");
-            out!("{public}");
-        } else {
-            out!("{text}");
-            note!("Public key: {public}");
+        match self {
+            Self::Generate { output } => generate(output),
+            Self::Public { file } => {
+                let keys = store::load_keys(&store::Options { identity_files: vec![file], ..Default::default() })?;
+                out!("{}", keys.or_to_self().recipients().join(","));
+                Ok(())
+            }
         }
-        Ok(())
     }
+}
+
+fn generate(output: Option<PathBuf>) -> Result<()> {
+    let key = store::generate_key();
+    let (public, text) = (key.recipient, key.file.trim_end());
+    if let Some(path) = output {
+        write_private(&path, text)?;
+        note!("Wrote the private key to {path:?}. Keep a copy outside the cluster: no restore works without it.");
+        out!("{public}");
+    } else {
+        out!("{text}");
+        note!("Public key: {public}");
+    }
+    Ok(())
 }
 
 fn write_private(path: &Path, text: &str) -> Result<()> {

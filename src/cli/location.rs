@@ -16,8 +16,8 @@ use super::remove::Delete;
 use super::spec::Metadata;
 use super::view::{self, Get, Listed, Manifest};
 use crate::api::{
-    AccessMode, ArchiveFormat, BackupStorageLocation, BackupStorageLocationSpec, Duration, LocationPhase, SecretKey,
-    labels,
+    AccessMode, ArchiveFormat, BackupStorageLocation, BackupStorageLocationSpec, BackupStorageLocationStatus, Duration,
+    LocationPhase, SecretKey, labels,
 };
 use crate::store;
 
@@ -30,7 +30,7 @@ pub(super) enum Command {
         --config region=eu-west-1 --credential offsite-keys=cloud")]
     Create(Box<Create>),
     /// List backup locations
-    #[command(after_help = "Example:\n  ark backup-location get")]
+    #[command(alias = "list", after_help = "Example:\n  ark backup-location get")]
     Get {
         #[command(flatten)]
         get: Get,
@@ -240,6 +240,12 @@ impl Create {
 pub(super) struct Set {
     /// The location to change
     name: String,
+    /// Another bucket. No stored backup is moved, and those in the old one are no longer listed
+    #[arg(long)]
+    bucket: Option<String>,
+    /// Another folder in the bucket, with the same effect
+    #[arg(long)]
+    prefix: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -249,6 +255,9 @@ impl Set {
         let locations = Objects::<BackupStorageLocation>::new(cx).await?;
         let old = locations.get(&self.name).await?;
         let mut new = old.clone();
+        let place = &old.spec.object_storage;
+        new.spec.object_storage.bucket = self.bucket.unwrap_or_else(|| place.bucket.clone());
+        new.spec.object_storage.prefix = self.prefix.unwrap_or_else(|| place.prefix.clone());
         self.options.apply(cx, &mut new.spec)?;
         if let Some(format) = self.options.output {
             return output::print(format.into(), &new);
@@ -279,7 +288,12 @@ impl Sync {
     }
 }
 
-async fn sync(locations: &Objects<BackupStorageLocation>, name: &str, limit: Duration) -> Result<()> {
+/// Has the server check and sync a location now, and gives what it found.
+pub(super) async fn recheck(
+    locations: &Objects<BackupStorageLocation>,
+    name: &str,
+    limit: Duration,
+) -> Result<BackupStorageLocationStatus> {
     let token = locations.request(name, labels::SYNC).await?;
     let awaited = format!("backup-location {name:?} to be synced");
     let synced = locations.until(name, limit.get(), &awaited, |location| {
@@ -288,7 +302,11 @@ async fn sync(locations: &Objects<BackupStorageLocation>, name: &str, limit: Dur
         let asked = location.annotations().get(labels::SYNC).unwrap_or(&token).clone();
         location.status.filter(|status| [&token, &asked].contains(&&status.last_sync_request)).map(Some)
     });
-    let status = synced.await?.with_context(|| format!("backup-location {name:?} was deleted"))?;
+    synced.await?.with_context(|| format!("backup-location {name:?} was deleted"))
+}
+
+async fn sync(locations: &Objects<BackupStorageLocation>, name: &str, limit: Duration) -> Result<()> {
+    let status = recheck(locations, name, limit).await?;
     if status.phase != LocationPhase::Available {
         bail!("backup-location {name:?} is {}: {}", status.phase, clean(&status.message));
     }

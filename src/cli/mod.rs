@@ -9,6 +9,8 @@
 mod argv;
 mod backup;
 mod context;
+mod doctor;
+mod doubt;
 mod export;
 mod files;
 mod flags;
@@ -20,6 +22,7 @@ mod migrate;
 mod objects;
 mod output;
 mod plugin;
+mod program;
 mod progress;
 #[cfg(test)]
 mod reference;
@@ -86,6 +89,7 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  ark key generate -o ark.key")]
     Key(key::Command),
     Status(status::Status),
+    Doctor(doctor::Doctor),
     Install(Box<install::Install>),
     Uninstall(install::Uninstall),
     Migrate(migrate::Migrate),
@@ -126,6 +130,7 @@ impl Command {
             Self::Key(command) => command.run(),
             Self::Migrate(migrate) => migrate.run(cx).await,
             Self::Status(status) => status.run(cx).await,
+            Self::Doctor(doctor) => doctor.run(cx).await,
             Self::Install(install) => install.run(cx).await,
             Self::Uninstall(uninstall) => uninstall.run(cx).await,
             Self::Server(server) => server.run(cx).await,
@@ -138,7 +143,9 @@ impl Command {
             }
             Self::ChartHook(hook) => hook.run(&cx.cluster().await?, cx.namespace()).await,
             Self::Client(_) => bail!("Ark has no `client` command: set ARK_NAMESPACE for a lasting namespace"),
-            Self::Debug(_) => bail!("Ark has no `debug` command: use `ark status`, `describe --details` and `logs`"),
+            Self::Debug(_) => {
+                bail!("Ark has no `debug` command: use `ark doctor`, `ark status`, `describe --details` and `logs`")
+            }
         }
     }
 }
@@ -148,9 +155,11 @@ fn command() -> clap::Command {
 }
 
 fn parse(args: Vec<std::ffi::OsString>) -> Result<Cli, clap::Error> {
-    let command = command();
+    let mut command = program::help(command());
     let args = argv::normalize(&command, args);
-    Cli::from_arg_matches(&command.try_get_matches_from(args)?)
+    let matches =
+        command.try_get_matches_from_mut(&args).map_err(|error| argv::with_choices(error, &command, &args))?;
+    Cli::from_arg_matches(&matches)
 }
 
 fn execute(cli: Cli) -> Result<()> {

@@ -114,6 +114,10 @@ pub(super) struct Objects<K> {
 impl<K: Kind> Objects<K> {
     pub(super) async fn new(cx: &Context) -> Result<Self> {
         ensure!(!cx.direct(), "--store does not apply here: a {} exists only in a cluster with Ark installed", K::NOUN);
+        // An installation's first location is looked for, and made, where there is none.
+        if !K::NOUN.ends_with("-location") {
+            cx.doubt_namespace().await;
+        }
         let namespace = cx.namespace().to_owned();
         Ok(Self { api: cx.cluster().await?.api(&namespace), namespace })
     }
@@ -236,7 +240,7 @@ impl<K: Kind> Objects<K> {
         if let Ok(result) = tokio::time::timeout(limit, watch).await {
             return result;
         }
-        let advice = fault.map_or("`ark status` shows whether the server is running".to_owned(), |e| e.to_string());
+        let advice = fault.map_or("`ark doctor` checks the server and its Jobs".to_owned(), |e| e.to_string());
         bail!("gave up after {} of waiting for {awaited}; {advice}", api::Duration::from(limit))
     }
 

@@ -14,6 +14,8 @@ use indicatif::MultiProgress;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
+use super::program::hints;
+
 /// `println!` that survives a closed pipe, which must not end a run in direct mode.
 macro_rules! out {
     () => { $crate::cli::output::line(format_args!("")) };
@@ -42,7 +44,7 @@ pub(super) fn line(text: fmt::Arguments<'_>) {
 }
 
 pub(super) fn remark(text: fmt::Arguments<'_>) {
-    let _ = BARS.suspend(|| writeln!(io::stderr().lock(), "{}", clean_lines(&text.to_string())));
+    let _ = BARS.suspend(|| writeln!(io::stderr().lock(), "{}", clean_lines(&hints(&text.to_string()))));
 }
 
 /// Prints the error that ends the command.
@@ -51,7 +53,7 @@ pub(super) fn fail(message: &str) {
         io::stderr().lock(),
         "{} {}",
         console::style("error:").red().bold().for_stderr(),
-        clean_lines(message)
+        clean_lines(&hints(message))
     );
 }
 

@@ -4,15 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use super::context::Context;
 use super::output::{Table, note, out};
+use super::version::{HELM_RELEASE, SERVER};
 use crate::cluster::retry;
 use crate::plugin::images;
 
-const SERVER: &str = "ark";
 const FLAG: &str = "--plugins";
 
 #[derive(clap::Subcommand)]
@@ -35,7 +36,7 @@ pub(super) enum Command {
         image: String,
     },
     /// List the plugin images, or the plugins in a folder
-    #[command(after_help = "Example:\n  ark plugin get\n  ark plugin get --plugin-dir ./plugins")]
+    #[command(alias = "list", after_help = "Example:\n  ark plugin get\n  ark plugin get --plugin-dir ./plugins")]
     Get {
         /// Start the executables in this folder, and list what they hold
         #[arg(long, value_name = "DIR")]
@@ -118,6 +119,7 @@ struct Server {
     read_args: Vec<String>,
     other_args: Vec<String>,
     images: Vec<String>,
+    is_helms: bool,
 }
 
 impl Server {
@@ -125,15 +127,20 @@ impl Server {
         ensure!(!cx.direct(), "direct mode runs no images; put the plugin's executable in the folder ARK_PLUGIN_DIR");
         let api = cx.cluster().await?.api::<Deployment>(cx.namespace());
         let found = retry(|| api.get_opt(SERVER)).await.context("cannot read the server's Deployment")?;
+        let is_helms = found.as_ref().is_some_and(|found| found.annotations().contains_key(HELM_RELEASE));
         let container = found.and_then(|found| found.spec?.template.spec?.containers.into_iter().next());
         let read_args = container.and_then(|container| container.args).with_context(|| {
             format!("no Ark server is installed in {}; run `ark install`, or check --namespace", cx.place())
         })?;
         let (other_args, images) = split(&read_args);
-        Ok(Self { api, read_args, other_args, images })
+        Ok(Self { api, read_args, other_args, images, is_helms })
     }
 
     async fn write(mut self) -> Result<()> {
+        ensure!(
+            !self.is_helms,
+            "Helm manages this server, and would undo the change; set the chart's value server.flags.plugins"
+        );
         if !self.images.is_empty() {
             self.other_args.push(format!("{FLAG}={}", self.images.join(",")));
         }

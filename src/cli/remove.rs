@@ -85,6 +85,8 @@ impl Purge {
         let limit = self.timeout.unwrap_or(Duration::from_secs(30 * 60));
         let answer = requests.until(&name, limit.get(), &awaited, |request| match request {
             Some(request) => request.status.filter(|s| s.phase == RequestPhase::Processed).map(|status| status.errors),
+            // A damaged backup has no object whose absence could prove the deletion.
+            None if doomed.uid().is_none() => Some(vec!["the request was deleted unanswered; try again".to_owned()]),
             None => Some(Vec::new()),
         });
         let errors = answer.await?;

@@ -9,7 +9,7 @@ use crate::api::BackupRepository;
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// List volume repositories
-    #[command(after_help = "Example:\n  ark repo get")]
+    #[command(alias = "list", after_help = "Example:\n  ark repo get")]
     Get(Get),
 }
 

@@ -8,15 +8,15 @@ use kube::ResourceExt;
 
 use super::context::Context;
 use super::files::{self, Details, Logs, Transfer};
-use super::objects::{Objects, Select, missing};
+use super::objects::{Objects, Select};
 use super::output::note;
 use super::remove::Purge;
 use super::runs::{self, Cancel, Launch};
 use super::spec::RestoreFlags;
 use super::view::{self, Describe, Get, Listed, Sheet};
-use super::{backup, flags, inspect, progress};
-use crate::api::{AccessMode, Backup, BackupStorageLocation, DeleteBackupRequestSpec, Phase, Restore, RestoreSpec};
-use crate::store::Store;
+use super::{backup, doubt, flags, inspect, progress};
+use crate::api::{AccessMode, BackupStorageLocation, DeleteBackupRequestSpec, Phase, Restore, RestoreSpec};
+use crate::store::{File, Store};
 use crate::upkeep;
 
 #[derive(clap::Subcommand)]
@@ -29,7 +29,7 @@ pub(super) enum Command {
         ark restore create --from-schedule nightly --only secrets/shop/db --wait")]
     Create(Box<Create>),
     /// List restores, newest first
-    #[command(after_help = "Example:\n  ark restore get")]
+    #[command(alias = "list", after_help = "Example:\n  ark restore get")]
     Get(Get),
     /// Show restores in detail
     #[command(after_help = "Example:\n  ark restore describe shop-20260101030000 --details")]
@@ -124,13 +124,20 @@ impl Create {
         }
         // The plan is all that a dry run is for.
         self.launch.wait |= spec.dry_run && !self.launch.manual;
-        let name = self.name.unwrap_or_else(|| default_name(&source, spec.dry_run, Timestamp::now()));
-        let Some(restore) = self.launch.prepare(cx, Restore::new(&name, spec))? else { return Ok(()) };
+        let name = self.name.clone().unwrap_or_else(|| default_name(&source, spec.dry_run, Timestamp::now()));
+        let Some(mut restore) = self.launch.prepare(cx, Restore::new(&name, spec))? else { return Ok(()) };
+        if !cx.direct() {
+            cx.refuse_keys()?;
+        }
+        // The default name counts seconds, and a script can start two restores in one.
+        if self.name.is_none() && is_taken(cx, &name).await {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            restore.metadata.name = Some(default_name(&source, restore.spec.dry_run, Timestamp::now()));
+        }
         if cx.direct() {
             return direct(cx, restore, self.resource_modifier_file).await;
         }
-        cx.refuse_keys()?;
-        doubt_source(cx, &restore.spec.backup_name).await?;
+        doubt::source(cx, &restore.spec).await?;
         let Some(restore) = self.launch.submit(cx, &restore).await? else { return Ok(()) };
         if has_plan(&restore) {
             print_plan(cx, &restore).await.context("the dry run ended, but its plan cannot be read")?;
@@ -154,22 +161,27 @@ async fn latest_usable(cx: &Context, schedule: &str) -> Result<String> {
     Ok(latest.name_any())
 }
 
-/// A backup that has not been synced can still be restored, so an unknown name earns only a remark.
-async fn doubt_source(cx: &Context, name: &str) -> Result<()> {
-    let backups = Objects::<Backup>::new(cx).await?;
-    if !name.is_empty() && backups.find(name).await?.is_none() {
-        let known = backups.list().await?;
-        let doubt = missing::<Backup>(name, &backups.place(), known.iter().map(Backup::name_any));
-        note!("warning: {doubt}\nThe restore will look for it in the backup locations.");
-    }
-    Ok(())
+/// Whether a restore has this name. If that cannot be told, the restore itself will say why.
+async fn is_taken(cx: &Context, name: &str) -> bool {
+    let found = async {
+        anyhow::Ok(match cx.direct() {
+            true => cx.store().await?.locate_restore_file(name, File::Log).await?.is_some(),
+            false => Objects::<Restore>::new(cx).await?.find(name).await?.is_some(),
+        })
+    };
+    found.await.unwrap_or(false)
 }
 
 async fn direct(cx: &Context, restore: Restore, changes: Vec<PathBuf>) -> Result<()> {
     if !restore.spec.backup_name.is_empty() {
         cx.stored_backup(&restore.spec.backup_name).await?;
     }
-    runs::conclude(cx, &in_process(cx, restore, cx.store().await?, changes).await?)
+    doubt::namespace_flag(cx, &[&restore.spec.included_namespaces[..], &restore.spec.included_items].concat());
+    let restore = in_process(cx, restore, cx.store().await?, changes).await?;
+    if restore.phase() == Phase::FailedValidation {
+        doubt::schedule(cx, &restore.spec.schedule_name).await?;
+    }
+    runs::conclude(cx, &restore)
 }
 
 /// Runs a restore here, and prints its plan if it is a dry run.

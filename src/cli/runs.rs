@@ -73,7 +73,7 @@ impl Launch {
         let (noun, name) = (K::NOUN, created.name_any());
         out!("Created {}.", title(&created));
         if self.manual {
-            note!("Start it with `ark-run {noun} {}/{name}`.", cx.namespace());
+            note!("Start it with `{}ark-run {noun} {}/{name}`.", cx.cluster_variables(), cx.namespace());
         }
         if !self.wait {
             note!("Follow it with {}.", cx.advice(&format!("{noun} logs -f {name}")));
@@ -85,7 +85,7 @@ impl Launch {
         }
         let unclaimed = |now: K| now.phase() == Phase::New && now.run_status().and_then(progress::queued).is_none();
         if !self.manual && objects.find(&name).await.ok().flatten().is_some_and(unclaimed) {
-            note!("It has not started yet. {} shows whether the server and its Jobs run.", cx.advice("status"));
+            note!("It has not started yet. {} checks the server and its Jobs.", cx.advice("doctor"));
         }
         end.await.map(Some)
     }

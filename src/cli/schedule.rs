@@ -12,7 +12,7 @@ use super::output::{self, note, out};
 use super::remove::Delete;
 use super::spec::{BackupFlags, Metadata};
 use super::view::{self, Describe, Get, Listed, Manifest, Sheet};
-use super::{backup, flags};
+use super::{backup, doubt, flags};
 use crate::api::{Backup, ConcurrencyPolicy, Retention, Schedule, SchedulePhase, ScheduleSpec};
 use crate::controller::cron::Timetable;
 
@@ -27,7 +27,7 @@ pub(super) enum Command {
     )]
     Create(Box<Create>),
     /// List schedules
-    #[command(after_help = "Example:\n  ark schedule get")]
+    #[command(alias = "list", after_help = "Example:\n  ark schedule get")]
     Get(Get),
     /// Show schedules in detail, with their latest backups
     #[command(after_help = "Example:\n  ark schedule describe nightly")]
@@ -166,6 +166,7 @@ impl Create {
         }
         let schedules = Objects::new(cx).await?;
         backup::check_locations(cx, &schedule.spec.template).await?;
+        doubt::namespaces(cx, &schedule.spec.template).await;
         out!("Created {}.{}", title(&schedules.create(&schedule).await?), announce_next(&schedule));
         Ok(())
     }

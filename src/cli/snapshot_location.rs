@@ -29,7 +29,7 @@ pub(super) enum Command {
         metadata: Metadata,
     },
     /// List snapshot locations
-    #[command(after_help = "Example:\n  ark snapshot-location get")]
+    #[command(alias = "list", after_help = "Example:\n  ark snapshot-location get")]
     Get(Get),
     /// Change a snapshot location
     #[command(after_help = "Example:\n  ark snapshot-location set disks --config ebs.csi.aws.com=fast")]

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::context::Context;
 use super::objects::{Kind, Objects, cause, limited};
 use super::output::{self, Table, clean, note, out};
+use super::program::hints;
 use super::version::Server;
 use super::view::{self, Manifest, or_none};
 use super::{backup, progress, runs, schedule};
@@ -283,7 +284,7 @@ impl Overview {
 fn section(heading: &str, columns: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>, if_empty: &str) {
     let heading = style(format!("{heading}:")).bold();
     if rows.len() == 0 {
-        return out!("\n{heading} {if_empty}");
+        return out!("\n{heading} {}", hints(if_empty));
     }
     let mut table = Table::new(columns);
     for row in rows {

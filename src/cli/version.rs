@@ -8,11 +8,14 @@ use serde::Serialize;
 
 use super::context::Context;
 use super::output::{self, clean, note, out};
+use super::program::hints;
 use super::view::Manifest;
 use crate::api::Duration;
 
 /// The name of the server's Deployment and Lease.
-const SERVER: &str = "ark";
+pub(super) const SERVER: &str = "ark";
+/// The annotation that Helm puts on what it manages, and would undo changes to.
+pub(super) const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 
 /// Print the versions of this program and of the server
 #[derive(clap::Args)]
@@ -55,7 +58,7 @@ impl Version {
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Server {
     pub(super) running: bool,
-    version: Option<String>,
+    pub(super) version: Option<String>,
     image: Option<String>,
 }
 
@@ -80,7 +83,9 @@ impl Server {
         let version = self.version.iter().cloned();
         let facts: Vec<String> = version.chain(self.image.iter().map(|image| format!("image {image}"))).collect();
         match facts.as_slice() {
-            [] if !self.running => format!("none found in namespace {namespace}; `ark install` installs one"),
+            [] if !self.running => {
+                format!("none found in namespace {namespace}; {}", hints("`ark install` installs one"))
+            }
             [] => format!("{state} in namespace {namespace}"),
             _ => format!("{}, {state} in namespace {namespace}", facts.join(", ")),
         }

@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use super::context::Context;
 use super::objects::{Kind, Objects, Select, title};
 use super::output::{self, Format, NONE, Table, clean, note, out};
+use super::program::hints;
 
 /// A kind that has a table.
 pub(super) trait Listed: Kind {
@@ -176,7 +177,7 @@ impl Sheet {
     pub(super) fn each(&mut self, name: &str, values: impl IntoIterator<Item = impl Display>) -> &mut Self {
         let mut heading = format!("{name}:");
         for value in values {
-            self.line(&std::mem::take(&mut heading), &clean(&value.to_string()));
+            self.line(&std::mem::take(&mut heading), &clean(&hints(&value.to_string())));
         }
         self
     }

@@ -37,6 +37,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::context::{Context, refusal};
+pub(crate) use self::job::samples as sample_jobs;
 use self::job::{Launcher, Processes, Templates};
 use self::object::Kind;
 pub(crate) use self::options::{Hosting, Options};

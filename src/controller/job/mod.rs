@@ -19,6 +19,7 @@ use sha2::{Digest, Sha256};
 pub(super) use self::process::Processes;
 use self::state::{JobState, JobView};
 pub(super) use self::template::Templates;
+pub(crate) use self::template::samples;
 pub(super) use self::verb::{Pool, Verb};
 use super::context::{Context, refusal, until};
 use super::object::{Key, Kind, Object, name_prefix};

@@ -56,9 +56,7 @@ impl Templates {
         }
         let pod = &mut job["spec"]["template"]["spec"];
         let container = &mut pod["containers"][0];
-        if container["image"].as_str().is_none_or(|image| image == PLACEHOLDER_IMAGE) {
-            container["image"] = json!(self.image);
-        }
+        set_image(container, &self.image);
         container["args"] = json!([task.verb.as_str(), format!("{namespace}/{}", task.object.key.name)]);
         for (name, value) in environment {
             // The kubelet expands $(NAME) in values, and reads $$ as one dollar sign.
@@ -66,13 +64,10 @@ impl Templates {
         }
         apply_options(pod, &task.options);
         if component == "mover" {
-            mount_volume(pod, task);
-        } else if !self.plugin_images.is_empty() {
-            let (containers, volume, mount) =
-                images::for_job(&self.plugin_images, &pod["containers"][0], &self.plugin_dir);
-            containers.into_iter().for_each(|container| put_named(&mut pod["initContainers"], container));
-            put_named(&mut pod["volumes"], volume);
-            put_named(&mut pod["containers"][0]["volumeMounts"], mount);
+            pod["nodeName"] = json!(task.node());
+            mount_volume(pod, task.object.text("spec/hostPath"), task.verb == Verb::VolumeRestore);
+        } else {
+            add_plugins(pod, &self.plugin_images, &self.plugin_dir);
         }
         for (index, folder) in folders.iter().enumerate() {
             match folder {
@@ -91,6 +86,42 @@ impl Templates {
         };
         parse(custom.as_deref().unwrap_or(shipped)).with_context(|| format!("the Job template {file} is not valid"))
     }
+}
+
+/// The Job of each template, by file name, with all that admission and the kubelet see of it but with no task.
+/// `custom` maps file names to the operator's own templates.
+pub(crate) fn samples(custom: &Value, settings: &Settings) -> Vec<(&'static str, Result<Value>)> {
+    let sample = |file: &str, shipped: &str| {
+        let text = custom[file].as_str().unwrap_or(shipped);
+        let mut job = parse(text).with_context(|| format!("the Job template {file} is not valid"))?;
+        let pod = &mut job["spec"]["template"]["spec"];
+        set_image(&mut pod["containers"][0], &settings.image);
+        if file == MOVER.0 {
+            // A restore asks for more than a backup does.
+            pod["nodeName"] = Value::Null;
+            mount_volume(pod, &settings.kubelet_dir.to_string_lossy(), true);
+        } else {
+            add_plugins(pod, &settings.plugin_images, &settings.plugin_dir);
+        }
+        anyhow::Ok(job)
+    };
+    [RUN, UPKEEP, MOVER].into_iter().map(|(file, shipped)| (file, sample(file, shipped))).collect()
+}
+
+fn set_image(container: &mut Value, image: &str) {
+    if container["image"].as_str().is_none_or(|named| named == PLACEHOLDER_IMAGE) {
+        container["image"] = json!(image);
+    }
+}
+
+fn add_plugins(pod: &mut Value, plugin_images: &[String], plugin_dir: &Path) {
+    if plugin_images.is_empty() {
+        return;
+    }
+    let (containers, volume, mount) = images::for_job(plugin_images, &pod["containers"][0], plugin_dir);
+    containers.into_iter().for_each(|container| put_named(&mut pod["initContainers"], container));
+    put_named(&mut pod["volumes"], volume);
+    put_named(&mut pod["containers"][0]["volumeMounts"], mount);
 }
 
 /// Checks every place that rendering writes to, since indexing JSON of the wrong shape panics.
@@ -165,10 +196,8 @@ fn apply_options(pod: &mut Value, options: &api::JobOptions) {
     }
 }
 
-fn mount_volume(pod: &mut Value, task: &Task<'_>) {
-    let restoring = task.verb == Verb::VolumeRestore;
-    pod["nodeName"] = json!(task.node());
-    let host_path = json!({"path": task.object.text("spec/hostPath"), "type": "Directory"});
+fn mount_volume(pod: &mut Value, path: &str, restoring: bool) {
+    let host_path = json!({"path": path, "type": "Directory"});
     put_named(&mut pod["volumes"], json!({"name": "volume", "hostPath": host_path}));
     let container = &mut pod["containers"][0];
     let mount = json!({"name": "volume", "mountPath": "/volume", "mountPropagation": "HostToContainer", "readOnly": !restoring});

@@ -2,6 +2,8 @@
 
 mod direct;
 mod disaster;
+mod doctor;
+mod hints;
 mod offline;
 mod served;
 

@@ -101,6 +101,8 @@ fn a_generated_key_is_private_works_with_age_and_is_never_overwritten() {
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let sealed = Cmd::new("age", &format!("--armor -r {recipient}")).stdin("hello").ok().stdout;
     assert_eq!(Cmd::new("age", "-d -i ark.key").dir(&dir).stdin(sealed).ok().stdout, "hello");
+    assert_eq!(ark("key public ark.key").dir(&dir).ok().stdout, recipient);
+    ark("key public absent.key").dir(&dir).fails().says("absent.key");
     ark("key generate -o ark.key").dir(&dir).fails().says("exists");
     assert_eq!(std::fs::read(&path).unwrap(), key);
 }

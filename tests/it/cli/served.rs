@@ -87,6 +87,8 @@ fn locations_are_created_changed_and_checked() {
     ark.cli("backup-location get").ok().says("Unavailable");
     assert_eq!(names(&ark.cli("backup-location get --default -o json").ok().json()), ["second"]);
 
+    ark.cli(&format!("backup-location set lost --bucket {} --prefix found --wait", ark.bucket.name)).ok();
+    assert_eq!(ark.get("backupstoragelocations", "lost")["spec"]["objectStorage"]["prefix"], "found");
     ark.cli("backup-location set second --config s3ForcePathStyle= --backup-sync-period 0s").ok();
     let spec = &ark.get("backupstoragelocations", "second")["spec"];
     assert_eq!(spec["config"], json!({"region": "us-east-1", "s3Url": ark.bucket.endpoint}));

@@ -1,0 +1,95 @@
+//! Whether the API server would accept the pods of Ark's Jobs.
+//!
+//! Each is created as a dry run, so Pod Security answers as it really would, and so do quotas and webhooks.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, json};
+
+use super::installation::{Installation, MOVER, RUN, TEMPLATES};
+use super::{Finding, Outcome};
+use crate::api::{BackupRepository, BackupSpec, Schedule};
+use crate::cli::context::Context;
+use crate::cli::objects::Objects;
+use crate::cluster::{ApiError, ResourceType, WriteOptions};
+
+pub(super) async fn check(cx: &Context, installation: &Installation) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for (file, job) in &installation.jobs {
+        let mut finding = match job {
+            Err(error) => {
+                Finding::failed(format!("{error:#}"), format!("mend or remove it in the ConfigMap {TEMPLATES}"))
+            }
+            Ok(job) => match refusal(installation, job).await? {
+                Some(why) => Finding::failed(format!("{} are refused: {why}", pods_of(file)), fix(cx, file, &why)),
+                None => continue,
+            },
+        };
+        if *file == MOVER && !copies_files(cx, installation).await {
+            finding.outcome = Outcome::Warning;
+        }
+        findings.push(finding);
+    }
+    if findings.is_empty() {
+        findings.push(Finding::ok("the pods of runs, upkeep and volume movers are admitted"));
+    }
+    Ok(findings)
+}
+
+fn pods_of(file: &str) -> &'static str {
+    match file {
+        RUN => "the pods of backups and restores",
+        MOVER => "the pods that copy volume files",
+        _ => "the pods that sync, verify and delete",
+    }
+}
+
+/// Why the pod of a Job would be refused, if it would.
+pub(super) async fn refusal(installation: &Installation, job: &Value) -> Result<Option<String>> {
+    let template = &job["spec"]["template"];
+    let (labels, annotations) = (&template["metadata"]["labels"], &template["metadata"]["annotations"]);
+    let metadata = json!({"generateName": "ark-doctor-", "labels": labels, "annotations": annotations});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]});
+    let (pods, dry_run) = (ResourceType::of::<Pod>(true), WriteOptions { dry_run: true, ..WriteOptions::default() });
+    match installation.cluster.create(&pods, &installation.namespace, &pod, dry_run).await {
+        Ok(_) => Ok(None),
+        Err(error) if is_about_the_pod(&error) => {
+            Ok(Some(error.message.split_once(" is forbidden: ").map_or(&*error.message, |(_, why)| why).to_owned()))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Admission and the authorizer both answer 403, and the latter speaks of the user who asks.
+fn is_about_the_pod(error: &ApiError) -> bool {
+    error.is_webhook_failure()
+        || matches!(error.code, 400 | 403 | 422) && !error.message.contains("cannot create resource")
+}
+
+fn fix(cx: &Context, file: &str, why: &str) -> String {
+    let namespace = cx.namespace();
+    if why.contains("violates PodSecurity") && file == MOVER {
+        let label = format!("label namespace {namespace} pod-security.kubernetes.io/enforce=privileged --overwrite");
+        format!("run {}", cx.kubectl(&label))
+    } else if why.contains("error looking up service account") {
+        "put the account back, as the RBAC check says".to_owned()
+    } else if why.contains("quota") {
+        format!("raise the quota that {} shows", cx.kubectl("describe resourcequota"))
+    } else {
+        format!("exempt namespace {namespace} from that rule, or meet it with a {file} in the ConfigMap {TEMPLATES}")
+    }
+}
+
+/// An installation that copies no files may well be kept from running movers. In doubt, it does copy them.
+async fn copies_files(cx: &Context, installation: &Installation) -> bool {
+    let asks = |spec: &BackupSpec| {
+        [spec.default_volumes_to_fs_backup, spec.default_volumes_to_restic, spec.snapshot_move_data]
+            .contains(&Some(true))
+    };
+    let in_use = async {
+        let schedules = Objects::<Schedule>::new(cx).await?.list().await?;
+        let repositories = Objects::<BackupRepository>::new(cx).await?.list().await?;
+        anyhow::Ok(!repositories.is_empty() || schedules.iter().any(|schedule| asks(&schedule.spec.template)))
+    };
+    installation.settings.default_volumes_to_fs_backup || in_use.await.unwrap_or(true)
+}
