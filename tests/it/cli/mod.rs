@@ -3,6 +3,7 @@
 mod direct;
 mod disaster;
 mod doctor;
+mod guides;
 mod hints;
 mod offline;
 mod served;
