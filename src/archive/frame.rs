@@ -11,7 +11,7 @@ use super::{Entry, Source, limits, sha256, tarball};
 pub(super) const TARGET_BYTES: usize = 1 << 20;
 /// A frame that was nearly full when it took the largest object, with room to spare. It bounds both of its sizes.
 pub(super) const MAX_BYTES: u64 = limits::MAX_OBJECT_BYTES + 2 * TARGET_BYTES as u64;
-/// The largest window that a frame may ask its decoder for: 8 MiB, four times what Ark writes.
+/// The largest window that a frame may ask its decoder for: 8 MiB, well above what Ark writes.
 const MAX_WINDOW_LOG: u32 = 23;
 
 /// Where a frame lies in the decrypted stream, and what it holds.

@@ -11,7 +11,8 @@ use super::item::Fingerprint;
 use super::tarball::{BLOCK, Run};
 use super::{Entry, limits, path, sha256};
 
-const LEVEL: i32 = 3;
+/// Under half the CPU time of level 3, and on JSON about as small.
+const LEVEL: i32 = 1;
 /// When resources interleave, the fullest frame is closed early to stay within this.
 const MAX_OPEN_BYTES: usize = 3 * TARGET_BYTES;
 /// Velero's name for the layout in which each object appears once.

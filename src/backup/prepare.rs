@@ -12,9 +12,6 @@ use crate::{
     volume,
 };
 
-const CSI_SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(600);
-const ITEM_OPERATION_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
-
 /// The spec with its defaults, or everything that is wrong with it. Preparing a prepared spec changes nothing.
 pub(crate) fn prepare(backup: &Backup, locations: &Locations, settings: &Settings) -> Result<BackupSpec, Vec<String>> {
     let mut errors = validate(&backup.spec);
@@ -45,8 +42,8 @@ fn with_defaults(spec: &BackupSpec, settings: &Settings) -> BackupSpec {
     let fs_backup = spec.default_volumes_to_fs_backup.or(spec.default_volumes_to_restic);
     BackupSpec {
         ttl: Some(Duration::or_default(spec.ttl, settings.default_backup_ttl)),
-        csi_snapshot_timeout: Some(Duration::or_default(spec.csi_snapshot_timeout, CSI_SNAPSHOT_TIMEOUT)),
-        item_operation_timeout: Some(Duration::or_default(spec.item_operation_timeout, ITEM_OPERATION_TIMEOUT)),
+        csi_snapshot_timeout: Some(Duration::or_default(spec.csi_snapshot_timeout, volume::CSI_SNAPSHOT_TIMEOUT)),
+        item_operation_timeout: Some(Duration::or_default(spec.item_operation_timeout, volume::ITEM_OPERATION_TIMEOUT)),
         default_volumes_to_fs_backup: Some(fs_backup.unwrap_or(settings.default_volumes_to_fs_backup)),
         ..spec.clone()
     }

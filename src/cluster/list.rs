@@ -7,16 +7,15 @@ use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use futures::{Stream, stream};
-use http_body_util::BodyExt;
-use kube::client::Body;
 use serde::{Deserialize, de::IgnoredAny};
 use sha2::{Digest, Sha256};
 
 use super::{
-    ApiError, Cluster, ResourceType, query,
+    ApiError, Cluster, ResourceType,
+    page::{Envelope, Page, Part},
+    query,
     request::{JSON, parse},
     retry::{Retries, timed},
-    split::Splitter,
 };
 
 const PAGE_ITEMS: usize = 500;
@@ -24,7 +23,6 @@ const PAGE_ITEMS: usize = 500;
 const FIRST_PAGE_ITEMS: usize = 100;
 /// Ark streams a page, but the API server holds all of it, so pages of large objects are made shorter.
 const PAGE_BYTES: usize = 16 << 20;
-const BATCH_BYTES: usize = 256 << 10;
 /// Bounds the restarts against a server whose tokens always expire.
 const MAX_EXPIRIES: u32 = 100;
 
@@ -84,25 +82,12 @@ impl RawObject {
     }
 }
 
-#[derive(Deserialize)]
-struct Envelope {
-    metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta,
-    items: Option<Vec<IgnoredAny>>,
-}
-
 /// What a server has told of a collection. Aggregated APIs may tell nothing.
 pub(crate) struct Probe {
     /// The present version of the store behind it.
     pub version: Option<u64>,
     /// How many objects it has.
     pub size: Option<u64>,
-}
-
-struct Page {
-    body: Body,
-    splitter: Splitter,
-    items: usize,
-    bytes: usize,
 }
 
 pub(crate) struct Lister {
@@ -153,23 +138,20 @@ impl Cluster {
 impl Lister {
     /// The next objects, a few hundred kilobytes at a time, or `None` at the end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<RawObject>>, ApiError> {
-        let mut batch = Vec::new();
-        let (mut retries, mut counted, mut bytes) = (Retries::new(), 0, 0);
-        loop {
-            bytes += batch[counted..].iter().map(|object: &RawObject| object.json.len()).sum::<usize>();
-            counted = batch.len();
-            if self.done || bytes >= BATCH_BYTES {
-                return Ok((!batch.is_empty()).then_some(batch));
-            }
-            if self.page.is_none() {
-                self.cluster.throttle.pace().await;
-            }
-            let Err(error) = timed(self.advance(&mut batch)).await else { continue };
-            self.page = None;
-            if !self.recover_version(&error) {
-                retries.wait(error).await?;
+        let mut retries = Retries::new();
+        while !self.done {
+            match self.advance().await {
+                Ok(batch) if batch.is_empty() => {}
+                Ok(batch) => return Ok(Some(batch)),
+                Err(error) => {
+                    self.page = None;
+                    if !self.recover_version(&error) {
+                        retries.wait(error).await?;
+                    }
+                }
             }
         }
+        Ok(None)
     }
 
     pub fn pages(self) -> impl Stream<Item = Result<Vec<RawObject>, ApiError>> {
@@ -195,39 +177,29 @@ impl Lister {
         true
     }
 
-    /// Takes one step: opens a page, or reads its next bytes, or closes it.
-    async fn advance(&mut self, batch: &mut Vec<RawObject>) -> Result<(), ApiError> {
+    /// Takes one step: opens a page, or takes its next objects, or closes it.
+    async fn advance(&mut self) -> Result<Vec<RawObject>, ApiError> {
         let Some(page) = &mut self.page else {
+            self.cluster.throttle.pace().await;
             let request = http::Request::get(self.url()).header(http::header::ACCEPT, JSON);
-            let body = self.cluster.open(request, Bytes::new()).await?;
-            self.page = Some(Page { body, splitter: Splitter::default(), items: 0, bytes: 0 });
-            return Ok(());
+            self.page = Some(Page::read(self.of.clone(), timed(self.cluster.open(request, Bytes::new())).await?));
+            return Ok(Vec::new());
         };
-        let Some(frame) = page.body.frame().await.transpose()? else { return self.close_page() };
-        for item in page.splitter.push(frame.data_ref().map_or(&[][..], |data| data)) {
-            page.items += 1;
-            page.bytes += item.len();
-            let object = RawObject::parse(&self.of, item.into())?;
-            let digest = Sha256::new().chain_update(&object.namespace).chain_update("/").chain_update(&object.name);
-            let digest = digest.finalize();
-            if self.seen.insert(std::array::from_fn(|at| digest[at])) {
-                batch.push(object);
+        match page.next().await? {
+            Part::Objects(mut objects) => {
+                objects.retain(|object| self.seen.insert(digest(object)));
+                Ok(objects)
+            }
+            Part::End(list, object_bytes) => {
+                if let Some(fit) = object_bytes.and_then(|bytes| PAGE_BYTES.checked_div(bytes)) {
+                    self.limit = fit.clamp(10, PAGE_ITEMS);
+                }
+                self.version = list.resource_version.unwrap_or_default();
+                self.token = list.continue_.unwrap_or_default();
+                (self.page, self.done) = (None, self.token.is_empty());
+                Ok(Vec::new())
             }
         }
-        Ok(())
-    }
-
-    fn close_page(&mut self) -> Result<(), ApiError> {
-        let Some(page) = self.page.take() else { return Ok(()) };
-        let envelope: Envelope =
-            serde_json::from_slice(page.splitter.envelope()).map_err(|_| ApiError::no_reply("a list was cut off"))?;
-        if let Some(fit) = (PAGE_BYTES * page.items).checked_div(page.bytes) {
-            self.limit = fit.clamp(10, PAGE_ITEMS);
-        }
-        self.version = envelope.metadata.resource_version.unwrap_or_default();
-        self.token = envelope.metadata.continue_.unwrap_or_default();
-        self.done = self.token.is_empty();
-        Ok(())
     }
 
     fn url(&self) -> String {
@@ -243,4 +215,9 @@ impl Lister {
                 ("resourceVersionMatch", if version.is_empty() { "" } else { "Exact" }),
             ])
     }
+}
+
+fn digest(object: &RawObject) -> [u8; 16] {
+    let digest = Sha256::new().chain_update(&object.namespace).chain_update("/").chain_update(&object.name).finalize();
+    std::array::from_fn(|at| digest[at])
 }

@@ -6,6 +6,7 @@ mod discovery;
 mod error;
 mod exec;
 mod list;
+mod page;
 mod places;
 mod request;
 mod resource;

@@ -105,7 +105,7 @@ def timed(work: Callable[[], object], process: str = "") -> Sample:
 
     def gauge() -> None:
         watched: dict[str, bool] = {}
-        while not stop.wait(0.05):
+        while not stop.wait(0.1):
             for pid in filter(str.isdigit, os.listdir("/proc")):
                 try:
                     if pid not in watched:

@@ -53,7 +53,12 @@ def with_ark(fill: Callable[[Path], None]) -> tuple[Path, list[Sample]]:
     claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
     size = {"resources": {"requests": {"storage": "1Gi"}}}
     request("POST", claims, {"metadata": {"name": "data"}, "spec": {**CLAIM, **size}})
-    rig.wait_for(claims, "data", lambda claim: rig.phase(claim) == "Bound")
+    mount = {"name": "data", "mountPath": "/data"}
+    app = {"name": "app", "image": rig.IMAGE, "command": ["ark-run", "hold"], "volumeMounts": [mount]}
+    pod = {"containers": [app], "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+    rig.wait_for(f"/api/v1/namespaces/{namespace}/serviceaccounts", "default", bool)
+    request("POST", f"/api/v1/namespaces/{namespace}/pods", {"metadata": {"name": "app"}, "spec": pod})
+    rig.wait_for(f"/api/v1/namespaces/{namespace}/pods", "app", lambda found: rig.phase(found) == "Running")
     fill(source)
     os.sync()
 

@@ -2,57 +2,79 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::BytesMut;
 use rayon::prelude::*;
 use rustic_core::repofile::{BlobType, Node};
-use rustic_core::{DataId, Id, IndexedFullStatus, OpenStatus, TreeId};
+use rustic_core::{DataId, FileType, Id, IndexedFullStatus, OpenStatus, ReadBackend, TreeId};
 use sha2::{Digest, Sha256};
+use zstd::bulk::Decompressor;
 
+use super::backend::Backend;
+use super::cipher::Cipher;
 use super::explain;
+use crate::threads::lock;
 
-pub(super) struct Contents(rustic_core::Repository<IndexedFullStatus>);
+/// Restic's blobs of file content have at most 8 MiB. This bounds what a damaged index can make Ark allocate.
+const MAX_BLOB_BYTES: u32 = 64 << 20;
+
+pub(super) struct Contents {
+    repository: rustic_core::Repository<IndexedFullStatus>,
+    pub(super) backend: Backend,
+    pub(super) cipher: Cipher,
+    decompressors: Mutex<Vec<Decompressor<'static>>>,
+}
 
 impl Contents {
-    pub(super) fn load(repository: rustic_core::Repository<OpenStatus>) -> Result<Self> {
-        repository.to_indexed().map(Self).map_err(explain)
-    }
-
-    pub(super) fn repository(&self) -> &rustic_core::Repository<IndexedFullStatus> {
-        &self.0
+    pub(super) fn load(repository: rustic_core::Repository<OpenStatus>, backend: Backend) -> Result<Self> {
+        let (cipher, repository) = (Cipher::new(repository.key())?, repository.to_indexed().map_err(explain)?);
+        Ok(Self { repository, backend, cipher, decompressors: Mutex::default() })
     }
 
     pub(super) fn has(&self, kind: BlobType, id: Id) -> bool {
         match kind {
-            BlobType::Tree => self.0.get_index_entry(&TreeId::from(id)).is_ok(),
-            BlobType::Data => self.0.get_index_entry(&DataId::from(id)).is_ok(),
+            BlobType::Tree => self.repository.get_index_entry(&TreeId::from(id)).is_ok(),
+            BlobType::Data => self.repository.get_index_entry(&DataId::from(id)).is_ok(),
         }
     }
 
     pub(super) fn nodes(&self, tree: &TreeId) -> Result<Vec<Node>> {
-        Ok(self.0.get_tree(tree).map_err(explain)?.nodes)
+        Ok(self.repository.get_tree(tree).map_err(explain)?.nodes)
     }
 
-    fn blob(&self, id: &DataId) -> Result<Bytes> {
-        let blob = self.0.cat_blob(BlobType::Data, id.to_hex().as_str()).map_err(explain)?;
-        ensure!(Id::new(Sha256::digest(&blob).into()) == **id, "blob {id} does not match its checksum");
-        Ok(blob)
+    /// `rustic_core` can read a blob too, but sets up zstd anew and copies the blob five times.
+    fn with_blob(&self, id: &DataId, take: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        let listed = self.repository.get_index_entry(id).map_err(explain)?;
+        let (place, length) = (listed.location, listed.data_length());
+        ensure!(place.length.max(length) <= MAX_BLOB_BYTES, "blob {id} is too large");
+        let stored = self.backend.read_partial(FileType::Pack, &listed.pack, false, place.offset, place.length);
+        let mut stored = BytesMut::from(stored.map_err(explain)?);
+        let mut blob = self.cipher.open(&mut stored).with_context(|| format!("blob {id} is damaged"))?;
+        let expanded;
+        if place.uncompressed_length.is_some() {
+            let idle = lock(&self.decompressors).pop();
+            let mut decompressor = idle.map_or_else(Decompressor::new, Ok)?;
+            expanded = decompressor.decompress(blob, length as usize).map_err(|error| anyhow!("blob {id}: {error}"))?;
+            lock(&self.decompressors).push(decompressor);
+            blob = &expanded;
+        }
+        let is_intact = blob.len() == length as usize && Id::new(Sha256::digest(blob).into()) == **id;
+        ensure!(is_intact, "blob {id} does not match its checksum");
+        take(blob)
     }
 
     /// Hands over each blob of a file with its offset, several at once and roughly in order. Gives the file's size.
     pub(super) fn each_blob(&self, file: &Node, take: impl Fn(u64, &[u8]) -> Result<()> + Sync) -> Result<u64> {
         let (mut size, mut places) = (0, Vec::new());
         for id in file.content.iter().flatten() {
-            let listed = self.0.get_index_entry(id).ok().with_context(|| format!("blob {id} is in no index"))?;
-            places.push((id, size, listed.data_length()));
+            let listed =
+                self.repository.get_index_entry(id).ok().with_context(|| format!("blob {id} is in no index"))?;
+            places.push((id, size));
             size += u64::from(listed.data_length());
         }
-        let fetch = |&(id, offset, length): &(&DataId, u64, u32)| {
-            let blob = self.blob(id)?;
-            ensure!(blob.len() == length as usize, "blob {id} is not as long as its index says");
-            take(offset, &blob)
-        };
+        let fetch = |&(id, offset): &(&DataId, u64)| self.with_blob(id, |blob| take(offset, blob));
         match places.len() {
             0 | 1 => places.iter().try_for_each(fetch)?,
             _ => places.iter().par_bridge().try_for_each(fetch)?,

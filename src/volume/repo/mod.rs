@@ -5,6 +5,7 @@
 //! Opening a repository costs 128 MiB for scrypt, so only movers and upkeep Jobs do it, never a run.
 
 mod backend;
+mod cipher;
 mod contents;
 mod files;
 mod node;
@@ -148,7 +149,7 @@ impl Repository {
         let saved = async {
             self.stop.run_until_cancelled(turn.until_contested_is(false)).await.context("the copy was stopped")??;
             let (backend, stop) = (self.backend(), self.stop.clone());
-            self.with_open(move |repository| snapshot::take(repository, &backend, &save, &tally, &stop)).await
+            self.with_open(move |repository| snapshot::take(repository, backend, &save, &tally, &stop)).await
         }
         .await;
         turn.end().await;
@@ -157,13 +158,14 @@ impl Repository {
 
     /// Writes a snapshot into a folder. Files that cannot be written are named in `tally`.
     pub(super) async fn load(&self, load: Load, tally: Arc<Tally>) -> Result<()> {
-        let stop = self.stop.clone();
-        self.with_open(move |repository| snapshot::restore(repository, &load, &tally, &stop)).await
+        let (backend, stop) = (self.backend(), self.stop.clone());
+        self.with_open(move |repository| snapshot::restore(repository, backend, &load, &tally, &stop)).await
     }
 
     /// Reads all of each snapshot, and gives the outcomes in the same order.
     pub(super) async fn verify(&self, snapshots: Vec<String>) -> Result<Vec<Result<()>>> {
-        self.with_open(move |repository| snapshot::verify(repository, &snapshots)).await
+        let backend = self.backend();
+        self.with_open(move |repository| snapshot::verify(repository, backend, &snapshots)).await
     }
 
     /// Checks that indexes, packs and trees agree. It does not read file contents.

@@ -8,16 +8,13 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use aes256ctr_poly1305aes::aead::AeadInPlace;
-use aes256ctr_poly1305aes::{Aes256CtrPoly1305Aes, Nonce};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail};
 use rustic_core::repofile::{BlobType, SnapshotFile};
 use rustic_core::{FileType, Id};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use zstd::bulk::Compressor;
 
-use super::backend::Backend;
 use super::contents::Contents;
 use crate::threads::lock;
 
@@ -30,9 +27,7 @@ const LEVEL: i32 = 3;
 const COMPRESSED: u8 = 2;
 
 pub(super) struct Packer<'a> {
-    backend: &'a Backend,
     contents: &'a Contents,
-    cipher: Aes256CtrPoly1305Aes,
     compressors: Mutex<Vec<Compressor<'static>>>,
     /// Restic keeps trees and file contents in separate packs.
     trees: Mutex<Filling>,
@@ -75,30 +70,10 @@ struct Blob {
     digest: [u8; 32],
 }
 
-/// A nonce, the ciphertext and a tag, in the order in which they are stored.
-struct Sealed([u8; 16], Vec<u8>, [u8; 16]);
-
-impl Sealed {
-    fn append_to(&self, out: &mut Vec<u8>) -> Result<u32> {
-        let parts = [&self.0[..], &self.1, &self.2];
-        parts.iter().for_each(|part| out.extend_from_slice(part));
-        Ok(parts.iter().map(|part| part.len()).sum::<usize>().try_into()?)
-    }
-}
-
 impl<'a> Packer<'a> {
-    pub(super) fn new(backend: &'a Backend, contents: &'a Contents) -> Result<Self> {
-        let version = contents.repository().config().version;
-        ensure!(version == 2, "the volume repository has format {version}, and Ark writes only format 2");
-        let key = contents.repository().key();
-        let key: [u8; 64] = [key.encrypt, key.mac.k, key.mac.r]
-            .concat()
-            .try_into()
-            .ok()
-            .context("the volume repository's key is malformed")?;
-        let cipher = Aes256CtrPoly1305Aes::new(&key.into());
+    pub(super) fn new(contents: &'a Contents) -> Self {
         let (compressors, trees, data, unindexed, uploaded, failure) = Default::default();
-        Ok(Self { backend, contents, cipher, compressors, trees, data, unindexed, uploaded, failure })
+        Self { contents, compressors, trees, data, unindexed, uploaded, failure }
     }
 
     /// Stores a blob unless the repository has it.
@@ -112,10 +87,15 @@ impl<'a> Packer<'a> {
         if self.contents.has(kind, id) || !lock(filling).added.insert(id) {
             return Ok(id);
         }
-        let (sealed, uncompressed_length) = (self.seal(self.compress(content)?)?, content.len().try_into()?);
+        let (sealed, uncompressed_length) =
+            (self.contents.cipher.seal(self.compress(content)?)?, content.len().try_into()?);
         let full = {
             let pack = &mut lock(filling).pack;
             let offset = pack.bytes.len().try_into()?;
+            // Growing by doubling would copy it, and end at twice its size. Pages cost nothing until they are written.
+            if offset == 0 {
+                pack.bytes.reserve_exact(PACK_BYTES + PACK_BYTES / 4);
+            }
             let length = sealed.append_to(&mut pack.bytes)?;
             pack.blobs.push(Blob { id, kind, offset, length, uncompressed_length, digest });
             (pack.bytes.len() >= PACK_BYTES || pack.blobs.len() >= PACK_BLOBS).then(|| std::mem::take(pack))
@@ -141,7 +121,7 @@ impl<'a> Packer<'a> {
     }
 
     fn upload(&self, Pack { mut bytes, blobs }: Pack) -> Result<()> {
-        let length = self.seal(header(&blobs))?.append_to(&mut bytes)?;
+        let length = self.contents.cipher.seal(header(&blobs))?.append_to(&mut bytes)?;
         bytes.extend(length.to_le_bytes());
         self.uploaded.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         let id = self.put(FileType::Pack, bytes)?;
@@ -168,13 +148,13 @@ impl<'a> Packer<'a> {
         let mut compressed = self.compress(&serde_json::to_vec(content)?)?;
         compressed.insert(0, COMPRESSED);
         let mut bytes = Vec::new();
-        self.seal(compressed)?.append_to(&mut bytes)?;
+        self.contents.cipher.seal(compressed)?.append_to(&mut bytes)?;
         self.put(kind, bytes)
     }
 
     fn put(&self, kind: FileType, bytes: Vec<u8>) -> Result<Id> {
         let id = Id::new(Sha256::digest(&bytes).into());
-        self.backend.put(kind, &id, bytes.into()).map_err(super::explain)?;
+        self.contents.backend.put(kind, &id, bytes.into()).map_err(super::explain)?;
         Ok(id)
     }
 
@@ -184,12 +164,6 @@ impl<'a> Packer<'a> {
         let compressed = compressor.compress(content)?;
         lock(&self.compressors).push(compressor);
         Ok(compressed)
-    }
-
-    fn seal(&self, mut content: Vec<u8>) -> Result<Sealed> {
-        let nonce: [u8; 16] = rand::random();
-        let tag = self.cipher.encrypt_in_place_detached(&Nonce::from(nonce), &[], &mut content);
-        Ok(Sealed(nonce, content, tag.map_err(|_| anyhow!("cannot encrypt a blob"))?.into()))
     }
 }
 

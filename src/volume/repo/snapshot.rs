@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustic_core::OpenStatus;
 use rustic_core::repofile::{Metadata, SnapshotFile};
 use tokio_util::sync::CancellationToken;
@@ -29,7 +29,7 @@ const LOADING_THREADS: usize = 8;
 
 pub(super) fn take(
     repository: Open,
-    backend: &Backend,
+    backend: Backend,
     save: &Save,
     tally: &Tally,
     stop: &CancellationToken,
@@ -37,9 +37,10 @@ pub(super) fn take(
     let root = Folder::root(&save.folder).with_context(|| format!("cannot open {:?}", save.folder))?;
     let mut snapshot = label(save, &root)?;
     let parent = latest_like(&repository, &snapshot);
-    let seed = repository.config().poly().map_err(explain)?;
-    let contents = Contents::load(repository)?;
-    let packer = Packer::new(backend, &contents)?;
+    let (seed, version) = (repository.config().poly().map_err(explain)?, repository.config().version);
+    ensure!(version == 2, "the volume repository has format {version}, and Ark writes only format 2");
+    let contents = Contents::load(repository, backend)?;
+    let packer = Packer::new(&contents);
     let reader = Reader { contents: &contents, packer: &packer, seed, tally, stop };
     let measuring = stop.child_token();
     snapshot.parent = parent.as_ref().map(|parent| parent.id);
@@ -69,10 +70,16 @@ fn latest_like(repository: &Open, new: &SnapshotFile) -> Option<SnapshotFile> {
     alike.into_iter().max_by_key(|old| old.time.timestamp())
 }
 
-pub(super) fn restore(repository: Open, load: &Load, tally: &Tally, stop: &CancellationToken) -> Result<()> {
+pub(super) fn restore(
+    repository: Open,
+    backend: Backend,
+    load: &Load,
+    tally: &Tally,
+    stop: &CancellationToken,
+) -> Result<()> {
     let root = Folder::root(&load.folder).with_context(|| format!("cannot open {:?}", load.folder))?;
     let snapshot = find(&repository, &load.snapshot)?;
-    let contents = Contents::load(repository)?;
+    let contents = Contents::load(repository, backend)?;
     tally.total.store(contents.size(snapshot.tree).context("the snapshot is damaged")?, Ordering::Relaxed);
     on_threads(LOADING_THREADS, || {
         if load.replace {
@@ -106,9 +113,9 @@ fn restore_root(root: &Folder, snapshot: &SnapshotFile) -> std::io::Result<()> {
 }
 
 /// Gives each snapshot's outcome, in the same order.
-pub(super) fn verify(repository: Open, snapshots: &[String]) -> Result<Vec<Result<()>>> {
+pub(super) fn verify(repository: Open, backend: Backend, snapshots: &[String]) -> Result<Vec<Result<()>>> {
     let found: Vec<_> = snapshots.iter().map(|id| find(&repository, id)).collect();
-    let contents = Contents::load(repository)?;
+    let contents = Contents::load(repository, backend)?;
     on_threads(LOADING_THREADS, || Ok(found.into_iter().map(|snapshot| contents.verify(snapshot?.tree)).collect()))
 }
 

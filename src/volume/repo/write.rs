@@ -9,6 +9,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io;
 use std::iter::Peekable;
+use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, fchown, lchown, symlink};
 use std::path::{Path, PathBuf};
@@ -19,7 +20,7 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use rustic_core::TreeId;
 use rustic_core::repofile::{Metadata, Node, NodeType};
-use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
+use rustix::fs::{Advice, AtFlags, CWD, FileType, Mode, Timespec, Timestamps, fadvise};
 use tokio_util::sync::CancellationToken;
 
 use super::contents::Contents;
@@ -28,6 +29,7 @@ use super::files::{FILES_AT_ONCE, Folder, SELINUX_LABEL, Tally, unix_permissions
 /// Zeros are left as a hole only in whole blocks of this size.
 const HOLE: usize = 64 << 10;
 static ZEROS: [u8; HOLE] = [0; HOLE];
+const EARLY_WRITEBACK: u64 = 8 << 20;
 
 pub(super) struct Writer<'a> {
     pub(super) contents: &'a Contents,
@@ -154,6 +156,10 @@ impl Writer<'_> {
                 if !(self.sparse && block == ZEROS) {
                     file.write_all_at(block, offset)?;
                 }
+            }
+            // This starts writing to the disk now. Left to pile up, the pages would stall the mover at its memory limit.
+            if node.meta.size >= EARLY_WRITEBACK {
+                fadvise(file, start, NonZeroU64::new(blob.len() as u64), Advice::DontNeed).ok();
             }
             self.tally.done.fetch_add(blob.len() as u64, Ordering::Relaxed);
             Ok(())

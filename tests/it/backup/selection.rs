@@ -119,6 +119,16 @@ fn globs_and_unions_select_across_many_namespaces_and_pages() {
 }
 
 #[test]
+fn an_unknown_type_warns_beside_a_known_one_and_is_an_error_alone() {
+    let ark = Lab::shared().ark();
+    let ns = ark.lab.namespace("typo");
+    let spec = |types: &[&str]| json!({"includedNamespaces": [ns], "includedResources": types});
+    assert_ended(&ark.backup("beside", spec(&["secrts", "cm"])), "Completed", &["matches no type"]);
+    let problems = ["error: none of the included resources exists", "matches no type"];
+    assert_ended(&ark.backup("alone", spec(&["secrts"])), "PartiallyFailed", &problems);
+}
+
+#[test]
 fn what_cannot_be_read_is_named_and_the_rest_is_saved() {
     let lab = Lab::private_with(false, "");
     let ark = lab.ark();

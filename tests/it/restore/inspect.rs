@@ -51,6 +51,23 @@ fn a_backup_can_be_listed_read_and_compared() {
 }
 
 #[test]
+fn a_diff_shows_a_new_namespace_that_the_backups_pattern_would_take() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("pattern");
+    let shelf = Shelf::of(lab, &ns);
+    let create = |name: &str| {
+        lab.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+        lab.create(config_map(name, "settings", "new"));
+    };
+    create(&format!("{ns}-old"));
+    shelf.cli(&format!("backup create all --include-namespaces {ns}-* --include-resources cm")).ok();
+    create(&format!("{ns}-new"));
+    let added =
+        format!("+ added     configmaps/{ns}-new/settings\n+ added     namespaces/{ns}-new\n2 added, 0 removed");
+    shelf.cli("backup diff all").ok().says(&added);
+}
+
+#[test]
 fn a_backup_in_a_location_is_read_without_store() {
     let lab = Lab::shared();
     let (ark, ns) = (lab.ark(), lab.namespace("inspect"));
