@@ -18,9 +18,10 @@ import volumes
 
 # In this order, because the last ones leave the API server slower for whatever follows.
 PARTS = ["small", "volumes", "flat", "workload", "latency", "peer", "large", "wide"]
+BySize = dict[int, list[figures.Figure]]
 
 
-def measure(part: str, options: argparse.Namespace, by_size: dict[int, list[figures.Figure]]) -> Iterator[figures.Figure]:
+def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator[figures.Figure]:
     match part:
         case "small":
             yield from objects.small(max(options.runs, 5))
@@ -64,7 +65,7 @@ def main() -> None:
     rig.install(options.binaries)
     options.out.mkdir(parents=True, exist_ok=True)
     results = []
-    by_size: dict[int, list[figures.Figure]] = {}
+    by_size: BySize = {}
     print(figures.HEADER, flush=True)
     for figure in (figure for part in parts for figure in measure(part, options, by_size)):
         results.append(figure)
