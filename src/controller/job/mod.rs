@@ -262,7 +262,9 @@ impl Context {
                 && !matches!(job.verb, Some(Verb::Finalize | Verb::Delete))
         };
         let is_ours = |job: &JobView| job.object.as_ref() == Some(key) && job.end.is_none();
-        for name in self.jobs_where(|_, job| is_ours(job) && outlives(job)) {
+        // The run that called a copy off may have looked for its Job just before that was made.
+        let called_off = matches!(self.world.view(key), Some(View::Mover { finished: true, cancel: true, .. }));
+        for name in self.jobs_where(|_, job| is_ours(job) && (called_off || outlives(job))) {
             self.stop_job(&name).await?;
         }
         for name in self.jobs_where(|_, job| is_ours(job)) {

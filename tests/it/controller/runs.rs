@@ -151,5 +151,9 @@ fn movers_are_limited_per_node() {
     ark.lab.patch(copies, &ark.ns, "first", json!({"spec": {"cancel": true}}));
     wait_until("the slot to pass on", || has_job("second") && !has_job("first"));
     assert_eq!(phase(&ark.get("podvolumebackups", "first")), "Canceled");
+    // A run ends its own copies, and may miss a Job that is launched in that moment.
+    ark.lab.patch_status(copies, &ark.ns, "third", json!({"phase": "Canceled"}));
+    ark.lab.patch(copies, &ark.ns, "third", json!({"spec": {"cancel": true}}));
+    wait_until("the Job of the ended copy to go", || !has_job("third"));
     ark.lab.request("DELETE", &ark.lab.path("jobs", &ark.ns, ""), None);
 }
