@@ -162,7 +162,8 @@ impl Bucket {
         let advice = advice(&error, cause).map(|advice| format!("; {advice}")).unwrap_or_default();
         let message = format!("cannot {verb} {what}: {cause}{advice}");
         let mut broken = causes(&error).filter_map(|cause| cause.downcast_ref::<HttpError>());
-        if broken.any(|error| error.kind() != HttpErrorKind::Connect) {
+        let is_gateways = cause.starts_with("502") || cause.starts_with("504");
+        if is_gateways || broken.any(|error| error.kind() != HttpErrorKind::Connect) {
             anyhow!(Unanswered(message))
         } else {
             anyhow!(message)
@@ -170,7 +171,7 @@ impl Bucket {
     }
 }
 
-/// A request that was sent and got no reply, so that it may yet take effect.
+/// A request that was sent and got no reply from the store itself, so that it may yet take effect.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct Unanswered(String);

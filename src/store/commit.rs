@@ -84,8 +84,7 @@ impl Attempt {
         let stored =
             bucket.get(&key, record::MAX_BYTES).await.context("cannot tell whether the backup was committed")?;
         // A write that was given up on may still be under way.
-        let is_given_up =
-            written.as_ref().map_or(true, |sent| sent.as_ref().is_err_and(|error| error.is::<Unanswered>()));
+        let is_given_up = !matches!(&written, Ok(Err(refusal)) if !refusal.is::<Unanswered>());
         self.state().in_doubt = stored.is_none() && is_given_up;
         match (stored, written) {
             (Some(stored), _) if stored == content => Ok(()),

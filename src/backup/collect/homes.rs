@@ -71,6 +71,7 @@ impl Collector<'_> {
             (known.filter(|namespace| namespaces.is_saved(&self.scope, namespace)).collect(), late)
         };
         for name in late {
+            self.run.report.info(format!("namespace {name} was not there at the start, and may be saved only in part"));
             match self.get(of, "", &name).await {
                 Ok(object) => objects.extend(object),
                 Err(error) => self.unread(format!("the object of namespace {name}"), error)?,

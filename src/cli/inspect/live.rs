@@ -9,7 +9,7 @@ use super::diff::Comparison;
 use crate::api::BackupSpec;
 use crate::archive::ItemKey;
 use crate::backup::{Namespaces, Scope};
-use crate::cluster::{Cluster, Discovery, ListOptions, PARALLEL_LISTS, RawObject, ResourceType};
+use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, PARALLEL_LISTS, RawObject, ResourceType};
 use crate::restore::object::kinds::{NAMESPACES, group};
 use crate::restore::object::skip;
 use crate::run::Locations;
@@ -39,12 +39,18 @@ pub(super) async fn compare(
 
     let of = discovery.get(NAMESPACES).context("the API server does not serve namespaces")?;
     let mut namespaces = Namespaces::default();
-    each_object(cluster, vec![(of, "")], |key, object| {
+    let read = each_object(cluster, vec![(of, "")], |key, object| {
         let in_scope = scope.saves_namespaces() && scope.namespaces.allows(&key.name) && is_selected(&key, &object);
         namespaces.add(&scope, object.clone(), true);
         meet(comparison, key, &object, in_scope)
     })
-    .await?;
+    .await;
+    // Somebody with rights in a few namespaces can still compare what is in them.
+    let are_needed = comparison.versions.contains_key(NAMESPACES) || scope.namespaces.includes_all();
+    match read {
+        Err(error) if !are_needed && error.downcast_ref().is_some_and(|error: &ApiError| error.code == 403) => {}
+        read => read?,
+    }
 
     let types = types_to_list(&discovery, &listed, comparison);
     let places = namespaces.places().and(&comparison.namespaces).skipping_empty_types();

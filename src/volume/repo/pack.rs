@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use rustic_core::repofile::{BlobType, SnapshotFile};
@@ -22,6 +23,8 @@ use crate::threads::lock;
 const PACK_BYTES: usize = 16 << 20;
 const PACK_BLOBS: usize = 10_000;
 const INDEX_BLOBS: usize = 50_000;
+/// What an interrupted copy had indexed, the next one need not upload.
+const INDEX_EVERY: Duration = Duration::from_secs(60);
 const LEVEL: i32 = 3;
 /// Opens a file that is not a pack, to say that zstd follows.
 const COMPRESSED: u8 = 2;
@@ -32,7 +35,7 @@ pub(super) struct Packer<'a> {
     /// Restic keeps trees and file contents in separate packs.
     trees: Mutex<Filling>,
     data: Mutex<Filling>,
-    unindexed: Mutex<Vec<Stored>>,
+    unindexed: Mutex<Unindexed>,
     uploaded: AtomicU64,
     /// A lost pack holds other threads' blobs too, so no snapshot may follow, whichever error those threads report.
     failure: OnceLock<String>,
@@ -49,6 +52,24 @@ struct Filling {
 struct Pack {
     bytes: Vec<u8>,
     blobs: Vec<Blob>,
+}
+
+/// Packs that are in the store but in no index yet.
+#[derive(Default, Serialize)]
+struct Unindexed {
+    packs: Vec<Stored>,
+    #[serde(skip)]
+    since: Option<Instant>,
+}
+
+impl Unindexed {
+    /// Gives the packs once they are many, or have waited long.
+    fn add(&mut self, pack: Stored, now: Instant) -> Option<Self> {
+        self.packs.push(pack);
+        let is_due = now - *self.since.get_or_insert(now) >= INDEX_EVERY
+            || self.packs.iter().map(|pack| pack.blobs.len()).sum::<usize>() >= INDEX_BLOBS;
+        is_due.then(|| std::mem::take(self))
+    }
 }
 
 /// A pack in the store, as an index lists it.
@@ -116,7 +137,10 @@ impl<'a> Packer<'a> {
                 self.upload(pack)?;
             }
         }
-        self.index_from(1)?;
+        let rest = std::mem::take(&mut *lock(&self.unindexed));
+        if !rest.packs.is_empty() {
+            self.put_json(FileType::Index, &rest)?;
+        }
         Ok((self.put_json(FileType::Snapshot, snapshot)?, self.uploaded.into_inner()))
     }
 
@@ -125,23 +149,8 @@ impl<'a> Packer<'a> {
         bytes.extend(length.to_le_bytes());
         self.uploaded.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         let id = self.put(FileType::Pack, bytes)?;
-        lock(&self.unindexed).push(Stored { id, blobs });
-        self.index_from(INDEX_BLOBS)
-    }
-
-    /// Writes an index file, if at least this many blobs wait for one.
-    fn index_from(&self, blobs: usize) -> Result<()> {
-        #[derive(Serialize)]
-        struct Index {
-            packs: Vec<Stored>,
-        }
-        let mut waiting = lock(&self.unindexed);
-        if waiting.iter().map(|pack| pack.blobs.len()).sum::<usize>() < blobs {
-            return Ok(());
-        }
-        let packs = std::mem::take(&mut *waiting);
-        drop(waiting);
-        self.put_json(FileType::Index, &Index { packs }).map(drop)
+        let due = lock(&self.unindexed).add(Stored { id, blobs }, Instant::now());
+        due.map_or(Ok(()), |index| self.put_json(FileType::Index, &index).map(drop))
     }
 
     fn put_json(&self, kind: FileType, content: &impl Serialize) -> Result<Id> {
@@ -178,4 +187,17 @@ fn header(blobs: &[Blob]) -> Vec<u8> {
         header.extend(blob.digest);
     }
     header
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_copy_indexes_its_packs_as_it_goes() {
+        let (mut waiting, start) = (Unindexed::default(), Instant::now());
+        let mut add = |after| waiting.add(Stored { id: Id::default(), blobs: Vec::new() }, start + after);
+        let due = [0, 30, 60, 90].map(|seconds| add(Duration::from_secs(seconds)).map(|index| index.packs.len()));
+        assert_eq!(due, [None, None, Some(3), None]);
+    }
 }

@@ -28,6 +28,7 @@ use super::pack::Packer;
 const CHUNK: (usize, usize, usize) = (512 << 10, 1 << 20, 2 << 20);
 /// A larger file gets all threads to itself.
 const LARGE_FILE: u64 = 8 << 20;
+const TREE_START: &[u8] = br#"{"nodes":["#;
 
 pub(super) struct Reader<'a> {
     pub(super) contents: &'a Contents,
@@ -46,8 +47,8 @@ struct Level {
     names: IntoIter<OsString>,
     /// Its entries in the parent snapshot, in the same order.
     before: Peekable<IntoIter<Node>>,
-    /// Its tree in the parent snapshot, if that could not be read.
-    damaged: Option<(TreeId, anyhow::Error)>,
+    /// Its tree in the parent snapshot, if that could be read.
+    proven: Option<TreeId>,
     found: VecDeque<Found>,
     tree: Vec<u8>,
 }
@@ -93,19 +94,20 @@ impl Reader<'_> {
     fn enter(&self, outer: &Folder, name: &OsStr, path: PathBuf, node: Node, old: Option<TreeId>) -> io::Result<Level> {
         let folder = outer.child(name)?;
         let names = folder.names()?.into_iter();
-        let (before, damaged) = match old.map(|tree| self.contents.nodes(&tree).map_err(|error| (tree, error))) {
-            Some(Ok(nodes)) => (nodes, None),
-            unread => (Vec::new(), unread.and_then(Result::err)),
-        };
-        let (before, tree) = (before.into_iter().peekable(), br#"{"nodes":["#.to_vec());
-        Ok(Level { folder, path, node, names, before, damaged, found: VecDeque::new(), tree })
+        let (proven, before) = old.and_then(|tree| Some((tree, self.contents.nodes(&tree).ok()?))).unzip();
+        let (before, tree) = (before.unwrap_or_default().into_iter().peekable(), TREE_START.to_vec());
+        Ok(Level { folder, path, node, names, before, proven, found: VecDeque::new(), tree })
     }
 
-    fn leave(&self, Level { path, node, before, damaged, mut tree, .. }: Level) -> Result<(Node, TreeId)> {
+    fn leave(&self, Level { path, node, before, proven, mut tree, .. }: Level) -> Result<(Node, TreeId)> {
         drop(before);
         tree.extend(b"]}\n");
         let id = TreeId::from(self.packer.add(BlobType::Tree, &tree)?);
-        if let Some((_, error)) = damaged.filter(|(old, _)| *old == id && self.contents.has(BlobType::Tree, *id)) {
+        // A tree that the index lists is not stored again, so the stored one must be readable.
+        if proven != Some(id)
+            && self.contents.has(BlobType::Tree, *id)
+            && let Err(error) = self.contents.nodes(&id)
+        {
             bail!(
                 "the repository's copy of the folder {path:?} is damaged, and `restic repair` can drop it: {error:#}"
             );
@@ -153,10 +155,19 @@ impl Reader<'_> {
         let mut blobs: Vec<_> = if size <= least {
             let mut whole = Vec::with_capacity(size);
             content.read_to_end(&mut whole)?;
-            (!whole.is_empty()).then(|| self.save_blob(0, &whole)).into_iter().collect::<Result<_>>()?
+            // Pruning takes a file's blob and a tree with the same bytes for duplicates, and drops one of them.
+            let (first, rest) = whole.split_at(whole.starts_with(TREE_START).into());
+            let parts = [(0, first), (first.len() as u64, rest)].into_iter().filter(|(_, part)| !part.is_empty());
+            parts.map(|(offset, part)| self.save_blob(offset, part)).collect::<Result<_>>()?
         } else {
-            let chunks =
-                StreamCDC::with_level_and_seed(&mut content, least, usual, most, Normalization::Level1, self.seed);
+            let chunks = StreamCDC::with_level_and_seed(
+                Patient(&mut content),
+                least,
+                usual,
+                most,
+                Normalization::Level1,
+                self.seed,
+            );
             let save = |chunk: Result<fastcdc::v2020::ChunkData, _>| {
                 let chunk = chunk.map_err(io::Error::from)?;
                 self.save_blob(chunk.offset, &chunk.data)
@@ -189,6 +200,20 @@ impl Reader<'_> {
             Err(Err(other)) => return Err(other),
         }
         Ok(None)
+    }
+}
+
+/// Repeats a read that a signal interrupted, which the chunker would take for a failure.
+struct Patient<R>(R);
+
+impl<R: Read> Read for Patient<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.0.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                done => return done,
+            }
+        }
     }
 }
 

@@ -79,6 +79,7 @@ async fn files_come_back_with_their_metadata_and_links_are_not_followed() {
 async fn a_later_snapshot_sees_every_change_and_uploads_little_else() {
     let (from, to, store) = (TempDir::new().unwrap(), TempDir::new().unwrap(), Arc::default());
     let mut files = BTreeMap::from([("large".to_owned(), noise(20 << 20)), ("empty".to_owned(), Vec::new())]);
+    files.insert("like-a-tree".to_owned(), b"{\"nodes\":[]}\n".to_vec());
     files.extend((0..600).map(|n| (format!("small-{n}"), noise(n))));
     let write = |name: &str, content: &[u8]| fs::write(from.path().join(name), content).unwrap();
     files.iter().for_each(|(name, content)| write(name, content));
@@ -108,12 +109,14 @@ async fn a_later_snapshot_sees_every_change_and_uploads_little_else() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_snapshot_is_not_built_on_a_folder_that_cannot_be_read_back() {
     let (from, store) = (TempDir::new().unwrap(), Arc::default());
-    fs::write(from.path().join("ledger"), noise(50_000)).unwrap();
+    fs::create_dir(from.path().join("books")).unwrap();
+    fs::write(from.path().join("books/ledger"), noise(50_000)).unwrap();
     let repository = repository(&store);
     save(&repository, from.path()).await.unwrap();
     store.delete(&packs(&store).await.pop().unwrap().location).await.unwrap();
+    fs::write(from.path().join("new"), "only the top folder changes").unwrap();
     let refusal = save(&repository, from.path()).await.err().unwrap();
-    assert!(refusal.to_string().contains("is damaged"), "{refusal:#}");
+    assert!(refusal.to_string().contains(r#""books" is damaged"#), "{refusal:#}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
