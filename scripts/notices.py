@@ -27,7 +27,7 @@ def main() -> None:
     tree = cargo("tree", "--locked", "--edges", "normal,no-proc-macro", "--prefix", "none")
     linked = {" ".join(line.split()[:2]) for line in tree.splitlines()[1:]}
     packages = json.loads(cargo("metadata", "--locked", "--format-version", "1"))["packages"]
-    lines = ["Ark's binaries contain these crates, unchanged. The source of each is on crates.io.", ""]
+    lines = ["Ark's binaries contain these crates, unchanged. Each is published in source form under its name.", ""]
     users: defaultdict[str, list[str]] = defaultdict(list)
     for package in packages:
         crate = f"{package['name']} v{package['version']}"

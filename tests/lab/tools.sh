@@ -29,11 +29,11 @@ install() {
             conda_install kind kubernetes-kind=0.30 -- kind # Its default node is Kubernetes 1.34.
             debian_install busybox-static buildah ca-certificates tzdata sqlite3
             ;;
-        helm) conda_install helm kubernetes-helm=4 -- helm ;;
+        helm) conda_install helm kubernetes-helm=4.2 -- helm ;;
         audit) conda_install audit cargo-deny=0.19 -- cargo-deny ;;
         lint)
-            conda_install lint shellcheck ruff mypy -- shellcheck ruff mypy
-            conda_install actionlint actionlint -- actionlint
+            conda_install lint shellcheck=0.11 ruff=0.16 mypy=2.3 -- shellcheck ruff mypy
+            conda_install actionlint actionlint=1.7 -- actionlint
             install helm audit
             ;;
         rust)

@@ -18,6 +18,7 @@ use crate::restore::object::kinds::{CLAIMS, pod_spec};
 use crate::restore::plan::{Stage, Step};
 use crate::run::Outcome;
 use crate::threads::lock;
+use crate::volume::AWAITS_DATA;
 
 impl Restorer {
     /// Finds what to hold back. It runs between the filling of claims and the first workload.
@@ -46,9 +47,11 @@ impl Restorer {
         let mut lacking = self.filler.incomplete_claims();
         let failed = std::mem::take(&mut lock(&self.notes).failed_claims);
         for claim in failed {
-            // One that only could not be updated still has its data.
-            if !matches!(self.target.find(&claim).await, Ok(Some(live)) if live["metadata"]["deletionTimestamp"].is_null())
-            {
+            // One that only could not be updated still has its data, unless an earlier restore left it incomplete.
+            let is_whole = |live: &Value| {
+                live["metadata"]["deletionTimestamp"].is_null() && json::annotation(live, AWAITS_DATA).is_none()
+            };
+            if !matches!(self.target.find(&claim).await, Ok(Some(live)) if is_whole(&live)) {
                 lacking.insert(claim);
             }
         }
