@@ -21,7 +21,8 @@ pub(super) async fn check(cx: &Context, installation: Option<&Installation>, lim
     if all.storage.is_empty() {
         return Ok(vec![Finding::failed("there is none", format!("run {}", cx.advice("backup-location create")))]);
     }
-    let checks = all.storage.iter().map(|location| check_one(cx, &objects, location, limit));
+    let server_period = installation.and_then(|found| found.sync_period);
+    let checks = all.storage.iter().map(|location| check_one(cx, &objects, location, server_period, limit));
     let mut findings = futures::future::join_all(checks).await;
     let settings = installation.map(|found| found.settings.clone()).unwrap_or_default();
     let choose = format!("run {}", cx.advice("backup-location set NAME --default"));
@@ -42,11 +43,12 @@ async fn check_one(
     cx: &Context,
     objects: &Objects<BackupStorageLocation>,
     location: &BackupStorageLocation,
+    server_period: Option<Duration>,
     limit: Duration,
 ) -> Finding {
     let (name, spec) = (location.name_any(), &location.spec);
     // A sync would mirror the backups of a location whose owner has turned that off, and they could then expire.
-    let (status, when) = if spec.backup_sync_period.is_some_and(|period| period.get().is_zero()) {
+    let (status, when) = if spec.backup_sync_period.or(server_period).is_some_and(|period| period.get().is_zero()) {
         (Ok(location.status.clone().unwrap_or_default()), " when last checked (its sync is off)")
     } else {
         (recheck(objects, &name, limit).await, "")

@@ -113,16 +113,16 @@ fn crds_rights_and_admission_are_put_to_the_api_server() {
 
 #[test]
 fn node_the_image_server_and_locations_are_tried() {
-    let ark = Lab::node().ark_installed("");
+    let ark = Lab::node().ark_installed("--backup-sync-period 0s");
     let lab = &ark.lab;
     let doctor = || Findings::of(ark.cli("doctor"));
-    ark.cli("backup-location create lost --provider aws --bucket no-such-bucket --config")
+    ark.cli("backup-location create lost --provider aws --bucket no-such-bucket --backup-sync-period 1h --config")
         .arg(format!("region=us-east-1,s3Url={}", ark.bucket.endpoint))
         .ok();
     doctor()
         .has("Image", "ok", &[IMAGE, ark::VERSION])
         .has("Server", "ok", &[])
-        .has("Locations", "ok", &["default is Available"])
+        .has("Locations", "ok", &["default is Available", "its sync is off"])
         .has("Locations", "failed", &["lost is Unavailable", "no-such-bucket", "cloud-credentials"]);
 
     let metadata = json!({"name": "ark-job-templates", "namespace": ark.ns});
