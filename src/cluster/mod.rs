@@ -97,6 +97,6 @@ async fn load_config(connection: &Connection) -> Result<kube::Config> {
     Ok(config)
 }
 
-fn in_pod() -> bool {
+pub(crate) fn in_pod() -> bool {
     std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }

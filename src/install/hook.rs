@@ -1,13 +1,13 @@
 //! What the Helm chart cannot do through Helm. Its hooks run these in Ark's image, as `ark chart-hook`.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use serde_json::json;
 
 use super::remove::{await_pods_gone, delete, refuse_while_running, release_runs};
 use super::{apply, collection, crds, deployment_path, get, server_selector};
 use crate::api::labels;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, in_pod};
 use crate::json::label;
 
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
@@ -59,6 +59,8 @@ async fn admit_movers(cluster: &Cluster, namespace: &str) -> Result<()> {
 }
 
 async fn stop(cluster: &Cluster, namespace: &str) -> Result<()> {
+    // Shell completion offers even a hidden command, and this one asks no question.
+    ensure!(in_pod(), "only the chart's own Job stops the server this way; use `helm uninstall` or `ark uninstall`");
     refuse_while_running(cluster, namespace).await?;
     delete(cluster, &deployment_path(namespace)).await?;
     await_pods_gone(cluster, namespace, &server_selector()).await?;

@@ -74,8 +74,8 @@ impl Restorer {
     pub(super) fn held_back(&self, wanted: &Wanted) -> Option<Done> {
         let claim = lock(&self.notes).held.get(&wanted.source)?.clone();
         let message = format!(
-            "it was held back, since claim {claim} lacks its data; mend that and restore again, or go without the data \
-             with --restore-volumes=false"
+            "it was held back, since claim {claim} is missing or lacks its data; mend that and restore again, or, if \
+             only the data is at fault, go without it with --restore-volumes=false"
         );
         Some(Done::new(Outcome::Failed, message))
     }

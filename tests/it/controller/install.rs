@@ -27,6 +27,7 @@ fn kustomize_and_install_agree_and_the_last_uninstall_takes_the_crds() {
     let old = json!({"spec": {"names": {"shortNames": ["old"]}}});
     lab.patch(CRDS, "", LOCATIONS, old);
     lab.cli("chart-hook prepare").ok();
+    lab.cli("chart-hook stop").fails().says("helm uninstall");
     assert!(contents() == applied, "the chart's hook did not update the CRD");
     lab.kubectl("apply --validate=strict -f").arg(repo("manifests/examples")).ok();
     for template in ["run", "upkeep", "mover"] {
