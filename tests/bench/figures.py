@@ -48,7 +48,7 @@ def growth(small: list[Figure], large: list[Figure]) -> str:
         if before.floor and after.floor:
             time, floor = seconds(after.samples) / seconds(before.samples), seconds(after.floor) / seconds(before.floor)
             more = after.peak() - before.peak()
-            lines.append(f"| {after.work} | {time:.1f}× | {floor:.1f}× | {more:.0f} MiB | {met(more <= 16)} |")
+            lines.append(f"| {after.work} | {time:.1f}× | {floor:.1f}× | {more:.1f} MiB | {met(more <= 16)} |")
     return "\n".join(lines)
 
 

@@ -90,6 +90,8 @@ def check_diff(printed: str, count: int) -> None:
 
 def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
     source, what = unique("load"), f"{count:,} objects"
+    # The targets for time are set at 100,000 objects. With far fewer, starting the Job is most of it.
+    tight, loose = (1.25, 2) if count >= 100_000 else (None, None)
     with Neighbour() as beside_floor:
         creates = [floor("create", count, source)]
 
@@ -101,15 +103,15 @@ def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
         sample, backup = back_up(source, count)
         plain.append(sample)
     name, size = backup["metadata"]["name"], backup["status"]["archiveBytes"]
-    yield Figure(f"Back up {what}", plain, "list", lists, 1.25, f"{size / 1e6:.0f} MB stored", MEMORY)
-    yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, 1.25, mib=MEMORY)
+    yield Figure(f"Back up {what}", plain, "list", lists, tight, f"{size / 1e6:.0f} MB stored", MEMORY)
+    yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, tight, mib=MEMORY)
 
     for work, dry_run in ((f"Restore {what} over themselves", False), (f"Dry run of {what}", True)):
         samples = [restore_unchanged(name, count, dry_run) for _ in range(runs)]
-        yield Figure(work, samples, "list", lists, 2, mib=MEMORY)
+        yield Figure(work, samples, "list", lists, loose, mib=MEMORY)
     diff = ["ark", "backup", "diff", name, "--store", rig.store_url()]
     diffs = [timed(lambda: check_diff(sh(*diff), count), "ark backup diff") for _ in range(runs)]
-    yield Figure(f"Diff {what} against the cluster", diffs, "list", lists, 2, mib=MEMORY)
+    yield Figure(f"Diff {what} against the cluster", diffs, "list", lists, loose, mib=MEMORY)
 
     relay = rig.Relay(urlsplit(rig.S3).netloc)
     cat = ["ark", "backup", "cat", name, f"configmaps/{source}-0/item-0", "--store"]
@@ -126,7 +128,7 @@ def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
             restores.append(run("Restore", {"backupName": name, "namespaceMapping": mapping, **LIMITED})[0])
         check_copy(source, target, count)
     note = f"a neighbour's p99: {beside_restore.p99()}; beside the floor {beside_floor.p99()}"
-    yield Figure(f"Restore {what}", restores, "create", creates, 1.25, note, MEMORY)
+    yield Figure(f"Restore {what}", restores, "create", creates, tight, note, MEMORY)
 
 
 def latency(count: int, runs: int) -> Iterator[Figure]:

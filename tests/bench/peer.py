@@ -21,12 +21,22 @@ def check_tarball(bucket: str, name: str, count: int) -> None:
     check(found == count, f"{name} holds {found} of {count} objects")
 
 
+def declare_server(namespace: str) -> None:
+    """Velero's restore reads its image from its own Deployment, so there is one, with no replicas."""
+    labels = {"deploy": "velero"}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "velero", "image": "localhost/velero:1"}]}}
+    spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": pod}
+    deployment = {"metadata": {"name": "velero"}, "spec": spec}
+    rig.request("POST", f"/apis/apps/v1/namespaces/{namespace}/deployments", deployment)
+
+
 def velero(binary: Path, plugins: Path, count: int) -> Iterator[Figure]:
     source = unique("load")
     creates, lists = [floor("create", count, source)], [floor("list", source) for _ in range(3)]
     sh(binary, "install", "--crds-only")
     for tuning, flags in TUNINGS.items():
         namespace = new_namespace(unique("velero"))
+        declare_server(namespace)
         root, config = (
             f"/apis/velero.io/v1/namespaces/{namespace}",
             f"region=us-east-1,s3ForcePathStyle=true,s3Url={rig.S3}",
