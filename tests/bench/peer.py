@@ -1,5 +1,6 @@
 """The same backup and restore by Velero, whose server runs as a process beside the cluster."""
 
+import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +11,8 @@ from objects import check_copy, copy_of, floor, new_namespace
 from rig import check, run, sh, unique
 
 TUNINGS = {
-    "at its defaults": [],
     "tuned": ["--client-qps", "10000", "--client-burst", "10000", "--item-block-worker-count", "4"],
+    "at its defaults": [],
 }
 
 
@@ -46,7 +47,10 @@ def velero(binary: Path, plugins: Path, count: int) -> Iterator[Figure]:
         sh(binary, "-n", namespace, "backup-location", "create", "default", "--default", *where)
         local = ["--metrics-address", "127.0.0.1:0", "--profiler-address", "127.0.0.1:0", "--plugin-dir", str(plugins)]
         with open(rig.LAB_DIR / "log" / f"{namespace}.log", "w") as log:
-            server = subprocess.Popen([binary, "-n", namespace, "server", *local, *flags], stdout=log, stderr=log)
+            # Its plugins learn the namespace only from the environment.
+            env = {**os.environ, "VELERO_NAMESPACE": namespace}
+            words = [str(binary), "-n", namespace, "server", *local, *flags]
+            server = subprocess.Popen(words, stdout=log, stderr=log, env=env)
         try:
             rig.wait_for(f"{root}/backupstoragelocations", "default", lambda found: rig.phase(found) == "Available")
             target, mapping = copy_of(source)
