@@ -151,13 +151,13 @@ impl Store {
     async fn remove_attempt(&self, name: &str, attempt: &str) -> Result<()> {
         self.remove_velero_copy(name, attempt).await?;
         let marker = layout::in_attempt(name, attempt, layout::MARKER);
-        self.remove_folder(&layout::attempt(name, attempt), Some(&marker)).await
+        self.remove_folder(&layout::attempt(name, attempt), &marker).await
     }
 
     /// Deletes every file that it can, aborting unfinished uploads, and `last` only if all the others went.
-    pub(super) async fn remove_folder(&self, folder: &str, last: Option<&str>) -> Result<()> {
+    pub(super) async fn remove_folder(&self, folder: &str, last: &str) -> Result<()> {
         let keys = self.bucket.files(folder).await?.into_iter().map(|file| String::from(file.location));
-        let (last, first): (Vec<_>, Vec<_>) = keys.partition(|key| Some(key.as_str()) == last);
+        let (last, first): (Vec<_>, Vec<_>) = keys.partition(|key| key == last);
         for keys in [first, last] {
             join_all(keys.into_iter().map(|key| self.remove_file(key))).await.into_iter().collect::<Result<()>>()?;
         }

@@ -60,7 +60,8 @@ impl Store {
         layout::check_name(restore)?;
         let folder = layout::restore(restore);
         let existed = !self.bucket.files(&folder).await?.is_empty();
-        self.remove_folder(&folder, None).await?;
+        // Only this file says which backup the others belong to, so a second try needs it.
+        self.remove_folder(&folder, &layout::in_restore(restore, layout::RESTORE)).await?;
         Ok(existed)
     }
 

@@ -121,7 +121,7 @@ impl Store {
             Some(_) => self.bucket.delete(&key(name, METADATA)).await?,
             None => {}
         }
-        self.remove_folder(&folder(name), Some(&key(name, CLAIM))).await
+        self.remove_folder(&folder(name), &key(name, CLAIM)).await
     }
 
     /// Whether Velero's `metadata` is that of a copy whose attempt has yet to commit, or is being deleted.

@@ -93,6 +93,8 @@ impl Stage {
             let looks_whole =
                 left.iter().any(|key| key == RECORD) && !left.iter().any(|key| key.ends_with("/deleting"));
             assert!(!looks_whole || left == before, "{left:?}");
+            let report: Vec<_> = left.iter().filter(|key| key.contains("/restores/")).collect();
+            assert!(report.is_empty() || report.iter().any(|key| key.ends_with("/restore.json")), "{report:?}");
             if phase(&self.ark.get("deletebackuprequests", &request)) == "Processed" {
                 request = self.request_deletion();
             }
@@ -140,6 +142,8 @@ fn a_sync_that_is_refused_any_request_removes_no_backup_and_hides_no_fault() {
     let steps = [Step::ListFiles, Step::Download, Step::Remove, Step::WriteStatus, Step::WriteFinalStatus];
     stage.strike_each(&steps, Effect::Refuse(403), || {
         lab.delete(BACKUPS, ns, "subject");
+        // Times have whole seconds, so a sync right after another could have nothing to write.
+        lab.patch_status(LOCATIONS, ns, "default", json!({"lastValidationTime": null}));
         bucket.put("plugins/ark/backups/dead/attempt/attempt.json", r#"{"deadline": "2020-01-01T00:00:00Z"}"#);
         bucket.put("plugins/ark/backups/dead/attempt/archive.tar.zst", "half");
         let output = stage.run("sync", "default");
