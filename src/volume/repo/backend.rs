@@ -7,9 +7,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use bytes::{Bytes, BytesMut};
-use futures::TryStreamExt;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutPayload};
 use rustic_core::{BytesList, ErrorKind, FileType, Id, ReadBackend, RusticError, RusticResult, WriteBackend};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -39,7 +40,16 @@ impl Backend {
     }
 
     fn call<T>(&self, what: &str, call: impl Future<Output = object_store::Result<T>>) -> RusticResult<T> {
-        match self.runtime.block_on(self.stop.run_until_cancelled(call)) {
+        self.call_until(&self.stop, what, call)
+    }
+
+    fn call_until<T>(
+        &self,
+        stop: &CancellationToken,
+        what: &str,
+        call: impl Future<Output = object_store::Result<T>>,
+    ) -> RusticResult<T> {
+        match self.runtime.block_on(stop.run_until_cancelled(call)) {
             Some(Ok(value)) => Ok(value),
             Some(Err(error)) => Err(RusticError::with_source(ErrorKind::Backend, format!("cannot {what}"), error)),
             None => Err(RusticError::new(ErrorKind::Backend, "the operation was stopped")),
@@ -48,12 +58,28 @@ impl Backend {
 
     pub(super) fn put(&self, kind: FileType, id: &Id, content: PutPayload) -> RusticResult<()> {
         let path = path(kind, id);
-        self.call(&format!("write {path}"), self.objects.put(&path, content)).map(drop)
+        // A snapshot that is on its way may arrive. Its writer has to learn of it, or nobody would ever forget it.
+        let is_committed = kind == FileType::Snapshot && !self.stop.is_cancelled();
+        let stop = if is_committed { &CancellationToken::new() } else { &self.stop };
+        self.call_until(stop, &format!("write {path}"), self.objects.put(&path, content)).map(drop)
     }
 
     fn range(&self, kind: FileType, id: &Id, start: u64, length: u64) -> RusticResult<Bytes> {
         let path = path(kind, id);
         self.call(&format!("read {path}"), self.objects.get_range(&path, start..start + length))
+    }
+
+    /// Starts reading a stretch of a pack.
+    pub(super) fn stretch(&self, pack: &Id, start: u32, length: u32) -> RusticResult<Stretch<'_>> {
+        let (pack, rest) = (*pack, stream::empty().boxed());
+        if length < LARGE_BLOB {
+            let arrived = self.range_through_windows(&pack, start.into(), length.into())?;
+            return Ok(Stretch { backend: self, pack, arrived, rest });
+        }
+        let (path, start) = (path(FileType::Pack, &pack), u64::from(start));
+        let options = GetOptions::new().with_range(Some(start..start + u64::from(length)));
+        let rest = self.call(&format!("read {path}"), self.objects.get_opts(&path, options))?.into_stream();
+        Ok(Stretch { backend: self, pack, arrived: Bytes::new(), rest })
     }
 
     fn window(&self, id: &Id, start: u64) -> RusticResult<Bytes> {
@@ -79,6 +105,36 @@ impl Backend {
         }
         Ok(out.freeze())
     }
+}
+
+/// Bytes of a pack, taken as they arrive.
+pub(super) struct Stretch<'a> {
+    backend: &'a Backend,
+    pack: Id,
+    arrived: Bytes,
+    rest: BoxStream<'static, object_store::Result<Bytes>>,
+}
+
+impl Stretch<'_> {
+    /// Replaces the content of `out` with the next `length` bytes.
+    pub(super) fn next_into(&mut self, length: usize, out: &mut Vec<u8>) -> RusticResult<()> {
+        out.clear();
+        loop {
+            out.extend_from_slice(&self.arrived.split_to(self.arrived.len().min(length - out.len())));
+            if out.len() == length {
+                return Ok(());
+            }
+            // Letting go of the last piece lets the connection use its buffer again.
+            self.arrived = Bytes::new();
+            let path = path(FileType::Pack, &self.pack);
+            let next = self.backend.call(&format!("read {path}"), self.rest.try_next())?;
+            self.arrived = next.ok_or_else(|| truncated(&path))?;
+        }
+    }
+}
+
+fn truncated(path: &Path) -> Box<RusticError> {
+    RusticError::new(ErrorKind::Backend, format!("{path} is truncated"))
 }
 
 fn path(kind: FileType, id: &Id) -> Path {
@@ -126,7 +182,7 @@ impl ReadBackend for Backend {
             self.range(kind, id, offset.into(), length.into())?
         };
         if bytes.len() < length as usize {
-            return Err(RusticError::new(ErrorKind::Backend, format!("{} is truncated", path(kind, id))));
+            return Err(truncated(&path(kind, id)));
         }
         Ok(bytes)
     }

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use bytes::BytesMut;
 use rayon::prelude::*;
 use rustic_core::repofile::{BlobType, Node};
-use rustic_core::{DataId, FileType, Id, IndexedFullStatus, OpenStatus, ReadBackend, TreeId};
+use rustic_core::{DataId, Id, IndexedFullStatus, OpenStatus, TreeId};
 use sha2::{Digest, Sha256};
 use zstd::bulk::Decompressor;
 
 use super::backend::Backend;
 use super::cipher::Cipher;
 use super::explain;
+use super::stretches::{Piece, stretches};
 use crate::threads::lock;
 
 /// Restic's blobs of file content have at most 8 MiB. This bounds what a damaged index can make Ark allocate.
@@ -24,13 +24,21 @@ pub(super) struct Contents {
     repository: rustic_core::Repository<IndexedFullStatus>,
     pub(super) backend: Backend,
     pub(super) cipher: Cipher,
-    decompressors: Mutex<Vec<Decompressor<'static>>>,
+    idle: Mutex<Vec<Opener>>,
+}
+
+/// What opening a blob takes. It is used again, as fresh memory costs more than decrypting into it.
+#[derive(Default)]
+struct Opener {
+    zstd: Decompressor<'static>,
+    stored: Vec<u8>,
+    expanded: Vec<u8>,
 }
 
 impl Contents {
     pub(super) fn load(repository: rustic_core::Repository<OpenStatus>, backend: Backend) -> Result<Self> {
         let (cipher, repository) = (Cipher::new(repository.key())?, repository.to_indexed().map_err(explain)?);
-        Ok(Self { repository, backend, cipher, decompressors: Mutex::default() })
+        Ok(Self { repository, backend, cipher, idle: Mutex::default() })
     }
 
     pub(super) fn has(&self, kind: BlobType, id: Id) -> bool {
@@ -44,42 +52,39 @@ impl Contents {
         Ok(self.repository.get_tree(tree).map_err(explain)?.nodes)
     }
 
-    /// `rustic_core` can read a blob too, but sets up zstd anew and copies the blob five times.
-    fn with_blob(&self, id: &DataId, take: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        let listed = self.repository.get_index_entry(id).map_err(explain)?;
-        let (place, length) = (listed.location, listed.data_length());
-        ensure!(place.length.max(length) <= MAX_BLOB_BYTES, "blob {id} is too large");
-        let stored = self.backend.read_partial(FileType::Pack, &listed.pack, false, place.offset, place.length);
-        let mut stored = BytesMut::from(stored.map_err(explain)?);
-        let mut blob = self.cipher.open(&mut stored).with_context(|| format!("blob {id} is damaged"))?;
-        let expanded;
-        if place.uncompressed_length.is_some() {
-            let idle = lock(&self.decompressors).pop();
-            let mut decompressor = idle.map_or_else(Decompressor::new, Ok)?;
-            expanded = decompressor.decompress(blob, length as usize).map_err(|error| anyhow!("blob {id}: {error}"))?;
-            lock(&self.decompressors).push(decompressor);
-            blob = &expanded;
-        }
-        let is_intact = blob.len() == length as usize && Id::new(Sha256::digest(blob).into()) == **id;
-        ensure!(is_intact, "blob {id} does not match its checksum");
-        take(blob)
-    }
-
     /// Hands over each blob of a file with its offset, several at once and roughly in order. Gives the file's size.
     pub(super) fn each_blob(&self, file: &Node, take: impl Fn(u64, &[u8]) -> Result<()> + Sync) -> Result<u64> {
-        let (mut size, mut places) = (0, Vec::new());
-        for id in file.content.iter().flatten() {
+        let (mut size, mut pieces) = (0, Vec::new());
+        for &id in file.content.iter().flatten() {
             let listed =
-                self.repository.get_index_entry(id).ok().with_context(|| format!("blob {id} is in no index"))?;
-            places.push((id, size));
-            size += u64::from(listed.data_length());
+                self.repository.get_index_entry(&id).ok().with_context(|| format!("blob {id} is in no index"))?;
+            let (place, length) = (listed.location, listed.data_length());
+            ensure!(place.length.max(length) <= MAX_BLOB_BYTES, "blob {id} is too large");
+            let (pack, start, stored, compressed) =
+                (*listed.pack, place.offset, place.length, place.uncompressed_length.is_some());
+            pieces.push(Piece { id: *id, pack, start, stored, compressed, offset: size, length });
+            size += u64::from(length);
         }
-        let fetch = |&(id, offset): &(&DataId, u64)| self.with_blob(id, |blob| take(offset, blob));
-        match places.len() {
-            0 | 1 => places.iter().try_for_each(fetch)?,
-            _ => places.iter().par_bridge().try_for_each(fetch)?,
+        match &stretches(&mut pieces)[..] {
+            [only] => self.read_stretch(only, &take)?,
+            many => many.iter().par_bridge().try_for_each(|pieces| self.read_stretch(pieces, &take))?,
         }
         Ok(size)
+    }
+
+    /// `rustic_core` can read blobs too, but asks for each by itself, sets up zstd anew and copies the blob five times.
+    fn read_stretch(&self, pieces: &[Piece], take: &impl Fn(u64, &[u8]) -> Result<()>) -> Result<()> {
+        let Some((first, last)) = pieces.first().zip(pieces.last()) else { return Ok(()) };
+        let length = last.start - first.start + last.stored;
+        let mut stretch = self.backend.stretch(&first.pack, first.start, length).map_err(explain)?;
+        let mut opener = lock(&self.idle).pop().unwrap_or_default();
+        for uses in pieces.chunk_by(|one, next| one.id == next.id) {
+            stretch.next_into(uses[0].stored as usize, &mut opener.stored).map_err(explain)?;
+            let blob = opener.open(&self.cipher, &uses[0])?;
+            uses.iter().try_for_each(|piece| take(piece.offset, blob))?;
+        }
+        lock(&self.idle).push(opener);
+        Ok(())
     }
 
     fn each_file(&self, root: TreeId, mut visit: impl FnMut(Node) -> Result<()>) -> Result<()> {
@@ -114,5 +119,22 @@ impl Contents {
             file.content.iter_mut().for_each(|blobs| blobs.retain(|id| seen.insert(*id)));
             self.each_blob(&file, |_, _| Ok(())).map(drop)
         })
+    }
+}
+
+impl Opener {
+    /// Decrypts, expands and checks the blob in `stored`.
+    fn open(&mut self, cipher: &Cipher, piece: &Piece) -> Result<&[u8]> {
+        let (id, length) = (piece.id, piece.length as usize);
+        let mut blob = cipher.open(&mut self.stored).with_context(|| format!("blob {id} is damaged"))?;
+        if piece.compressed {
+            self.expanded.clear();
+            self.expanded.reserve(length);
+            self.zstd.decompress_to_buffer(blob, &mut self.expanded).map_err(|error| anyhow!("blob {id}: {error}"))?;
+            blob = &self.expanded;
+        }
+        let is_intact = blob.len() == length && Id::new(Sha256::digest(blob).into()) == id;
+        ensure!(is_intact, "blob {id} does not match its checksum");
+        Ok(blob)
     }
 }

@@ -10,12 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags};
 
 use crate::threads::lock;
-
-/// How many entries of a folder are shared out among the threads at a time.
-pub(super) const FILES_AT_ONCE: usize = 256;
 
 /// The label belongs to the mount it was made for; on another it would lock the workload out.
 pub(super) const SELINUX_LABEL: &str = "security.selinux";
@@ -37,6 +34,12 @@ impl Folder {
     pub(super) fn file(&self, name: &OsStr) -> io::Result<File> {
         let file = open(&self.entry(name), OFlags::NOFOLLOW | OFlags::NONBLOCK)?;
         if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is no longer a regular file")) }
+    }
+
+    /// Fails if anything has that name, even a link.
+    pub(super) fn create(&self, name: &OsStr) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 
     pub(super) fn entry(&self, name: &OsStr) -> PathBuf {

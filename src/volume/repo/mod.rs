@@ -8,10 +8,12 @@ mod backend;
 mod cipher;
 mod contents;
 mod files;
+mod metadata;
 mod node;
 mod pack;
 mod read;
 mod snapshot;
+mod stretches;
 #[cfg(test)]
 mod tests;
 mod turns;

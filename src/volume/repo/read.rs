@@ -20,7 +20,7 @@ use rustic_core::{DataId, TreeId};
 use tokio_util::sync::CancellationToken;
 
 use super::contents::Contents;
-use super::files::{FILES_AT_ONCE, Folder, Tally};
+use super::files::{Folder, Tally};
 use super::node::{describe, is_unchanged};
 use super::pack::Packer;
 
@@ -28,6 +28,8 @@ use super::pack::Packer;
 const CHUNK: (usize, usize, usize) = (512 << 10, 1 << 20, 2 << 20);
 /// A larger file gets all threads to itself.
 const LARGE_FILE: u64 = 8 << 20;
+/// How many entries of a folder are shared out among the threads at a time.
+const FILES_AT_ONCE: usize = 256;
 const TREE_START: &[u8] = br#"{"nodes":["#;
 
 pub(super) struct Reader<'a> {
@@ -227,13 +229,13 @@ impl Level {
 }
 
 /// Adds up the sizes of a volume's files, for the progress. The copy itself reports what cannot be read.
-pub(super) fn measure(root: &Folder, tally: &Tally, stop: &CancellationToken) {
+pub(super) fn measure(root: &Folder, tally: &Tally, goes_on: impl Fn() -> bool) {
     let enter = |outer: &Folder, name: &OsStr| {
         let folder = outer.child(name).ok()?;
         Some((fs::read_dir(folder.entry(".".as_ref())).ok()?, folder))
     };
-    let mut stack = Vec::from_iter(enter(root, ".".as_ref()));
-    while let Some((entries, folder)) = stack.last_mut().filter(|_| !stop.is_cancelled()) {
+    let (mut stack, mut size) = (Vec::from_iter(enter(root, ".".as_ref())), 0_u64);
+    while let Some((entries, folder)) = stack.last_mut().filter(|_| goes_on()) {
         let Some(Ok(entry)) = entries.next() else {
             stack.pop();
             continue;
@@ -243,8 +245,12 @@ pub(super) fn measure(root: &Folder, tally: &Tally, stop: &CancellationToken) {
                 let below = enter(folder, &entry.file_name());
                 stack.extend(below);
             }
-            Ok(stat) if stat.is_file() => drop(tally.total.fetch_add(stat.len(), Ordering::Relaxed)),
+            Ok(stat) if stat.is_file() => {
+                size = size.saturating_add(stat.len());
+                tally.total.fetch_max(size, Ordering::Relaxed);
+            }
             _ => {}
         }
     }
+    tally.total.store(size, Ordering::Relaxed);
 }

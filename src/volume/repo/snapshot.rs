@@ -2,6 +2,8 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustic_core::OpenStatus;
@@ -11,9 +13,10 @@ use tokio_util::sync::CancellationToken;
 use super::backend::Backend;
 use super::contents::Contents;
 use super::files::{Folder, Tally, restic_mode};
+use super::metadata::{self, Target};
 use super::pack::Packer;
 use super::read::{self, Reader};
-use super::write::{self, Target, Writer};
+use super::write::{self, Writer};
 use super::{Load, Save, Snapshot, explain};
 
 type Open = rustic_core::Repository<OpenStatus>;
@@ -22,6 +25,10 @@ type Open = rustic_core::Repository<OpenStatus>;
 const HOST: &str = "ark";
 /// Restic has no node for the top folder, yet databases insist on its owner and mode. A tag carries them.
 const ROOT_TAG: &str = "root=";
+/// The size of its files, which spares a restore reading every tree twice.
+const BYTES_TAG: &str = "bytes=";
+/// Measuring a volume is a third of the work if little has changed. Until then the last snapshot's size will do.
+const MEASURE_AFTER: Duration = Duration::from_secs(5);
 /// A thread spends much of its time waiting for the store. One that saves holds a pack meanwhile, and one that loads
 /// only a blob.
 const SAVING_THREADS: usize = 4;
@@ -42,13 +49,20 @@ pub(super) fn take(
     let contents = Contents::load(repository, backend)?;
     let packer = Packer::new(&contents);
     let reader = Reader { contents: &contents, packer: &packer, seed, tally, stop };
-    let measuring = stop.child_token();
+    let (estimate, (reading, ended)) = (parent.as_ref().and_then(size_of), mpsc::channel::<()>());
+    tally.total.store(estimate.unwrap_or_default(), Ordering::Relaxed);
     snapshot.parent = parent.as_ref().map(|parent| parent.id);
     snapshot.tree = std::thread::scope(|scope| {
-        scope.spawn(|| read::measure(&root, tally, &measuring));
-        let _stop_measuring = measuring.drop_guard_ref();
-        on_threads(SAVING_THREADS, || reader.read(&root, parent.map(|parent| parent.tree)))
+        let (root, _reading) = (&root, reading);
+        scope.spawn(move || {
+            if estimate.is_none() || ended.recv_timeout(MEASURE_AFTER) == Err(RecvTimeoutError::Timeout) {
+                read::measure(root, tally, || ended.try_recv() == Err(TryRecvError::Empty));
+            }
+        });
+        on_threads(SAVING_THREADS, || reader.read(root, parent.map(|parent| parent.tree)))
     })?;
+    tally.total.store(tally.bytes().0, Ordering::Relaxed);
+    snapshot.tags.add(format!("{BYTES_TAG}{}", tally.bytes().0));
     let (id, uploaded) = packer.finish(&snapshot)?;
     Ok(Snapshot { id: id.to_hex().as_str().to_owned(), uploaded })
 }
@@ -80,7 +94,8 @@ pub(super) fn restore(
     let root = Folder::root(&load.folder).with_context(|| format!("cannot open {:?}", load.folder))?;
     let snapshot = find(&repository, &load.snapshot)?;
     let contents = Contents::load(repository, backend)?;
-    tally.total.store(contents.size(snapshot.tree).context("the snapshot is damaged")?, Ordering::Relaxed);
+    let size = size_of(&snapshot).map_or_else(|| contents.size(snapshot.tree), Ok);
+    tally.total.store(size.context("the snapshot is damaged")?, Ordering::Relaxed);
     on_threads(LOADING_THREADS, || {
         if load.replace {
             // Nothing is deleted for a snapshot that could not take its place.
@@ -98,6 +113,10 @@ pub(super) fn restore(
     rustix::fs::syncfs(&root.0).context("cannot flush the volume; it may be full")
 }
 
+fn size_of(snapshot: &SnapshotFile) -> Option<u64> {
+    snapshot.tags.iter().find_map(|tag| tag.strip_prefix(BYTES_TAG)?.parse().ok())
+}
+
 /// Touches the top folder only where it differs: on many network shares nobody may change it.
 fn restore_root(root: &Folder, snapshot: &SnapshotFile) -> std::io::Result<()> {
     let recorded = snapshot.tags.iter().find_map(|tag| {
@@ -109,7 +128,7 @@ fn restore_root(root: &Folder, snapshot: &SnapshotFile) -> std::io::Result<()> {
         return Ok(());
     };
     let meta = Metadata { uid: Some(uid), gid: Some(gid), mode: Some(restic_mode(mode)), ..Metadata::default() };
-    write::apply(Target::Open(&root.0), &meta)
+    metadata::apply(Target::Open(&root.0), &meta)
 }
 
 /// Gives each snapshot's outcome, in the same order.

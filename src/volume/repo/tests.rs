@@ -76,9 +76,35 @@ async fn files_come_back_with_their_metadata_and_links_are_not_followed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn folders_keep_their_times_although_many_threads_fill_them() {
+    let (from, to) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let long_ago = std::time::UNIX_EPOCH + std::time::Duration::from_secs(86_400);
+    // More folders than threads, and one with several batches of files.
+    let sizes = (0..20).map(|n| (n.to_string(), if n == 7 { 2100 } else { n }));
+    for (name, count) in sizes.clone() {
+        fs::create_dir(from.path().join(&name)).unwrap();
+        (0..count).for_each(|n| fs::write(from.path().join(format!("{name}/{n}")), &name).unwrap());
+        fs::File::open(from.path().join(name)).unwrap().set_modified(long_ago).unwrap();
+    }
+    // In the way of a file: a folder, and a link to a file that must stay as it is.
+    fs::create_dir_all(to.path().join("2/0/deep")).unwrap();
+    symlink(from.path().join("3/0"), to.path().join("2/1")).unwrap();
+
+    let repository = repository(&Arc::default());
+    let snapshot = save(&repository, from.path()).await.unwrap();
+    assert_eq!(load(&repository, &snapshot, to.path(), false).await.unwrap(), Vec::<String>::new());
+    for (name, count) in sizes {
+        assert_eq!(fs::metadata(to.path().join(&name)).unwrap().modified().unwrap(), long_ago, "{name}");
+        (0..count).for_each(|n| assert_eq!(fs::read_to_string(to.path().join(format!("{name}/{n}"))).unwrap(), name));
+    }
+    assert_eq!(fs::read_to_string(from.path().join("3/0")).unwrap(), "3");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_later_snapshot_sees_every_change_and_uploads_little_else() {
     let (from, to, store) = (TempDir::new().unwrap(), TempDir::new().unwrap(), Arc::default());
     let mut files = BTreeMap::from([("large".to_owned(), noise(20 << 20)), ("empty".to_owned(), Vec::new())]);
+    files.insert("repetitive".to_owned(), noise(3 << 20).repeat(3));
     files.insert("like-a-tree".to_owned(), b"{\"nodes\":[]}\n".to_vec());
     files.extend((0..600).map(|n| (format!("small-{n}"), noise(n))));
     let write = |name: &str, content: &[u8]| fs::write(from.path().join(name), content).unwrap();
@@ -160,6 +186,20 @@ async fn damage_is_named_and_never_costs_the_files_in_place() {
     assert!(load(&repository, &snapshot, to.path(), true).await.is_err());
     assert!(to.path().join("old").exists());
     assert!(load(&repository, &snapshot, to.path(), false).await.unwrap()[0].contains("ledger"));
+    assert!(!to.path().join("ledger").exists());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pack_that_ends_early_fails_its_file() {
+    let (from, to, store) = (TempDir::new().unwrap(), TempDir::new().unwrap(), Arc::default());
+    fs::write(from.path().join("ledger"), noise(3 << 20)).unwrap();
+    let repository = repository(&store);
+    let snapshot = save(&repository, from.path()).await.unwrap();
+    let pack = packs(&store).await.remove(0).location;
+    store.put(&pack, store.get_range(&pack, 0..5 << 19).await.unwrap().into()).await.unwrap();
+
+    let failures = load(&repository, &snapshot, to.path(), false).await.unwrap();
+    assert!(failures[0].contains("ledger") && failures[0].contains("truncated"), "{failures:?}");
     assert!(!to.path().join("ledger").exists());
 }
 

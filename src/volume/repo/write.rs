@@ -4,32 +4,38 @@
 //! of owner. This one streams folder by folder, replaces what is in its way without following it, and tallies
 //! each file it fails on.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, File};
 use std::io;
 use std::iter::Peekable;
 use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, fchown, lchown, symlink};
+use std::os::unix::fs::{FileExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, mpsc};
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
 use rayon::prelude::*;
 use rustic_core::TreeId;
 use rustic_core::repofile::{Metadata, Node, NodeType};
-use rustix::fs::{Advice, AtFlags, CWD, FileType, Mode, Timespec, Timestamps, fadvise};
+use rustix::fs::{Advice, CWD, FileType, Mode, fadvise};
 use tokio_util::sync::CancellationToken;
 
 use super::contents::Contents;
-use super::files::{FILES_AT_ONCE, Folder, SELINUX_LABEL, Tally, unix_permissions};
+use super::files::{Folder, Tally};
+use super::metadata::{Target, apply};
+use crate::threads::lock;
 
 /// Zeros are left as a hole only in whole blocks of this size.
 const HOLE: usize = 64 << 10;
 static ZEROS: [u8; HOLE] = [0; HOLE];
 const EARLY_WRITEBACK: u64 = 8 << 20;
+/// The files and bytes that one thread takes at a time. The kernel creates the files of a folder one after another, so
+/// threads get on best in different folders.
+const BATCH: (usize, u64) = (1024, 2 << 20);
 
 pub(super) struct Writer<'a> {
     pub(super) contents: &'a Contents,
@@ -42,45 +48,88 @@ pub(super) struct Writer<'a> {
 /// Where each hard-linked file was first written, by device and inode.
 type Linked = HashMap<(u64, u64), PathBuf>;
 
-struct Level {
+/// A folder that is being filled.
+struct Open {
     folder: Folder,
     path: PathBuf,
-    /// Applied on leaving, since writing entries changes a folder's time. The root has none.
+    /// Applied by the last thread to leave, since writing entries changes a folder's time. The root has none.
     meta: Option<Metadata>,
+}
+
+struct Level {
+    open: Arc<Open>,
     nodes: Peekable<std::vec::IntoIter<Node>>,
 }
 
+impl Level {
+    fn new(folder: Folder, path: &Path, meta: Option<Metadata>, nodes: Vec<Node>) -> Self {
+        Self { open: Arc::new(Open { folder, path: path.to_owned(), meta }), nodes: nodes.into_iter().peekable() }
+    }
+
+    /// The next files, as long as no other name shares them.
+    fn next_batch(&mut self) -> Vec<Node> {
+        let (mut files, mut bytes) = (Vec::new(), 0_u64);
+        while files.len() < BATCH.0
+            && bytes < BATCH.1
+            && let Some(file) = self.nodes.next_if(|node| node.is_file() && identity(node).is_none())
+        {
+            bytes = bytes.saturating_add(file.meta.size);
+            files.push(file);
+        }
+        files
+    }
+}
+
 impl Writer<'_> {
+    /// One thread walks the snapshot and hands batches of files to the others, of which there must be some.
     pub(super) fn write(&self, tree: TreeId) -> Result<()> {
-        let (nodes, mut linked) = (self.contents.nodes(&tree)?.into_iter().peekable(), Linked::new());
-        let mut stack = vec![Level { folder: self.root.child(".".as_ref())?, path: PathBuf::new(), meta: None, nodes }];
-        while let Some(level) = stack.last_mut() {
-            if self.write_plain_files(level)? {
-                continue;
-            }
-            let Some(node) = level.nodes.next() else {
-                if let Some(Level { folder, path, meta: Some(meta), .. }) = stack.pop() {
-                    let applied = apply(Target::Open(&folder.0), &meta);
-                    self.settle(&path, applied.map_err(Into::into))?;
+        let top = Level::new(self.root.child(".".as_ref())?, "".as_ref(), None, self.contents.nodes(&tree)?);
+        let (done, outcomes) = mpsc::channel();
+        let mut running = 0;
+        rayon::in_place_scope(|scope| {
+            self.walk(top, |open, files| {
+                if running == rayon::current_num_threads() {
+                    outcomes.recv()??;
+                    running -= 1;
                 }
-                continue;
-            };
-            let path = level.path.join(node.name());
-            let written = self.entry(&level.folder, &path, &node, &mut linked);
-            stack.extend(self.settle(&path, written)?.flatten());
+                running += 1;
+                let done = done.clone();
+                scope.spawn(move |_| drop(done.send(self.write_files(open, &files))));
+                Ok(())
+            })
+        })?;
+        outcomes.try_iter().collect()
+    }
+
+    fn walk(&self, top: Level, mut hand_out: impl FnMut(Arc<Open>, Vec<Node>) -> Result<()>) -> Result<()> {
+        let (mut stack, mut linked) = (vec![top], Linked::new());
+        while let Some(level) = stack.last_mut() {
+            let files = level.next_batch();
+            if !files.is_empty() {
+                hand_out(level.open.clone(), files)?;
+            } else if let Some(node) = level.nodes.next() {
+                let path = level.open.path.join(node.name());
+                let written = self.entry(&level.open.folder, &path, &node, &mut linked);
+                stack.extend(self.settle(&path, written)?.flatten());
+            } else if let Some(level) = stack.pop() {
+                self.leave(level.open)?;
+            }
         }
         Ok(())
     }
 
-    /// Writes the next files side by side, as long as no other name shares them. Says whether there were any.
-    fn write_plain_files(&self, Level { folder, path, nodes, .. }: &mut Level) -> Result<bool> {
-        let plain = std::iter::from_fn(|| nodes.next_if(|node| node.is_file() && identity(node).is_none()));
-        let files: Vec<_> = plain.take(FILES_AT_ONCE).collect();
+    /// Threads that have no batch of their own join in.
+    fn write_files(&self, open: Arc<Open>, files: &[Node]) -> Result<()> {
         files.par_iter().try_for_each(|node| {
-            let written = vacate(folder, node).and_then(|target| self.create(&target, node));
-            self.settle(&path.join(node.name()), written).map(drop)
+            let written = plain_name(node).and_then(|name| self.create_file(&open.folder, &name, node));
+            self.settle(&open.path.join(node.name()), written).map(drop)
         })?;
-        Ok(!files.is_empty())
+        self.leave(open)
+    }
+
+    fn leave(&self, open: Arc<Open>) -> Result<()> {
+        let Some(Open { folder, path, meta: Some(meta) }) = Arc::into_inner(open) else { return Ok(()) };
+        self.settle(&path, apply(Target::Open(&folder.0), &meta).map_err(Into::into)).map(drop)
     }
 
     /// A failed file goes into the tally, unless no other file could succeed either.
@@ -105,39 +154,34 @@ impl Writer<'_> {
 
     fn entry(&self, folder: &Folder, path: &Path, node: &Node, linked: &mut Linked) -> Result<Option<Level>> {
         if node.is_dir() {
-            let target = place(folder, node)?;
+            let target = folder.entry(&plain_name(node)?);
             let tree = node.subtree.context("the snapshot lacks its entries")?;
-            let nodes = self.contents.nodes(&tree)?.into_iter().peekable();
+            let nodes = self.contents.nodes(&tree)?;
             if !fs::symlink_metadata(&target).is_ok_and(|found| found.is_dir()) {
                 remove(&target)?;
                 fs::create_dir(&target)?;
             }
-            let meta = Some(node.meta.clone());
-            return Ok(Some(Level { folder: folder.child(&node.name())?, path: path.to_owned(), meta, nodes }));
+            return Ok(Some(Level::new(folder.child(&node.name())?, path, Some(node.meta.clone()), nodes)));
         }
-        let target = vacate(folder, node)?;
+        let target = folder.entry(&plain_name(node)?);
+        remove(&target)?;
         if let Some(first) = identity(node).and_then(|identity| linked.get(&identity)) {
             self.link(first, &target)?;
             self.tally.done.fetch_add(node.meta.size, Ordering::Relaxed);
             return Ok(None);
         }
-        self.create(&target, node)?;
+        self.create(folder, &target, node)?;
         linked.extend(identity(node).map(|identity| (identity, path.to_owned())));
         Ok(None)
     }
 
-    fn create(&self, target: &Path, node: &Node) -> Result<()> {
+    fn create(&self, folder: &Folder, target: &Path, node: &Node) -> Result<()> {
         let special = |kind, device| -> io::Result<()> {
             rustix::fs::mknodat(CWD, target, kind, Mode::RUSR, device)?;
             apply(Target::Special(target), &node.meta)
         };
         match &node.node_type {
-            NodeType::File => {
-                let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(target)?;
-                // A file cut short must not pass for the real one.
-                self.fill(&file, node).inspect_err(|_| drop(fs::remove_file(target)))?;
-                apply(Target::Open(&file), &node.meta)?;
-            }
+            NodeType::File => self.create_file(folder, &node.name(), node)?,
             NodeType::Symlink { .. } => {
                 symlink(node.node_type.to_link(), target)?;
                 apply(Target::Link(target), &node.meta)?;
@@ -150,12 +194,32 @@ impl Writer<'_> {
         Ok(())
     }
 
+    fn create_file(&self, folder: &Folder, name: &OsStr, node: &Node) -> Result<()> {
+        let file = match folder.create(name) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                remove(&folder.entry(name))?;
+                folder.create(name)?
+            }
+            created => created?,
+        };
+        // A file cut short must not pass for the real one.
+        self.fill(&file, node).inspect_err(|_| drop(fs::remove_file(folder.entry(name))))?;
+        Ok(apply(Target::Open(&file), &node.meta)?)
+    }
+
     fn fill(&self, file: &File, node: &Node) -> Result<()> {
+        // The kernel takes one write to a file at a time, and spins while it waits. This lock sleeps.
+        let turn = Mutex::new(());
         let size = self.contents.each_blob(node, |start, blob| {
-            for (block, offset) in blob.chunks(HOLE).zip((start..).step_by(HOLE)) {
-                if !(self.sparse && block == ZEROS) {
-                    file.write_all_at(block, offset)?;
+            let blocks: Vec<_> = blob.chunks(HOLE).map(|block| self.sparse && block == ZEROS).collect();
+            let mut from = 0;
+            for alike in blocks.chunk_by(|one, next| one == next) {
+                let (is_hole, to) = (alike[0], blob.len().min(from + alike.len() * HOLE));
+                if !is_hole {
+                    let _turn = lock(&turn);
+                    file.write_all_at(&blob[from..to], start + from as u64)?;
                 }
+                from = to;
             }
             // This starts writing to the disk now. Left to pile up, the pages would stall the mover at its memory limit.
             if node.meta.size >= EARLY_WRITEBACK {
@@ -185,17 +249,10 @@ fn identity(node: &Node) -> Option<(u64, u64)> {
     (node.meta.links > 1 && node.meta.inode != 0).then_some((node.meta.device_id, node.meta.inode))
 }
 
-fn place(folder: &Folder, node: &Node) -> Result<PathBuf> {
+fn plain_name(node: &Node) -> Result<Cow<'_, OsStr>> {
     let name = node.name();
     ensure!(is_plain_name(&name), "the snapshot gives it a name that would leave its folder");
-    Ok(folder.entry(&name))
-}
-
-/// A node's place, with nothing in it.
-fn vacate(folder: &Folder, node: &Node) -> Result<PathBuf> {
-    let target = place(folder, node)?;
-    remove(&target)?;
-    Ok(target)
+    Ok(name)
 }
 
 fn is_plain_name(name: &OsStr) -> bool {
@@ -210,60 +267,6 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
     }
-}
-
-/// What gets the metadata. A descriptor is used where there is one: it is quicker, and `chmod` follows links.
-#[derive(Clone, Copy)]
-pub(super) enum Target<'a> {
-    Open(&'a File),
-    Special(&'a Path),
-    Link(&'a Path),
-}
-
-/// Applies all that it can and returns the first failure. The owner goes first, as changing it clears setuid
-/// bits and file capabilities.
-pub(super) fn apply(target: Target, meta: &Metadata) -> io::Result<()> {
-    use Target::*;
-    let mut outcome = Ok(());
-    let mut step = |what: &str, result: io::Result<()>| {
-        if let (Ok(()), Err(error)) = (&outcome, result) {
-            outcome = Err(io::Error::new(error.kind(), format!("cannot set its {what}: {error}")));
-        }
-    };
-    let owned = match target {
-        Open(file) => fchown(file, meta.uid, meta.gid),
-        Special(path) | Link(path) => lchown(path, meta.uid, meta.gid),
-    };
-    step("owner", owned);
-    for attribute in meta.extended_attributes.iter().filter(|attribute| attribute.name != SELINUX_LABEL) {
-        let (name, value) = (&attribute.name, attribute.value.as_deref().unwrap_or_default());
-        let set = match target {
-            Open(file) => xattr::FileExt::set_xattr(file, name, value),
-            Special(path) | Link(path) => xattr::set(path, name, value),
-        };
-        step(&format!("attribute {name:?}"), set);
-    }
-    match (meta.mode.map(|mode| Permissions::from_mode(unix_permissions(mode))), target) {
-        (Some(mode), Open(file)) => step("mode", file.set_permissions(mode)),
-        (Some(mode), Special(path)) => step("mode", fs::set_permissions(path, mode)),
-        _ => {}
-    }
-    if let Some(modified) = meta.mtime {
-        let times =
-            Timestamps { last_access: timespec(meta.atime.unwrap_or(modified)), last_modification: timespec(modified) };
-        let set = match target {
-            Open(file) => rustix::fs::futimens(file, &times),
-            Special(path) | Link(path) => rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW),
-        };
-        step("times", set.map_err(Into::into));
-    }
-    outcome
-}
-
-/// Before 1970 the fraction of a `Timestamp` is negative, which the kernel refuses.
-fn timespec(time: Timestamp) -> Timespec {
-    let nanos = time.as_nanosecond();
-    Timespec { tv_sec: nanos.div_euclid(1_000_000_000) as _, tv_nsec: nanos.rem_euclid(1_000_000_000) as _ }
 }
 
 #[cfg(test)]
