@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use http::{Method, header};
+use http_body_util::BodyExt;
 use kube::client::Body;
 use percent_encoding::utf8_percent_encode;
 use serde::de::DeserializeOwned;
@@ -14,6 +15,7 @@ use super::{
     resource::URL_PART,
     retry::{Retries, timed},
 };
+use crate::json::{self, text};
 
 pub(super) const JSON: &str = "application/json";
 
@@ -115,6 +117,21 @@ impl Cluster {
 
     pub async fn get(&self, of: &ResourceType, namespace: &str, name: &str) -> Result<Option<Value>, ApiError> {
         self.get_path(&of.path(namespace, name)).await
+    }
+
+    /// Returns once an object differs from `seen`. If that cannot be watched it never does, so set a limit.
+    pub async fn changed(&self, of: &ResourceType, seen: &Value) {
+        let (name, version) = (format!("metadata.name={}", json::name(seen)), text(seen, "metadata/resourceVersion"));
+        let watch = query(&[("watch", "true"), ("fieldSelector", &name), ("resourceVersion", version)]);
+        let request = http::Request::get(of.path(json::namespace(seen), "") + &watch).header(header::ACCEPT, JSON);
+        self.throttle.pace().await;
+        if let Ok(mut events) = self.open(request, Bytes::new()).await
+            && let Some(Ok(frame)) = events.frame().await
+            && frame.data_ref().is_some_and(|event| !event.starts_with(br#"{"type":"ERROR""#))
+        {
+            return;
+        }
+        std::future::pending().await
     }
 
     pub async fn create(

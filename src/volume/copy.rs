@@ -21,7 +21,8 @@ use crate::wait::{Wait, poll};
 
 /// Copies that a run has open at once. The controller limits each node further.
 const IN_FLIGHT: usize = 16;
-const POLL: Duration = Duration::from_millis(400);
+/// A watch shows a change at once. This is for the time limit, and for when the watch fails.
+const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 pub(super) struct Copier {
     run: Run,
@@ -134,7 +135,8 @@ impl Copier {
             if since.elapsed() > timeout {
                 return Err(timed_out(&copy, queued, timeout, timeout == self.run.settings.restic_timeout.get()));
             }
-            self.run.cancel.run_until_cancelled(tokio::time::sleep(POLL)).await.context("the run was cancelled")?;
+            let change = copies.await_change(&copy, LOOK_AGAIN);
+            self.run.cancel.run_until_cancelled(change).await.context("the run was cancelled")?;
         }
     }
 

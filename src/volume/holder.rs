@@ -118,7 +118,8 @@ fn manifest(name: &str, image: &str, run_uid: &str, claims: &[&Value]) -> Value 
             "restartPolicy": "Never",
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": 1,
+            // It has nothing to finish, so it goes at once. The kubelet still unmounts before a disk is detached.
+            "terminationGracePeriodSeconds": 0,
             "containers": [container],
             "volumes": volumes,
         },

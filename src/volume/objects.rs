@@ -95,6 +95,11 @@ impl Objects {
         self.get(name).await?.with_context(|| format!("{} {name:?} does not exist", self.resource.kind))
     }
 
+    /// Waits until the object differs from `seen`, or for `limit`.
+    pub(super) async fn await_change(&self, seen: &Value, limit: Duration) {
+        tokio::time::timeout(limit, self.cluster.changed(&self.resource, seen)).await.ok();
+    }
+
     /// A kind that the cluster does not serve has no objects.
     pub(super) async fn list(&self, selector: &str) -> Result<Vec<Value>> {
         self.list_where(selector, |_| true).await
