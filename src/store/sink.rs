@@ -14,7 +14,7 @@ use crate::archive::{Entry, Keys, Writer};
 use crate::threads::{blocking, lock};
 
 /// How much JSON may wait or be in the works. A larger batch is taken alone.
-const QUEUE_BYTES: usize = 4 << 20;
+const QUEUE_BYTES: usize = 2 << 20;
 
 /// Dropping it aborts the upload.
 pub(crate) struct ArchiveSink {
