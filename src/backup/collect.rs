@@ -29,7 +29,10 @@ use crate::{
     run::{Locations, Outcome, Run},
     store::ArchiveSink,
     volume::Saver,
+    wait::{Wait, poll},
 };
+
+const DISCOVERY_LAG: std::time::Duration = std::time::Duration::from_secs(1);
 
 struct Collector<'a> {
     run: &'a Run,
@@ -231,14 +234,20 @@ impl Collector<'_> {
             return Ok(());
         };
         let what = if namespace.is_empty() { of.id() } else { format!("{} in namespace {namespace}", of.id()) };
-        // Its CRD was deleted since discovery, and its objects with it.
-        if error.is_not_found()
-            && self.run.cluster.discover().await.is_ok_and(|now| now.down.is_empty() && now.get(&of.id()).is_none())
-        {
+        if error.is_not_found() && self.is_withdrawn(of).await {
             self.run.report.info(format!("{what} is no longer served"));
             return Ok(());
         }
         self.unread(what, error)
+    }
+
+    /// Whether a type's CRD was deleted, and its objects with it. Discovery learns of that a moment after lists do.
+    async fn is_withdrawn(&self, of: &ResourceType) -> bool {
+        let look = || async {
+            let now = self.run.cluster.discover().await?;
+            Ok(if now.down.is_empty() && now.get(&of.id()).is_none() { Wait::Done(()) } else { Wait::Not(of.id()) })
+        };
+        poll("discovery", DISCOVERY_LAG, &self.run.cancel, look).await.is_ok()
     }
 
     async fn save_selected(&self, of: &ResourceType, mut objects: Vec<RawObject>) -> Result<()> {

@@ -34,6 +34,8 @@ pub(super) struct Context {
     pub health: Arc<Health>,
     /// The object being reconciled.
     pub current: Option<Key>,
+    /// When its turn began. Jobs are judged by this, so that none is deleted as stuck before its run has the cause.
+    pub began: Timestamp,
     /// Whether that object asked for a slot and found none. Otherwise it has no more need of its place in line.
     pub turned_away: bool,
     /// Only the leader reconciles, counts and emits Events.
@@ -77,6 +79,7 @@ impl Context {
             metrics: Arc::new(Metrics::new()),
             health: Arc::default(),
             current: None,
+            began: Timestamp::now(),
             turned_away: false,
             leading: false,
             gauges_stale: false,

@@ -12,7 +12,6 @@ mod verb;
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use kube::api::{Api, ApiResource, DynamicObject, ListParams};
 use sha2::{Digest, Sha256};
 
@@ -191,7 +190,7 @@ impl Context {
         let entry = self.world.get(&Kind::Job.named(name))?;
         let View::Job(job) = &entry.view else { return None };
         let timeout = self.options.job_start_timeout.get();
-        Some(job.state(entry.created, &self.world.pods_of(name), timeout, Timestamp::now()))
+        Some(job.state(entry.created, &self.world.pods_of(name), timeout, self.began))
     }
 
     /// Like `job_state`, but bad news is checked with the API server, since Jobs and pods arrive on separate watches.
@@ -204,7 +203,7 @@ impl Context {
             self.fetch_labelled(Kind::Pod, &format!("{},job-name={name}", labels::VERB)).await?;
         }
         let mut state = self.job_state(name);
-        let age = self.world.get(&Kind::Job.named(name)).map(|job| Timestamp::now().duration_since(job.created));
+        let age = self.world.get(&Kind::Job.named(name)).map(|job| self.began.duration_since(job.created));
         let podless = self.world.pods_of(name).is_empty();
         match &mut state {
             Some(JobState::Stuck(cause)) if podless => *cause = format!("{cause}: {}", self.why_no_pod(name).await),

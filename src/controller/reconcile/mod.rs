@@ -17,6 +17,7 @@ use super::view::View;
 const RESTORE_ONLY: &str = "the server is in restore-only mode (--restore-only, or restoreOnlyMode in the Config)";
 
 pub(super) async fn reconcile(cx: &mut Context, work: &Work) -> Result<()> {
+    cx.began = jiff::Timestamp::now();
     let Work::Object(key) = work else { return expiry::reconcile(cx).await };
     cx.turned_away = false;
     if cx.world.view(key).is_some_and(|view| !view.is_settled()) {
