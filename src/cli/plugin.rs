@@ -10,8 +10,8 @@ use serde_json::json;
 
 use super::context::Context;
 use super::output::{Table, note, out};
-use super::version::{HELM_RELEASE, SERVER};
 use crate::cluster::retry;
+use crate::install::{HELM_RELEASE, SERVER};
 use crate::plugin::images;
 
 const FLAG: &str = "--plugins";

@@ -1,5 +1,7 @@
 //! "Did you mean" for the names of objects.
 
+use crate::filter::slips;
+
 /// How many names an error lists when none is close.
 const LISTED: usize = 5;
 
@@ -16,9 +18,7 @@ pub(super) fn hint(typed: &str, known: impl IntoIterator<Item = impl AsRef<str>>
 
 fn closest<'a>(typed: &str, known: &'a [String]) -> Option<&'a String> {
     let typed = typed.to_lowercase();
-    let allowed = (typed.chars().count() / 3).clamp(1, 4);
-    let scored = known.iter().map(|name| (strsim::damerau_levenshtein(&typed, name), name));
-    let misspelt = scored.filter(|(distance, _)| *distance <= allowed).min().map(|(_, name)| name);
+    let misspelt = known.iter().filter_map(|name| Some((slips(&typed, name)?, name))).min().map(|(_, name)| name);
     // A schedule's name is a prefix of its backups' names, of which the greatest is the newest.
     misspelt.or_else(|| known.iter().filter(|name| name.starts_with(&typed)).max())
 }

@@ -11,11 +11,7 @@ use super::output::{self, clean, note, out};
 use super::program::hints;
 use super::view::Manifest;
 use crate::api::Duration;
-
-/// The name of the server's Deployment and Lease.
-pub(super) const SERVER: &str = "ark";
-/// The annotation that Helm puts on what it manages, and would undo changes to.
-pub(super) const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+use crate::install::SERVER;
 
 /// Print the versions of this program and of the server
 #[derive(clap::Args)]

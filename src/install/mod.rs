@@ -21,6 +21,11 @@ use crate::api::labels;
 use crate::cluster::{Cluster, ResourceType};
 use crate::json::{annotation, text};
 
+/// The name of the server's Deployment and Lease.
+pub(crate) const SERVER: &str = "ark";
+/// Annotation on what Helm has installed.
+pub(crate) const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+
 /// The collection that an object of `kind` belongs to. A namespace of "" means all, or none.
 fn collection(api_version: &str, kind: &str, namespace: &str) -> String {
     ResourceType::from_kind(api_version, kind).path(namespace, "")
@@ -35,7 +40,7 @@ fn path_of(object: &Value) -> String {
 }
 
 fn deployment_path(namespace: &str) -> String {
-    format!("{}/ark", collection("apps/v1", "Deployment", namespace))
+    format!("{}/{SERVER}", collection("apps/v1", "Deployment", namespace))
 }
 
 /// The label selector of the server's objects, for a URL.
@@ -45,7 +50,7 @@ fn server_selector() -> String {
 
 /// Helm would undo a change to its objects, or refuse its next upgrade because of it.
 fn refuse_if_helms(deployment: &Value, verb: &str) -> Result<()> {
-    let Some(release) = annotation(deployment, "meta.helm.sh/release-name") else { return Ok(()) };
+    let Some(release) = annotation(deployment, HELM_RELEASE) else { return Ok(()) };
     let namespace = text(deployment, "metadata/namespace");
     bail!("the server in namespace {namespace} belongs to the Helm release {release}; use `helm {verb}`")
 }

@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use crate::api::Duration;
 use crate::cli::context::Context;
-use crate::cli::version::{HELM_RELEASE, SERVER, Server};
+use crate::cli::version::Server;
 use crate::cluster::{Cluster, ResourceType, query};
 use crate::controller::{self, Hosting, Options};
+use crate::install::{HELM_RELEASE, SERVER};
 use crate::json;
 use crate::run::Settings;
 

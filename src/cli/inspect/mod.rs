@@ -16,6 +16,7 @@ pub(super) use self::plan::print_dry_run;
 use super::context::Context;
 use super::output::{self, Format, Table, clean, out};
 use crate::archive::ItemKey;
+use crate::filter::slips;
 use crate::restore::convert::successor;
 use crate::restore::plan::names::{ItemPattern, Names, parse_key};
 
@@ -106,9 +107,8 @@ impl Cat {
         if keys.contains(&key) {
             return Ok(key);
         }
-        let alike = keys
-            .iter()
-            .filter(|other| other.resource == key.resource && strsim::osa_distance(&other.name, &key.name) <= 2);
+        let alike =
+            keys.iter().filter(|other| other.resource == key.resource && slips(&key.name, &other.name).is_some());
         match alike.min_by_key(|other| (other.name != key.name, other.namespace != key.namespace)) {
             Some(other) => bail!("backup {:?} holds no {key}; did you mean {other}?", self.backup),
             None => bail!("backup {:?} holds no {key}; `ark backup ls` shows what it holds", self.backup),

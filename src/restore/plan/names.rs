@@ -7,6 +7,7 @@ use globset::{Glob, GlobMatcher};
 use serde_json::Value;
 
 use crate::archive::ItemKey;
+use crate::filter::slips;
 use crate::json::{list, name, text};
 use crate::restore::convert::successor;
 use crate::restore::object::kinds::is_custom;
@@ -115,11 +116,6 @@ impl ItemPattern {
     pub(crate) fn written(&self) -> &str {
         &self.written
     }
-}
-
-/// The number of typing mistakes that turn `known` into `typed`, if they are few.
-pub(super) fn slips(typed: &str, known: &str) -> Option<usize> {
-    Some(strsim::osa_distance(typed, known)).filter(|slips| *slips <= (typed.len() / 3).min(2))
 }
 
 /// Splits `resource/namespace/name` or `resource/name`.

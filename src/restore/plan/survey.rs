@@ -6,10 +6,10 @@ use std::fmt::Display;
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::names::slips;
 use super::selection::Choice;
 use super::{Item, Plan, Selection, Servers, Stage, Step, related};
 use crate::archive::{Entry, ItemKey, Reader};
+use crate::filter::slips;
 use crate::json::{annotation, label, list, text};
 use crate::restore::convert::successor;
 use crate::restore::object::compare::hash;
