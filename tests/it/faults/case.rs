@@ -96,7 +96,7 @@ impl<'a> Case<'a> {
 
     pub fn server(&self, flags: &str) -> Process {
         let flags = format!("--leader-elect=false --log-level trace {flags}");
-        self.behind_proxy(self.ark.server_command(free_port(), &flags)).spawn()
+        self.behind_proxy(self.ark.server_command(0, &flags)).spawn()
     }
 
     fn behind_proxy(&self, command: Cmd) -> Cmd {

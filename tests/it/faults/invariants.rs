@@ -119,8 +119,10 @@ impl Case<'_> {
         }
         // A Job's temporary folder goes with its pod.
         if self.plan.scenario != RunnerKilled {
-            let left: Vec<_> = std::fs::read_dir(&self.temp).unwrap().flatten().map(|file| file.path()).collect();
-            assert!(left.is_empty(), "temporary files were left: {left:?}");
+            // A runner that outlived its controller is nobody's child, so nothing has waited for it to exit.
+            eventually("the temporary files to go", || {
+                std::fs::read_dir(&self.temp).unwrap().next().map_or(Ok(()), Err)
+            });
         }
         assert!(!self.printed.contains("panicked at"), "{}", self.printed);
         assert_no_secret(&self.ark, &self.printed, stored);

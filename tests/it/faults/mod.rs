@@ -6,6 +6,7 @@
 
 mod case;
 mod invariants;
+mod movers;
 mod node;
 mod plan;
 mod probes;

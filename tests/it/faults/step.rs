@@ -26,7 +26,9 @@ pub enum Step {
     Exec,
     ListFiles,
     Download,
+    DownloadVolumeData,
     Upload,
+    UploadVolumeData,
     StartUpload,
     UploadPart,
     FinishUpload,
@@ -73,8 +75,12 @@ impl Step {
 
     fn of_store(request: &Request<Bytes>) -> Self {
         let has = |name| parameter(request, name).is_some();
+        let within = |folder| request.uri().path().contains(folder);
+        let is_volume_data = within("/restic/") && ["/data/", "/index/", "/snapshots/"].into_iter().any(within);
         match *request.method() {
             Method::GET if has("list-type") => Self::ListFiles,
+            Method::GET if is_volume_data => Self::DownloadVolumeData,
+            Method::PUT if is_volume_data => Self::UploadVolumeData,
             Method::GET | Method::HEAD => Self::Download,
             Method::POST if has("uploads") => Self::StartUpload,
             Method::POST if has("uploadId") => Self::FinishUpload,

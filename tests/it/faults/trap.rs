@@ -79,6 +79,23 @@ impl Trap {
         self.state().fault = None;
     }
 
+    /// Strikes the first request of each step, then the second, until there is none. `play` disarms the trap.
+    pub fn strike_each(&self, steps: &[Step], effect: Effect, play: impl Fn()) {
+        for &step in steps {
+            for skip in 0.. {
+                let fault = Fault { step, skip, times: 1, effect };
+                println!("{fault:?}");
+                self.state().hits = 0;
+                self.arm(fault);
+                play();
+                if self.state().hits == 0 {
+                    assert!(skip > 0, "no request is a {step:?}");
+                    break;
+                }
+            }
+        }
+    }
+
     pub fn seen(&self, step: Step) -> usize {
         self.state().seen.get(&step).copied().unwrap_or_default()
     }

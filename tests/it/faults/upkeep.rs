@@ -44,23 +44,6 @@ impl Stage {
         Self { ark, trap, kubeconfig, subject, whole, without_subject, _proxies: [api, store] }
     }
 
-    /// Strikes the first request of each step, then the second, until there is none. `play` disarms the trap.
-    fn strike_each(&self, steps: &[Step], effect: Effect, play: impl Fn()) {
-        for &step in steps {
-            for skip in 0.. {
-                let fault = Fault { step, skip, times: 1, effect };
-                println!("{fault:?}");
-                self.trap.state().hits = 0;
-                self.trap.arm(fault);
-                play();
-                if self.trap.state().hits == 0 {
-                    assert!(skip > 0, "no request is a {step:?}");
-                    break;
-                }
-            }
-        }
-    }
-
     fn run(&self, verb: &str, name: &str) -> Output {
         let output = self.ark.runner(verb, name).env("KUBECONFIG", &self.kubeconfig).run();
         self.trap.disarm();
@@ -118,14 +101,14 @@ fn a_deletion_that_is_cut_off_anywhere_is_finished_by_the_next() {
     let Ark { lab, ns, bucket, .. } = &stage.ark;
     lab.delete(BACKUPS, ns, "subject");
     let steps = [Step::ListFiles, Step::Upload, Step::Remove, Step::WriteStatus, Step::WriteFinalStatus];
-    stage.strike_each(&steps, Effect::ExpireCredentials, || {
+    stage.trap.strike_each(&steps, Effect::ExpireCredentials, || {
         stage.refill_bucket();
         stage.ark.create("Backup", "subject", stage.subject["spec"].clone());
         lab.patch_status(BACKUPS, ns, "subject", stage.subject["status"].clone());
         stage.delete_twice();
     });
     // A damaged backup has no object, and is looked for in every location.
-    stage.strike_each(&[Step::Download], Effect::ExpireCredentials, || {
+    stage.trap.strike_each(&[Step::Download], Effect::ExpireCredentials, || {
         stage.refill_bucket();
         bucket.put(RECORD, "damaged");
         stage.delete_twice();
@@ -140,7 +123,7 @@ fn a_sync_that_is_refused_any_request_removes_no_backup_and_hides_no_fault() {
     let bystander = stage.object("bystander");
     let is_mirrored = || stage.object("subject").is_some_and(|mirror| phase(&mirror) == "Completed");
     let steps = [Step::ListFiles, Step::Download, Step::Remove, Step::WriteStatus, Step::WriteFinalStatus];
-    stage.strike_each(&steps, Effect::Refuse(403), || {
+    stage.trap.strike_each(&steps, Effect::Refuse(403), || {
         lab.delete(BACKUPS, ns, "subject");
         // Times have whole seconds, so a sync right after another could have nothing to write.
         lab.patch_status(LOCATIONS, ns, "default", json!({"lastValidationTime": null}));
@@ -166,7 +149,7 @@ fn a_backup_expires_from_a_full_bucket() {
     stage.trap.arm(Fault { step: Step::Upload, skip: 0, times: 1, effect: Effect::FillBucket(507) });
     stage.ark.runner("sync", "default").fails().says("the store is full");
     assert_eq!(phase(&stage.ark.get("backupstoragelocations", "default")), "Unavailable");
-    let _server = stage.ark.server_command(free_port(), "--leader-elect=false").spawn();
+    let _server = stage.ark.server_command(0, "--leader-elect=false").spawn();
     stage.ark.lab.wait_gone(BACKUPS, &stage.ark.ns, "subject");
     stage.assert_deleted();
 }
