@@ -9,10 +9,11 @@ S3_SECRET=labpassword
 wanted() { [[ $LAB_WITHOUT != *$1* ]]; }
 
 # Below both the node ports and the range from which the kernel picks for outgoing connections.
+# Ports are bound a while after they are drawn, so a lab and the private labs inside it note those that they took.
 free_port() {
-    local port
+    local port taken=${LAB_DIR%%/private-*}/port
     while port=$((20000 + RANDOM % 10000)); do
-        grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6 || break
+        grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6 || ! mkdir "$taken-$port" 2>/dev/null || break
     done
     echo $port
 }

@@ -11,7 +11,7 @@ fn set_up(lab: &Lab, bucket: &Bucket) -> Process {
     lab.kubectl("create namespace heptio-ark").ok();
     let keys = format!("cloud={}", bucket.credentials());
     lab.kubectl("-n heptio-ark create secret generic cloud-credentials --from-literal").arg(keys).ok();
-    lab.cli(&format!("server --runner process --metrics-address 127.0.0.1:{}", free_port())).spawn()
+    lab.cli("server --runner process --metrics-address 127.0.0.1:0").spawn()
 }
 
 fn completed(lab: &Lab) -> Vec<Value> {
@@ -41,6 +41,9 @@ fn a_new_cluster_restores_the_latest_scheduled_backup_from_the_bucket_alone() {
         let earlier = first.list("backups.ark.heptio.com", "heptio-ark").len();
         wait_until("a later backup", || completed(&first).len() > earlier);
         first.cli("schedule pause often").ok();
+        first.wait_for("schedules.ark.heptio.com", "heptio-ark", "often", |schedule| {
+            schedule["status"]["conditions"].to_string().contains("Paused")
+        });
         wait_until("the last backup to end", || {
             first.list("backups.ark.heptio.com", "heptio-ark").iter().all(is_final)
         });

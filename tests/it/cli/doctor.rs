@@ -48,6 +48,14 @@ fn crds_rights_and_admission_are_put_to_the_api_server() {
         found.has("CRDs", "ok", &[]).has("RBAC", "ok", &["ark-mover"]).has("Pod Security", "ok", &[]);
         found
     };
+    // The authorizer and admission see a change a moment after it is stored.
+    let settle = |texts: &[&str]| {
+        eventually("the changes to be seen", || {
+            let printed = lab.cli("doctor --timeout 0s").run().stdout;
+            if texts.iter().all(|text| printed.contains(text)) { Ok(()) } else { Err(printed) }
+        });
+    };
+    settle(&["have the rights", "are admitted"]);
     sound().has("Image", "failed", &["did not finish"]).has("Locations", "skipped", &[]);
 
     let edit_schema = |plural: &str, edit: fn(&mut Value)| {
@@ -64,13 +72,6 @@ fn crds_rights_and_admission_are_put_to_the_api_server() {
     lab.delete("clusterrolebindings", "", "ark-runner-heptio-ark");
     lab.delete("serviceaccounts", "heptio-ark", "ark-store");
     lab.patch("namespaces", "", "heptio-ark", json!({"metadata": {"labels": {ENFORCE: "baseline"}}}));
-    // The authorizer and admission see a change a moment after it is stored.
-    let settle = |texts: &[&str]| {
-        eventually("the changes to be seen", || {
-            let printed = lab.cli("doctor --timeout 0s").run().stdout;
-            if texts.iter().all(|text| printed.contains(text)) { Ok(()) } else { Err(printed) }
-        });
-    };
     settle(&["ark-server may not", "ark-runner may not", "violates PodSecurity"]);
     doctor()
         .has("CRDs", "failed", &["drops Schedule.spec.retention", "ark install"])

@@ -55,7 +55,7 @@ fn a_job_that_cannot_start_says_why_and_is_removed() {
     std::fs::write(templates.join("run.yaml"), template).unwrap();
     ark.create("Backup", "unplaced", json!({"job": {"nodeSelector": {"no": "such-node"}}}));
     ark.create("Backup", "no-image", json!({}));
-    let flags = "--image localhost/absent:1 --job-start-timeout 15s --metrics-address 127.0.0.1:0 --job-templates";
+    let flags = "--image localhost/absent:1 --job-start-timeout 25s --metrics-address 127.0.0.1:0 --job-templates";
     let _server = ark.cli(&format!("server {flags}")).arg(templates).spawn();
 
     let waiting = lab.wait_condition(BACKUPS, &ark.ns, "unplaced", "Queued");

@@ -94,8 +94,9 @@ fn retention_deletes_older_backups_once_a_newer_one_is_verified() {
     let stored: Vec<_> = ark.bucket.keys().into_iter().filter(|key| key.contains("/s-")).collect();
     assert!(!stored.is_empty() && stored.iter().all(|key| key.contains(name(&last[0]))), "{stored:?}");
     server.await_metric(r#"ark_backup_last_verification_status{schedule="s"} 1"#);
-    let deletions = server.metrics(r#"ark_backup_deletion_success_total{schedule="s"}"#);
-    assert!(!deletions[0].ends_with(" 0"), "{deletions:?}");
+    wait_until("the deletion to be counted", || {
+        server.metrics(r#"ark_backup_deletion_success_total{schedule="s"}"#).iter().any(|line| !line.ends_with(" 0"))
+    });
 }
 
 #[test]

@@ -131,7 +131,7 @@ fn veleros_backup_outlives_its_expiry_and_delete_all_until_it_is_adopted() {
         backup["metadata"]["labels"]["ark.heptio.com/adopted"] = "true".into();
     });
     let (files, mut ark) = (bucket.keys(), lab.ark_on(bucket));
-    ark.server = Some(ark.server_command(free_port(), "").spawn());
+    ark.server = Some(ark.server_command(0, "").spawn());
     ark.cli("backup-location sync default").ok();
 
     // Once a backup of Ark's own has expired, the collector has also seen Velero's.

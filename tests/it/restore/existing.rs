@@ -261,6 +261,7 @@ fn a_dry_run_shows_the_plan_and_writes_nothing() {
     lab.create(secret(&ns, "old-marker", false));
     lab.create(object("v1", "Pod", &ns, "refused", template("refused")));
     lab.create(object("v1", "Event", &ns, "noise", json!({"involvedObject": {"namespace": ns}})));
+    lab.wait_for("configmaps", &ns, "kube-root-ca.crt", |_| true);
     let shelf = Shelf::of(lab, &ns);
     lab.patch("configmaps", &ns, "changed", json!({"data": {"key": "new"}}));
     lab.patch("secrets", &ns, "db", json!({"stringData": {"password": "new-marker"}}));

@@ -138,6 +138,7 @@ fn what_would_start_without_a_refused_claim_is_held_back_with_its_operator() {
     let mut stopped = object("apps/v1", "StatefulSet", &copy, "db", json!({"spec": spec}));
     stopped["spec"]["replicas"] = 0.into();
     lab.create(stopped);
+    lab.wait_for("statefulsets", &copy, "db", |db| db["status"]["observedGeneration"] == 1);
     let update = format!("{mapped} --existing-resource-policy update");
     let held = format!("statefulsets.apps/{copy}/db: it was held back");
     shelf.restore_with(&update, |command| command.arg("--resource-modifier-file").arg(&rules)).fails(&held);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Bucket, Cmd, Lab, Process, free_port, unique};
+use super::{Bucket, Cmd, Lab, Process, unique};
 
 /// The image that [`Lab::load_image`] loads.
 pub const IMAGE: &str = "localhost/ark:dev";
@@ -78,7 +78,7 @@ impl Lab {
     /// Ark with `ark server --runner process` and more `flags`.
     pub fn ark_with_server(&self, flags: &str) -> Ark {
         let mut ark = self.ark();
-        ark.server = Some(ark.server_command(free_port(), flags).spawn());
+        ark.server = Some(ark.server_command(0, flags).spawn());
         ark
     }
 
@@ -109,7 +109,7 @@ impl Ark {
         self.lab.runner(&format!("{verb} {}/{name}", self.ns))
     }
 
-    /// `ark server --runner process`, with its metrics on a loopback `port`.
+    /// `ark server --runner process`, with its metrics on a loopback `port`, which may be 0.
     pub fn server_command(&self, port: u16, flags: &str) -> Cmd {
         self.cli(&format!("server --runner process --metrics-address 127.0.0.1:{port} {flags}"))
     }

@@ -48,7 +48,11 @@ impl Lab {
 
     #[track_caller]
     fn expect(&self, method: &str, path: &str, body: Option<&Value>) -> Value {
-        let (code, reply) = self.request(method, path, body);
+        // A type's first list is refused until its cache has started.
+        let (code, reply) = eventually(path, || match self.request(method, path, body) {
+            (429, reply) => Err(reply),
+            answer => Ok(answer),
+        });
         assert!(code < 300, "{method} {path}: {code} {reply}");
         reply
     }

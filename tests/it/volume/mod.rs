@@ -19,7 +19,7 @@ fn ark_with_processes(bucket: Bucket) -> Ark {
     let lab = Lab::node();
     lab.load_image();
     let mut ark = lab.ark_on(bucket);
-    ark.server = Some(ark.server_command(free_port(), "").spawn());
+    ark.server = Some(ark.server_command(0, "").spawn());
     ark
 }
 
