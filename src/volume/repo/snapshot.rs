@@ -29,6 +29,7 @@ const ROOT_TAG: &str = "root=";
 const BYTES_TAG: &str = "bytes=";
 /// Measuring a volume is a third of the work if little has changed. Until then the last snapshot's size will do.
 const MEASURE_AFTER: Duration = Duration::from_secs(5);
+const LOST_AND_FOUND: &str = "lost+found";
 /// A thread spends much of its time waiting for the store. One that saves holds a pack meanwhile, and one that loads
 /// only a blob.
 const SAVING_THREADS: usize = 4;
@@ -94,13 +95,15 @@ pub(super) fn restore(
     let root = Folder::root(&load.folder).with_context(|| format!("cannot open {:?}", load.folder))?;
     let snapshot = find(&repository, &load.snapshot)?;
     let contents = Contents::load(repository, backend)?;
-    let size = size_of(&snapshot).map_or_else(|| contents.size(snapshot.tree), Ok);
+    // Adding up the size reads every tree, which finds damage before anything in the volume is written over.
+    let is_empty = root.names()?.iter().all(|name| name == LOST_AND_FOUND);
+    let size = size_of(&snapshot).filter(|_| is_empty).map_or_else(|| contents.size(snapshot.tree), Ok);
     tally.total.store(size.context("the snapshot is damaged")?, Ordering::Relaxed);
     on_threads(LOADING_THREADS, || {
         if load.replace {
             // Nothing is deleted for a snapshot that could not take its place.
             contents.verify(snapshot.tree).context("the snapshot is damaged, so the volume was left as it is")?;
-            for name in root.names()?.iter().filter(|name| *name != "lost+found") {
+            for name in root.names()?.iter().filter(|name| *name != LOST_AND_FOUND) {
                 write::remove(&root.entry(name)).with_context(|| format!("cannot remove the old {name:?}"))?;
             }
         }

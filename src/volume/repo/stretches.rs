@@ -24,10 +24,18 @@ pub(super) struct Piece {
 pub(super) fn stretches(pieces: &mut [Piece]) -> Vec<&[Piece]> {
     pieces.sort_unstable_by_key(|piece| (piece.pack, piece.start, piece.offset));
     let part = |piece: &Piece| (piece.pack, u64::from(piece.start) / STRETCH_BYTES);
-    let follows = |one: &Piece, next: &Piece| {
-        one.id == next.id || part(one) == part(next) && one.start.checked_add(one.stored) == Some(next.start)
-    };
-    let mut stretches: Vec<_> = pieces.chunk_by(follows).collect();
+    let (mut stretches, mut start, mut is_repeated) = (Vec::new(), 0, false);
+    for (at, one) in pieces.iter().enumerate() {
+        let next = pieces.get(at + 1);
+        let is_used_again = next.is_some_and(|next| next.id == one.id);
+        let adjoins = |next: &Piece| part(one) == part(next) && one.start.checked_add(one.stored) == Some(next.start);
+        // Writing a blob that fills gigabytes takes longer than a store keeps the rest of its reply waiting.
+        if !is_used_again && (is_repeated || !next.is_some_and(adjoins)) {
+            stretches.push(&pieces[start..=at]);
+            start = at + 1;
+        }
+        is_repeated = is_used_again;
+    }
     stretches.sort_unstable_by_key(|stretch| stretch[0].offset);
     stretches
 }
@@ -37,7 +45,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn neighbours_in_a_pack_share_a_request_and_a_repeated_blob_is_fetched_once() {
+    fn neighbours_in_a_pack_share_a_request_which_a_repeated_blob_ends() {
         // Each piece is given by its pack and by the mebibyte at which it lies there.
         let file = [(9, 1), (9, 0), (9, 2), (1, 3), (9, 1), (9, 4), (9, 7), (9, 8), (9, 6)];
         let piece = |(offset, (pack, at)): (u64, (u8, u8))| Piece {
@@ -52,6 +60,6 @@ mod tests {
         let mut pieces: Vec<_> = (0..).zip(file).map(piece).collect();
         let offsets = |stretch: &[Piece]| stretch.iter().map(|piece| piece.offset).collect::<Vec<_>>();
         let found: Vec<_> = stretches(&mut pieces).into_iter().map(offsets).collect();
-        assert_eq!(found, [vec![1, 0, 4, 2], vec![3], vec![5], vec![7], vec![8, 6]]);
+        assert_eq!(found, [vec![1, 0, 4], vec![2], vec![3], vec![5], vec![7], vec![8, 6]]);
     }
 }

@@ -133,14 +133,20 @@ async fn a_later_snapshot_sees_every_change_and_uploads_little_else() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_snapshot_is_not_built_on_a_folder_that_cannot_be_read_back() {
+async fn a_folder_that_cannot_be_read_back_is_neither_built_on_nor_restored_over_data() {
     let (from, store) = (TempDir::new().unwrap(), Arc::default());
     fs::create_dir(from.path().join("books")).unwrap();
     fs::write(from.path().join("books/ledger"), noise(50_000)).unwrap();
     let repository = repository(&store);
     save(&repository, from.path()).await.unwrap();
-    store.delete(&packs(&store).await.pop().unwrap().location).await.unwrap();
+    let first_trees = packs(&store).await.pop().unwrap().location;
     fs::write(from.path().join("new"), "only the top folder changes").unwrap();
+    let second = save(&repository, from.path()).await.unwrap();
+    store.delete(&first_trees).await.unwrap();
+    fs::write(from.path().join("new"), "and again").unwrap();
+
+    assert!(load(&repository, &second, from.path(), false).await.is_err());
+    assert_eq!(fs::read_to_string(from.path().join("new")).unwrap(), "and again");
     let refusal = save(&repository, from.path()).await.err().unwrap();
     assert!(refusal.to_string().contains(r#""books" is damaged"#), "{refusal:#}");
 }

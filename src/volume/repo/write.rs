@@ -13,11 +13,12 @@ use std::iter::Peekable;
 use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, symlink};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rayon::prelude::*;
 use rustic_core::TreeId;
 use rustic_core::repofile::{Metadata, Node, NodeType};
@@ -94,7 +95,11 @@ impl Writer<'_> {
                 }
                 running += 1;
                 let done = done.clone();
-                scope.spawn(move |_| drop(done.send(self.write_files(open, &files))));
+                scope.spawn(move |_| {
+                    // The walk waits for an answer from each batch.
+                    let written = catch_unwind(AssertUnwindSafe(|| self.write_files(open, &files)));
+                    done.send(written.unwrap_or_else(|_| Err(anyhow!("a writing thread panicked")))).ok();
+                });
                 Ok(())
             })
         })?;
@@ -211,6 +216,7 @@ impl Writer<'_> {
         // The kernel takes one write to a file at a time, and spins while it waits. This lock sleeps.
         let turn = Mutex::new(());
         let size = self.contents.each_blob(node, |start, blob| {
+            ensure!(!self.stop.is_cancelled(), "the copy was stopped");
             let blocks: Vec<_> = blob.chunks(HOLE).map(|block| self.sparse && block == ZEROS).collect();
             let mut from = 0;
             for alike in blocks.chunk_by(|one, next| one == next) {
