@@ -22,6 +22,7 @@ COLLECTIONS = [
     "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles",
     "/apis/load.example.com/v1/namespaces/{}/widgets",
 ]
+ETCD_KEYS = ["/registry/configmaps", "/registry/secrets", "/registry/roles", "/registry/load.example.com/widgets"]
 
 
 def floor(*words: object) -> Sample:
@@ -34,20 +35,34 @@ def copy_of(source: str) -> tuple[str, dict[str, str]]:
     return target, {f"{source}-{n}": f"{target}-{n}" for n in range(NAMESPACES)}
 
 
-def check_copy(source: str, target: str, count: int) -> None:
+def first_pages(prefix: str) -> list[Json]:
+    """The first object of each namespace and type, with the number of the others."""
+    return [get(path.format(f"{prefix}-{n}") + "?limit=1") for path in COLLECTIONS for n in range(NAMESPACES)]
+
+
+def check_copy(originals: list[Json], target: str, count: int) -> None:
     """Every object is back, and one of each namespace and type has its content and its field owners."""
     found = 0
-    for collection in COLLECTIONS:
-        for n in range(NAMESPACES):
-            page = get(collection.format(f"{target}-{n}") + "?limit=1")
-            found += len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
-            for copy in page["items"]:
-                original = get(f"{collection.format(f'{source}-{n}')}/{copy['metadata']['name']}")
-                owners = [{entry["manager"] for entry in it["metadata"]["managedFields"]} for it in (original, copy)]
-                same = all(copy.get(field) == original.get(field) for field in ("data", "rules", "spec"))
-                check(same and owners[0] <= owners[1], copy["metadata"])
+    for page, before in zip(first_pages(target), originals, strict=True):
+        found += len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+        for copy, original in zip(page["items"], before["items"], strict=True):
+            owners = [{entry["manager"] for entry in it["metadata"]["managedFields"]} for it in (original, copy)]
+            same = all(copy.get(field) == original.get(field) for field in ("data", "rules", "spec"))
+            check(same and owners[0] <= owners[1], copy["metadata"])
     # Kubernetes adds kube-root-ca.crt to each namespace.
     check(found - NAMESPACES == count, f"{found - NAMESPACES} of {count} objects are back")
+
+
+def wipe(prefix: str) -> None:
+    """Takes a workload out of etcd, which is far quicker than deleting it, and waits until the caches have seen that.
+
+    A fuller cluster is slower, so each floor and each restore starts from an empty one.
+    """
+    for key, path in zip(ETCD_KEYS, COLLECTIONS, strict=True):
+        for namespace in (f"{prefix}-{n}" for n in range(NAMESPACES)):
+            sh("etcdctl", "--endpoints", os.environ["LAB_ETCD"], "del", "--prefix", f"{key}/{namespace}/item-")
+            while b'"item-' in request("GET", path.format(namespace) + "?resourceVersion=0"):
+                time.sleep(0.1)
 
 
 class Neighbour:
@@ -88,7 +103,7 @@ def check_diff(printed: str, count: int) -> None:
     check("item-" not in printed and bool(same) and int(same[0]) >= count, printed[-2000:])
 
 
-def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
+def workload(count: int, backup_runs: int, runs: int, write_runs: int) -> Iterator[Figure]:
     source, what = unique("load"), f"{count:,} objects"
     # The targets for time are set at 100,000 objects. With far fewer, starting the Job is most of it.
     tight, loose = (1.25, 2) if count >= 100_000 else (None, None)
@@ -97,7 +112,7 @@ def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
 
     # Floor and work take turns, so that both meet the same garbage collections and compactions.
     lists, plain, sealed = [], [], []
-    for _ in range(runs):
+    for _ in range(backup_runs):
         lists.append(floor("list", source))
         sealed.append(back_up(source, count, storageLocation="sealed")[0])
         sample, backup = back_up(source, count)
@@ -119,14 +134,17 @@ def workload(count: int, runs: int, write_runs: int) -> Iterator[Figure]:
     share = relay.reply_bytes / size
     yield Figure(f"`backup cat` of one in {what}", [sample], note=f"read {share:.1%}; 5% {met(share < 0.05)}")
 
-    restores = []
+    restores, originals = [], first_pages(source)
+    wipe(source)
     for n in range(write_runs):
         if n > 0:
-            creates.append(floor("create", count, unique("floor")))
+            creates.append(floor("create", count, prefix := unique("floor")))
+            wipe(prefix)
         target, mapping = copy_of(source)
         with Neighbour() as beside_restore:
             restores.append(run("Restore", {"backupName": name, "namespaceMapping": mapping, **LIMITED})[0])
-        check_copy(source, target, count)
+        check_copy(originals, target, count)
+        wipe(target)
     note = f"a neighbour's p99: {beside_restore.p99()}; beside the floor {beside_floor.p99()}"
     yield Figure(f"Restore {what}", restores, "create", creates, tight, note, MEMORY)
 
@@ -145,7 +163,7 @@ def latency(count: int, runs: int) -> Iterator[Figure]:
         words = ["--from-backup", name, "--namespace-mappings", ",".join(map(":".join, mapping.items()))]
         words += ["--store", rig.store_url(), "--kubeconfig", str(kubeconfig)]
         sample = timed(lambda: sh("ark", "restore", "create", target, *words), "ark restore create")
-        check_copy(source, target, count)
+        check_copy(first_pages(source), target, count)
         return sample
 
     near, far = zip(*[(restore(0), restore(0.02)) for _ in range(runs)], strict=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import rig
 from figures import Figure
-from objects import check_copy, copy_of, floor, new_namespace
+from objects import check_copy, copy_of, first_pages, floor, new_namespace
 from rig import check, run, sh, unique
 
 TUNINGS = {
@@ -59,7 +59,7 @@ def velero(binary: Path, plugins: Path, count: int) -> Iterator[Figure]:
             yield Figure(f"Velero {tuning}: back up {count:,} objects", [saving], "list", lists)
             spec = {"backupName": backup["metadata"]["name"], "namespaceMapping": mapping}
             restoring, _ = run("Restore", spec, f"{namespace} server", root)
-            check_copy(source, target, count)
+            check_copy(first_pages(source), target, count)
             yield Figure(f"Velero {tuning}: restore {count:,} objects", [restoring], "create", creates)
         finally:
             server.kill()
