@@ -35,7 +35,8 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
             yield from objects.latency(min(options.objects), options.write_runs)
         case "workload":
             for count in sorted(options.objects):
-                for figure in objects.workload(count, options.backup_runs, options.runs, options.write_runs):
+                runs = options.backup_runs, options.runs, options.write_runs
+                for figure in objects.workload(count, *runs, options.backups_only):
                     by_size.setdefault(count, []).append(figure)
                     yield figure
         case "large":
@@ -53,7 +54,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, help="the parts to run")
     parser.add_argument("--objects", nargs="+", type=int, default=[10_000, 100_000], help="sizes of the workload")
     parser.add_argument("--runs", type=int, default=3, help="runs of each measurement that only reads")
-    parser.add_argument("--backup-runs", type=int, default=7, help="runs of the workload's backups and list floor")
+    parser.add_argument("--backup-runs", type=int, default=6, help="runs of the workload's backups and list floor")
+    parser.add_argument("--backups-only", action="store_true", help="end the workload after its backups")
     parser.add_argument("--write-runs", type=int, default=3, help="runs of each slow one that creates or copies")
     parser.add_argument("--velero", type=Path, help="a velero binary, to measure as a peer")
     parser.add_argument("--velero-plugins", type=Path, help="a folder with the velero-plugin-for-aws binary")

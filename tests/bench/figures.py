@@ -60,6 +60,12 @@ def seconds(samples: list[Sample]) -> float:
     return median(sample.seconds for sample in samples)
 
 
+def cpu(samples: list[Sample]) -> str:
+    spent = [(sample.own_cpu, sample.server_cpu, sample.idle_cpu) for sample in samples]
+    own, servers, idle = map(median, zip(*spent, strict=True))
+    return f"CPU seconds: client {own:.1f}, API server and etcd {servers:.1f}, idle {idle:.1f}"
+
+
 def spread(samples: list[Sample]) -> str:
     times = [sample.seconds for sample in samples]
     extremes = f"{min(times):.1f}–{max(times):.1f}, " if len(times) > 1 else ""

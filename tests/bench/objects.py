@@ -7,10 +7,12 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import cycle, islice, permutations
 from urllib.parse import urlsplit
 
 import rig
-from figures import Figure, met
+from figures import Figure, cpu, met
 from rig import Json, Sample, check, get, request, run, sh, timed, unique
 
 NAMESPACES = 20
@@ -26,7 +28,10 @@ ETCD_KEYS = ["/registry/configmaps", "/registry/secrets", "/registry/roles", "/r
 
 
 def floor(*words: object) -> Sample:
-    return Sample(float(re.findall(r"in ([\d.]+) s", sh(rig.LAB / "workload.py", *words))[0]))
+    """The client times itself, which leaves out its start."""
+    printed: list[str] = []
+    sample = timed(lambda: printed.append(sh(rig.LAB / "workload.py", *words)), "workload.py list")
+    return replace(sample, seconds=float(re.findall(r"in ([\d.]+) s", printed[0])[0]))
 
 
 def copy_of(source: str) -> tuple[str, dict[str, str]]:
@@ -103,23 +108,32 @@ def check_diff(printed: str, count: int) -> None:
     check("item-" not in printed and bool(same) and int(same[0]) >= count, printed[-2000:])
 
 
-def workload(count: int, backup_runs: int, runs: int, write_runs: int) -> Iterator[Figure]:
+def workload(count: int, backup_runs: int, runs: int, write_runs: int, backups_only: bool) -> Iterator[Figure]:
     source, what = unique("load"), f"{count:,} objects"
     # The targets for time are set at 100,000 objects. With far fewer, starting the Job is most of it.
     tight, loose = (1.25, 2) if count >= 100_000 else (None, None)
     with Neighbour() as beside_floor:
         creates = [floor("create", count, source)]
 
-    # Floor and work take turns, so that both meet the same garbage collections and compactions.
+    # Floor and work take turns in every order. In a fixed one, the API server's garbage collections can keep in step
+    # with the rounds and always fall on the same work.
     lists, plain, sealed = [], [], []
-    for _ in range(backup_runs):
-        lists.append(floor("list", source))
-        sealed.append(back_up(source, count, storageLocation="sealed")[0])
-        sample, backup = back_up(source, count)
-        plain.append(sample)
+    for order in islice(cycle(permutations(["list", "sealed", "plain"])), backup_runs):
+        for work in order:
+            if work == "list":
+                lists.append(floor("list", source))
+            elif work == "sealed":
+                sealed.append(back_up(source, count, storageLocation="sealed")[0])
+            else:
+                sample, backup = back_up(source, count)
+                plain.append(sample)
     name, size = backup["metadata"]["name"], backup["status"]["archiveBytes"]
-    yield Figure(f"Back up {what}", plain, "list", lists, tight, f"{size / 1e6:.0f} MB stored", MEMORY)
-    yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, tight, mib=MEMORY)
+    note = f"{size / 1e6:.0f} MB stored; {cpu(plain)}; the floor: {cpu(lists)}"
+    yield Figure(f"Back up {what}", plain, "list", lists, tight, note, MEMORY)
+    yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, tight, cpu(sealed), MEMORY)
+    if backups_only:
+        wipe(source)
+        return
 
     for work, dry_run in ((f"Restore {what} over themselves", False), (f"Dry run of {what}", True)):
         samples = [restore_unchanged(name, count, dry_run) for _ in range(runs)]

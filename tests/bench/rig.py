@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,6 +27,7 @@ S3 = os.environ["LAB_S3"]
 API = urlsplit(os.environ["LAB_API"])
 FINAL = {"Completed", "PartiallyFailed", "Failed", "FailedValidation", "Cancelled"}
 PATIENCE = 4 * 3600
+TICKS = os.sysconf("SC_CLK_TCK")
 
 _local = threading.local()
 _serial = itertools.count()
@@ -38,6 +40,10 @@ class Sample:
     seconds: float
     mib: float | None = None
     alive: float = 0
+    # CPU seconds: of that process, of the API server and etcd, and left unused.
+    own_cpu: float = 0
+    server_cpu: float = 0
+    idle_cpu: float = 0
 
 
 def unique(prefix: str) -> str:
@@ -98,9 +104,24 @@ def phase(found: Json) -> str:
     return str(status.get("phase", "")) if isinstance(status, dict) else ""
 
 
+def _cpu_of(pid: str) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / TICKS
+
+
+@cache
+def _servers() -> list[str]:
+    return sh("pgrep", "-x", "kube-apiserver|etcd").split()
+
+
+def _cpu_of_servers_and_idle() -> tuple[float, float]:
+    idle, waiting = Path("/proc/stat").read_text().split()[4:6]
+    return sum(map(_cpu_of, _servers())), (int(idle) + int(waiting)) / TICKS
+
+
 def timed(work: Callable[[], object], process: str = "") -> Sample:
     """Times `work`, reading meanwhile the high-water mark of each process whose command line holds `process`."""
-    peaks, stop = [0], threading.Event()
+    peaks, cpu, stop = [0], [0.0], threading.Event()
     sightings: list[float] = []
 
     def gauge() -> None:
@@ -115,17 +136,19 @@ def timed(work: Callable[[], object], process: str = "") -> Sample:
                             watched[pid] = process in line
                     if watched.get(pid):
                         peaks.extend(map(int, re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())))
+                        cpu.append(_cpu_of(pid))
                         sightings.append(time.monotonic())
                 except OSError:
                     continue
 
     if process:
         threading.Thread(target=gauge, daemon=True).start()
-    start = time.monotonic()
+    before, start = _cpu_of_servers_and_idle(), time.monotonic()
     work()
-    seconds = time.monotonic() - start
+    seconds, after = time.monotonic() - start, _cpu_of_servers_and_idle()
     stop.set()
-    return Sample(seconds, max(peaks) / 1024 or None, max(sightings, default=0) - min(sightings, default=0))
+    alive = max(sightings, default=0) - min(sightings, default=0)
+    return Sample(seconds, max(peaks) / 1024 or None, alive, max(cpu), after[0] - before[0], after[1] - before[1])
 
 
 def run(kind: str, spec: Json, process: str = "", root: str = ARK) -> tuple[Sample, Json]:
