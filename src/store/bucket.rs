@@ -161,13 +161,19 @@ impl Bucket {
         let what = if key.is_empty() { self.to_string() } else { format!("{key} in {self}") };
         let advice = advice(&error, cause).map(|advice| format!("; {advice}")).unwrap_or_default();
         let message = format!("cannot {verb} {what}: {cause}{advice}");
-        let mut broken = causes(&error).filter_map(|cause| cause.downcast_ref::<HttpError>());
-        let is_gateways = cause.starts_with("502") || cause.starts_with("504");
-        if is_gateways || broken.any(|error| error.kind() != HttpErrorKind::Connect) {
-            anyhow!(Unanswered(message))
-        } else {
-            anyhow!(message)
-        }
+        if is_unanswered(&error, cause) { anyhow!(Unanswered(message)) } else { anyhow!(message) }
+    }
+}
+
+fn is_unanswered(error: &Error, cause: &str) -> bool {
+    match cause.get(..3) {
+        // A gateway's.
+        Some("502" | "504") => true,
+        // The store's own, which the transport passes off as broken requests so that they are not retried.
+        Some("501" | "507") => false,
+        _ => causes(error)
+            .filter_map(|cause| cause.downcast_ref::<HttpError>())
+            .any(|error| error.kind() != HttpErrorKind::Connect),
     }
 }
 
@@ -220,4 +226,19 @@ fn advice(error: &Error, cause: &str) -> Option<&'static str> {
     } else {
         return None;
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_store_has_answered_and_a_gateway_or_a_reset_has_not() {
+        let unanswered = |cause: &str| {
+            let source = Box::new(HttpError::new_boxed(HttpErrorKind::Unknown, cause.into()));
+            is_unanswered(&Error::Generic { store: "S3", source }, cause)
+        };
+        let causes = ["507 Insufficient Storage", "501 Not Implemented", "504 Gateway Timeout", "connection reset"];
+        assert_eq!(causes.map(unanswered), [false, false, true, true]);
+    }
 }
