@@ -166,16 +166,16 @@ impl Bucket {
 }
 
 fn is_unanswered(error: &Error, cause: &str) -> bool {
-    match cause.get(..3) {
-        // A gateway's.
-        Some("502" | "504") => true,
-        // The store's own, which the transport passes off as broken requests so that they are not retried.
-        Some("501" | "507") => false,
-        _ => causes(error)
-            .filter_map(|cause| cause.downcast_ref::<HttpError>())
-            .any(|error| error.kind() != HttpErrorKind::Connect),
-    }
+    let is_gateways = matches!(cause.get(..3), Some("502" | "504"));
+    let was_sent = |error: &HttpError| error.kind() != HttpErrorKind::Connect;
+    let broke_off = causes(error).filter_map(|cause| cause.downcast_ref::<HttpError>()).any(was_sent);
+    is_gateways || (broke_off && !causes(error).any(|cause| cause.is::<Refusal>()))
 }
+
+/// The store's own answer, passed off as a broken request so that it is not retried.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Refusal(pub String);
 
 /// A request that was sent and got no reply from the store itself, so that it may yet take effect.
 #[derive(Debug, thiserror::Error)]
@@ -226,19 +226,4 @@ fn advice(error: &Error, cause: &str) -> Option<&'static str> {
     } else {
         return None;
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_full_store_has_answered_and_a_gateway_or_a_reset_has_not() {
-        let unanswered = |cause: &str| {
-            let source = Box::new(HttpError::new_boxed(HttpErrorKind::Unknown, cause.into()));
-            is_unanswered(&Error::Generic { store: "S3", source }, cause)
-        };
-        let causes = ["507 Insufficient Storage", "501 Not Implemented", "504 Gateway Timeout", "connection reset"];
-        assert_eq!(causes.map(unanswered), [false, false, true, true]);
-    }
 }

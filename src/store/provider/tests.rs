@@ -1,12 +1,17 @@
-//! Nothing here sends a request: opening a store only builds its client.
+//! Opening a store only builds its client, so most of these need no server.
 
+use std::io::{BufRead, BufReader, Write};
+
+use object_store::{RetryConfig, aws::AmazonS3Builder};
 use proptest::prelude::*;
 use proptest::test_runner::{Config as Cases, RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::store::bucket::Unanswered;
 
 const SECRET: &str = "wJalr/K7MDENG+bPxRfi==";
+const KEYS: &str = "aws_access_key_id=AKID\naws_secret_access_key=secret\n";
 const NOWHERE: &str = "http://127.0.0.1:9";
 
 fn spec(provider: &str, config: Value) -> BackupStorageLocationSpec {
@@ -129,6 +134,32 @@ fn a_bucket_goes_into_the_host_name_only_where_dns_can_have_it() {
     ] {
         assert_eq!(s3::address(Some(server), bucket, forced).unwrap(), (Some(endpoint.to_owned()), endpoint != server));
     }
+}
+
+#[tokio::test]
+async fn a_full_store_has_answered_and_a_gateway_or_a_reset_has_not() {
+    let mut unanswered = Vec::new();
+    for reply in ["507 Insufficient Storage", "501 Not Implemented", "504 Gateway Timeout", "is no status"] {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", server.local_addr().unwrap());
+        std::thread::spawn(move || {
+            let (stream, _) = server.accept().unwrap();
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            write!(&stream, "HTTP/1.1 {reply}\r\ncontent-length: 0\r\n\r\n").unwrap();
+        });
+        let objects = AmazonS3Builder::new()
+            .with_bucket_name("b")
+            .with_endpoint(url)
+            .with_allow_http(true)
+            .with_access_key_id("AKID")
+            .with_secret_access_key(SECRET)
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
+            .with_http_connector(transport::Connector::default());
+        let mut bucket = open_with(&s3(json!({})), Some(KEYS.as_bytes())).await.unwrap();
+        bucket.objects = Arc::new(objects.build().unwrap());
+        unanswered.push(bucket.put("key", "".into()).await.unwrap_err().is::<Unanswered>());
+    }
+    assert_eq!(unanswered, [false, false, true, true]);
 }
 
 #[test]

@@ -19,6 +19,7 @@ use regex::Regex;
 use super::Access;
 use super::config::{INSECURE, TIMEOUT};
 use crate::api;
+use crate::store::bucket::Refusal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a store may stay silent in the middle of a request.
@@ -110,7 +111,7 @@ impl HttpService for Service {
         let summary = summarise(&String::from_utf8_lossy(&body), &self.connector.secrets);
         // Server errors that no retry will mend.
         if matches!(status, StatusCode::NOT_IMPLEMENTED | StatusCode::INSUFFICIENT_STORAGE) {
-            return Err(HttpError::new_boxed(HttpErrorKind::Unknown, format!("{status}: {summary}").into()));
+            return Err(HttpError::new(HttpErrorKind::Unknown, Refusal(format!("{status}: {summary}"))));
         }
         Ok(HttpResponse::from_parts(parts, summary.into()))
     }
