@@ -21,7 +21,7 @@ use crate::threads::lock;
 const WINDOW: u64 = 1 << 20;
 const WINDOWS_KEPT: usize = 16;
 /// Blobs from this size up are worth a request of their own.
-const LARGE_BLOB: u32 = 128 << 10;
+const LARGE_BLOB: u64 = 128 << 10;
 
 pub(super) struct Backend {
     objects: Arc<dyn ObjectStore>,
@@ -71,15 +71,15 @@ impl Backend {
 
     /// Starts reading a stretch of a pack.
     pub(super) fn stretch(&self, pack: &Id, start: u32, length: u32) -> RusticResult<Stretch<'_>> {
-        let (pack, rest) = (*pack, stream::empty().boxed());
-        if length < LARGE_BLOB {
-            let arrived = self.range_through_windows(&pack, start.into(), length.into())?;
-            return Ok(Stretch { backend: self, pack, arrived, rest });
-        }
-        let (path, start) = (path(FileType::Pack, &pack), u64::from(start));
-        let options = GetOptions::new().with_range(Some(start..start + u64::from(length)));
-        let rest = self.call(&format!("read {path}"), self.objects.get_opts(&path, options))?.into_stream();
-        Ok(Stretch { backend: self, pack, arrived: Bytes::new(), rest })
+        let (path, start, length) = (path(FileType::Pack, pack), u64::from(start), u64::from(length));
+        let what = format!("read {path}");
+        let (arrived, rest) = if length < LARGE_BLOB {
+            (self.range_through_windows(pack, start, length)?, stream::empty().boxed())
+        } else {
+            let options = GetOptions::new().with_range(Some(start..start + length));
+            (Bytes::new(), self.call(&what, self.objects.get_opts(&path, options))?.into_stream())
+        };
+        Ok(Stretch { backend: self, what, arrived, rest })
     }
 
     fn window(&self, id: &Id, start: u64) -> RusticResult<Bytes> {
@@ -110,7 +110,7 @@ impl Backend {
 /// Bytes of a pack, taken as they arrive.
 pub(super) struct Stretch<'a> {
     backend: &'a Backend,
-    pack: Id,
+    what: String,
     arrived: Bytes,
     rest: BoxStream<'static, object_store::Result<Bytes>>,
 }
@@ -126,15 +126,13 @@ impl Stretch<'_> {
             }
             // Letting go of the last piece lets the connection use its buffer again.
             self.arrived = Bytes::new();
-            let path = path(FileType::Pack, &self.pack);
-            let next = self.backend.call(&format!("read {path}"), self.rest.try_next())?;
-            self.arrived = next.ok_or_else(|| truncated(&path))?;
+            self.arrived = self.backend.call(&self.what, self.rest.try_next())?.ok_or_else(|| truncated(&self.what))?;
         }
     }
 }
 
-fn truncated(path: &Path) -> Box<RusticError> {
-    RusticError::new(ErrorKind::Backend, format!("{path} is truncated"))
+fn truncated(what: &str) -> Box<RusticError> {
+    RusticError::new(ErrorKind::Backend, format!("cannot {what}: it is truncated"))
 }
 
 fn path(kind: FileType, id: &Id) -> Path {
@@ -176,13 +174,14 @@ impl ReadBackend for Backend {
     }
 
     fn read_partial(&self, kind: FileType, id: &Id, _: bool, offset: u32, length: u32) -> RusticResult<Bytes> {
-        let bytes = if kind == FileType::Pack && length < LARGE_BLOB {
-            self.range_through_windows(id, offset.into(), length.into())?
-        } else {
-            self.range(kind, id, offset.into(), length.into())?
-        };
+        if kind == FileType::Pack {
+            let mut bytes = Vec::with_capacity(length as usize);
+            self.stretch(id, offset, length)?.next_into(length as usize, &mut bytes)?;
+            return Ok(bytes.into());
+        }
+        let bytes = self.range(kind, id, offset.into(), length.into())?;
         if bytes.len() < length as usize {
-            return Err(truncated(&path(kind, id)));
+            return Err(truncated(&format!("read {}", path(kind, id))));
         }
         Ok(bytes)
     }

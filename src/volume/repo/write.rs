@@ -175,12 +175,13 @@ impl Writer<'_> {
             self.tally.done.fetch_add(node.meta.size, Ordering::Relaxed);
             return Ok(None);
         }
-        self.create(folder, &target, node)?;
+        self.create(folder, node)?;
         linked.extend(identity(node).map(|identity| (identity, path.to_owned())));
         Ok(None)
     }
 
-    fn create(&self, folder: &Folder, target: &Path, node: &Node) -> Result<()> {
+    fn create(&self, folder: &Folder, node: &Node) -> Result<()> {
+        let target = &folder.entry(&node.name());
         let special = |kind, device| -> io::Result<()> {
             rustix::fs::mknodat(CWD, target, kind, Mode::RUSR, device)?;
             apply(Target::Special(target), &node.meta)
