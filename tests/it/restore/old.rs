@@ -16,7 +16,8 @@ fn files(dir: &Path) -> Vec<(PathBuf, Vec<u8>)> {
 
 #[test]
 fn every_fixture_is_listed_and_restored_and_left_unchanged() {
-    let lab = Lab::shared();
+    // With a node, the fixtures' claims would take the default disks that other tests have added for themselves.
+    let lab = Lab::private();
     // The last one holds no CRD, and relies on the one that the others bring.
     for (fixture, unreadable) in [("velero-1.18", true), ("velero-1.3", true), ("ark-0.9", false)] {
         let shelf = Shelf { lab: lab.clone(), dir: repo("tests/fixtures").join(fixture) };
@@ -38,7 +39,6 @@ fn every_fixture_is_listed_and_restored_and_left_unchanged() {
         let pods = lab.list("pods", &ns);
         assert!(pods.len() == 3 && pods.iter().all(|pod| pod["metadata"]["ownerReferences"].is_array()), "{fixture}");
         assert!(files(&shelf.dir) == before, "{fixture} was changed");
-        lab.delete("namespaces", "", &ns);
     }
 }
 
