@@ -36,10 +36,8 @@ impl Tally {
 
 /// Checks that an object may be in an archive: it is JSON, within the limits, and is the object that its key names.
 pub(crate) fn admit(entry: &Entry) -> Result<()> {
+    admit_checked(entry)?;
     let Entry { key, json } = entry;
-    check_key(key)?;
-    check_size(json.len() as u64)?;
-    ensure!(!nests_too_deep(json), "the object nests deeper than the limit of {MAX_DEPTH} levels");
     let Head { api_version, metadata } = Head::parse(json)?;
     let namespace = metadata.namespace.unwrap_or_default();
     ensure!(
@@ -52,6 +50,14 @@ pub(crate) fn admit(entry: &Entry) -> Result<()> {
         group == key.resource.split_once('.').map_or("", |(_, group)| group),
         "the content disagrees with its path: its apiVersion is {api_version:?}"
     );
+    Ok(())
+}
+
+/// What is left of [`admit`] for JSON whose syntax, names and API group have been checked on its way here.
+pub(crate) fn admit_checked(Entry { key, json }: &Entry) -> Result<()> {
+    check_key(key)?;
+    check_size(json.len() as u64)?;
+    ensure!(!nests_too_deep(json), "the object nests deeper than the limit of {MAX_DEPTH} levels");
     Ok(())
 }
 

@@ -27,7 +27,7 @@ mod writer;
 pub(crate) use crypto::{Keys, generate_key};
 pub(crate) use index::{find_item, list_keys};
 pub(crate) use item::{Entry, ItemKey};
-pub(crate) use limits::admit;
+pub(crate) use limits::{admit, admit_checked};
 pub(crate) use reader::Reader;
 pub(crate) use source::Source;
 pub(crate) use writer::Writer;

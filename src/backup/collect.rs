@@ -54,6 +54,8 @@ struct State<'a> {
     pins: HashMap<String, Pin>,
     saved_types: HashSet<String>,
     compacted: BTreeSet<String>,
+    /// Types whose lists were not found, and whether each has gone from discovery.
+    withdrawn: HashMap<String, bool>,
     asked: acted::Asked,
 }
 
@@ -76,9 +78,9 @@ pub(super) async fn collect(
     let actions = &run.until_cancelled(BackupActions::load(run, backup, &discovery)).await?;
     let collected = run.until_cancelled(async {
         let moment = Moment::choose(&run.cluster, spec.consistency).await?;
-        let (namespaces, decided, needed, pins, saved_types, compacted, asked) = Default::default();
-        let state = Mutex::new(State { sink, saver, namespaces, decided, needed, pins, saved_types, compacted, asked });
-        let collector = Collector { run, scope, discovery, moment, actions, state };
+        let (namespaces, decided, needed, pins, saved_types, compacted, withdrawn, asked) = Default::default();
+        let state = State { sink, saver, namespaces, decided, needed, pins, saved_types, compacted, withdrawn, asked };
+        let collector = Collector { run, scope, discovery, moment, actions, state: Mutex::new(state) };
         collector.collect(&spec).await?;
         Ok(collector.moment.version())
     });
@@ -243,11 +245,16 @@ impl Collector<'_> {
 
     /// Whether a type's CRD was deleted, and its objects with it. Discovery learns of that a moment after lists do.
     async fn is_withdrawn(&self, of: &ResourceType) -> bool {
+        if let Some(known) = self.state.lock().await.withdrawn.get(&of.id()) {
+            return *known;
+        }
         let look = || async {
             let now = self.run.cluster.discover().await?;
             Ok(if now.down.is_empty() && now.get(&of.id()).is_none() { Wait::Done(()) } else { Wait::Not(of.id()) })
         };
-        poll("discovery", DISCOVERY_LAG, &self.run.cancel, look).await.is_ok()
+        let is_withdrawn = poll("discovery", DISCOVERY_LAG, &self.run.cancel, look).await.is_ok();
+        self.state.lock().await.withdrawn.insert(of.id(), is_withdrawn);
+        is_withdrawn
     }
 
     async fn save_selected(&self, of: &ResourceType, mut objects: Vec<RawObject>) -> Result<()> {
@@ -330,10 +337,10 @@ impl State<'_> {
     /// Turns an object into an entry, and notes what follows from saving it.
     fn admit(&mut self, key: &ItemKey, object: RawObject) -> Result<Entry> {
         let mut value = related::has_needs(&key.resource).then(|| object.value()).transpose()?;
-        let trimmed = value.as_mut().and_then(|value| trim(&key.resource, value).then(|| value.to_string()));
-        let json = trimmed.map_or(object.json, Into::into);
-        let entry = Entry { key: key.clone(), json };
-        archive::admit(&entry)?;
+        let trimmed = value.as_mut().and_then(|value| trim(&key.resource, value).then_some(value));
+        let object = if let Some(value) = trimmed { object.changed_to(value) } else { object };
+        let entry = Entry { key: key.clone(), json: object.json };
+        if object.is_checked { archive::admit_checked(&entry) } else { archive::admit(&entry) }?;
         if let Some(value) = &value {
             for needed in related::needs(key, value) {
                 self.needed.entry(needed).or_insert_with(|| key.clone());

@@ -72,7 +72,7 @@ impl Moment {
     ) -> Result<(Option<RawObject>, bool), ApiError> {
         if !matches!(pin, Pin::At(_)) {
             let json = self.cluster.get_raw(of, namespace, name).await?;
-            return Ok((json.map(|json| RawObject::parse(of, json)).transpose()?, false));
+            return Ok((json.map(|json| RawObject::parse(of, &json)).transpose()?, false));
         }
         let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
         let options = ListOptions { field_selector: format!("metadata.name={escaped}"), ..pin.options() };

@@ -3,15 +3,14 @@
 //! A page that breaks off is asked for again, and an expired token is replaced. Both can show an object a second
 //! time, so the lister remembers a hash of each name that it has given out.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use bytes::Bytes;
 use futures::{Stream, stream};
-use serde::{Deserialize, de::IgnoredAny};
 use sha2::{Digest, Sha256};
 
 use super::{
-    ApiError, Cluster, ResourceType,
+    ApiError, Cluster, RawObject, ResourceType,
     page::{Envelope, Page, Part},
     query,
     request::{JSON, parse},
@@ -32,54 +31,6 @@ pub(crate) struct ListOptions {
     pub field_selector: String,
     /// Read the objects as they were at exactly this resource version.
     pub at_version: String,
-}
-
-/// An object's JSON, with the little that selection needs to know about it.
-#[derive(Clone, Debug)]
-pub(crate) struct RawObject {
-    pub namespace: String,
-    pub name: String,
-    pub labels: BTreeMap<String, String>,
-    pub deleting: bool,
-    pub json: Bytes,
-}
-
-impl RawObject {
-    /// Items in lists of built-in types lack `apiVersion` and `kind`, which are put back here.
-    pub fn parse(of: &ResourceType, json: Bytes) -> Result<Self, ApiError> {
-        #[derive(Deserialize)]
-        struct Head {
-            kind: Option<IgnoredAny>,
-            metadata: Metadata,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata {
-            name: String,
-            namespace: Option<String>,
-            labels: Option<BTreeMap<String, String>>,
-            deletion_timestamp: Option<IgnoredAny>,
-        }
-        let Head { kind, metadata } = parse(&json)?;
-        let json = match (kind, json.strip_prefix(b"{")) {
-            (None, Some(rest)) => {
-                let head = format!(r#"{{"apiVersion":"{}","kind":"{}","#, of.api_version(), of.kind);
-                [head.as_bytes(), rest].concat().into()
-            }
-            _ => json,
-        };
-        Ok(Self {
-            namespace: metadata.namespace.unwrap_or_default(),
-            name: metadata.name,
-            labels: metadata.labels.unwrap_or_default(),
-            deleting: metadata.deletion_timestamp.is_some(),
-            json,
-        })
-    }
-
-    pub fn value(&self) -> Result<serde_json::Value, ApiError> {
-        parse(&self.json)
-    }
 }
 
 /// What a server has told of a collection. Aggregated APIs may tell nothing.

@@ -52,9 +52,14 @@ async fn read(of: &ResourceType, mut body: Body, out: &mpsc::Sender<Result<Part,
     let (mut items, mut bytes, mut bytes_sent) = (0, 0, 0);
     loop {
         let frame = timed(async { body.frame().await.transpose() }).await?;
-        for item in splitter.push(frame.as_ref().and_then(|frame| frame.data_ref()).map_or(&[][..], |data| data)) {
-            (items, bytes) = (items + 1, bytes + item.len());
-            batch.push(RawObject::parse(of, item.into())?);
+        splitter.push(frame.as_ref().and_then(|frame| frame.data_ref()).map_or(&[][..], |data| data));
+        if frame.is_some() && !splitter.is_worth_splitting() {
+            continue;
+        }
+        let objects = splitter.split(|bytes| RawObject::parse_first(of, bytes));
+        for object in objects.map_err(|error| ApiError::unreadable(&error))? {
+            (items, bytes) = (items + 1, bytes + object.json.len());
+            batch.push(object);
         }
         if !batch.is_empty() && (frame.is_none() || bytes - bytes_sent >= BATCH_BYTES) {
             bytes_sent = bytes;

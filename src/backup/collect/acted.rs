@@ -55,7 +55,7 @@ impl Collector<'_> {
         }
         match skipped_by {
             Some(plugin) => Err((Outcome::Skipped, format!("plugin {plugin} leaves it out"))),
-            None => Ok(RawObject { json: item.to_string().into(), ..object }),
+            None => Ok(object.changed_to(&item)),
         }
     }
 
@@ -106,7 +106,7 @@ impl Collector<'_> {
             return Ok(());
         };
         let found = self.run.cluster.get_raw(of, &key.namespace, &key.name).await;
-        match found.and_then(|json| json.map(|json| RawObject::parse(of, json)).transpose()) {
+        match found.and_then(|json| json.map(|json| RawObject::parse(of, &json)).transpose()) {
             Ok(Some(object)) => self.save(&mut *self.state.lock().await, of, vec![object]).await,
             Ok(None) => {
                 self.run.report.item(
