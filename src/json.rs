@@ -3,7 +3,45 @@
 //! A path is a list of keys joined by `/`, in which `*` stands for every element of a list or map. A path that leads
 //! nowhere does nothing: an archive may hold any shape, and none may cause a panic.
 
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde_json::{Map, Value};
+
+/// Parses an object without building the member at `path`.
+pub(crate) fn parse_without(json: &[u8], path: &[&str]) -> serde_json::Result<Value> {
+    let mut parser = serde_json::Deserializer::from_slice(json);
+    let object = Without(path).deserialize(&mut parser)?;
+    parser.end().map(|()| object)
+}
+
+struct Without<'a>(&'a [&'a str]);
+
+impl<'de> DeserializeSeed<'de> for Without<'_> {
+    type Value = Value;
+
+    fn deserialize<D: serde::Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
+        parser.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Without<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut members: M) -> Result<Value, M::Error> {
+        let mut map = Map::new();
+        while let Some(key) = members.next_key::<String>()? {
+            match self.0 {
+                [last] if *last == key => members.next_value().map(|IgnoredAny| ())?,
+                [first, rest @ ..] if *first == key => drop(map.insert(key, members.next_value_seed(Without(rest))?)),
+                _ => drop(map.insert(key, members.next_value()?)),
+            }
+        }
+        Ok(map.into())
+    }
+}
 
 /// The value at `path`, which has no `*`. A number picks an element of a list.
 pub(crate) fn at<'a>(value: &'a Value, path: &str) -> &'a Value {

@@ -106,8 +106,7 @@ fn parse_object(text: &str) -> Result<(String, String), String> {
 pub fn main() -> ExitCode {
     let verb = Verb::parse();
     let started = Settings::from_env().map_err(|error| error.0).and_then(|settings| {
-        // A Job's CPU limit is invisible to some kernels' core count, and more threads only cost memory.
-        let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4));
+        let threads = crate::threads::cores();
         Ok((settings, tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?))
     });
     let (settings, runtime) = match started {

@@ -1,13 +1,18 @@
-//! Reads a checked archive by resource or by key, holding 16 bytes for each object and a frame or two.
+//! Reads a checked archive by resource or by key, holding 16 bytes for each object and a few frames.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
+use rayon::prelude::*;
 
 use super::frame::Frame;
 use super::item::Fingerprint;
 use super::{Entry, ItemKey, Source, index};
+use crate::threads::on_all_cores;
+
+/// How much tar is unpacked at a time when an archive is opened: about four frames.
+const CHECKED_AT_ONCE: u64 = 4 << 20;
 
 /// Every call blocks on the local copy.
 #[derive(Clone)]
@@ -38,6 +43,14 @@ impl Contents {
         self.frames.push(frame);
     }
 
+    fn check_and_add(&mut self, lines: Vec<index::Line>, archive: &Source) -> Result<()> {
+        let read: Vec<_> = on_all_cores(|| Ok(lines.par_iter().map(|line| line.read(archive)).collect()))?;
+        for (line, entries) in lines.into_iter().zip(read) {
+            self.add(line.frame, &entries?);
+        }
+        Ok(())
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.frames.is_empty()
     }
@@ -56,11 +69,15 @@ impl Reader {
         // The index alone shows an archive that is past the limits, without unpacking any of it.
         index::walk(index, |_| Ok(()))?;
         let mut contents = Contents::default();
+        let mut lines = Vec::new();
         index::walk(index, |line| {
-            let entries = line.read(&archive)?;
-            contents.add(line.frame, &entries);
+            lines.push(line);
+            if lines.iter().map(|line| line.frame.tar_size).sum::<u64>() >= CHECKED_AT_ONCE {
+                contents.check_and_add(std::mem::take(&mut lines), &archive)?;
+            }
             Ok(())
         })?;
+        contents.check_and_add(lines, &archive)?;
         contents.into_reader(archive)
     }
 

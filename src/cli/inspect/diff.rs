@@ -19,7 +19,7 @@ use crate::cli::context::Context;
 use crate::cli::output::{self, Format, out};
 use crate::json::text;
 use crate::restore::convert;
-use crate::restore::object::compare::{accept_settled, hash, meaning};
+use crate::restore::object::compare::{accept_settled, hash, meaning, parse_to_compare};
 use crate::restore::object::{diff, skip};
 use crate::restore::plan::names::Names;
 use crate::run::Change;
@@ -104,7 +104,8 @@ fn counts(patterns: &Patterns, key: &ItemKey, object: &Value) -> bool {
 }
 
 fn parse(entry: Entry) -> Result<(ItemKey, Value)> {
-    let object = serde_json::from_slice(&entry.json).with_context(|| format!("{} is not JSON", entry.key))?;
+    let object =
+        parse_to_compare(&entry.key.resource, &entry.json).with_context(|| format!("{} is not JSON", entry.key))?;
     Ok((entry.key, object))
 }
 

@@ -10,6 +10,7 @@ use crate::api::BackupSpec;
 use crate::archive::ItemKey;
 use crate::backup::{Namespaces, Scope};
 use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, PARALLEL_LISTS, RawObject, ResourceType};
+use crate::restore::object::compare::parse_to_compare;
 use crate::restore::object::kinds::{NAMESPACES, group};
 use crate::restore::object::skip;
 use crate::run::Locations;
@@ -74,7 +75,11 @@ fn types_to_list(discovery: &Discovery, listed: &HashSet<String>, comparison: &C
 }
 
 fn meet(comparison: &mut Comparison, key: ItemKey, object: &RawObject, in_scope: bool) -> Result<()> {
-    if object.deleting { Ok(()) } else { comparison.meet(key, object.value()?, in_scope) }
+    if object.deleting {
+        return Ok(());
+    }
+    let parsed = parse_to_compare(&key.resource, &object.json).with_context(|| format!("{key} is not JSON"))?;
+    comparison.meet(key, parsed, in_scope)
 }
 
 async fn each_object(

@@ -13,7 +13,6 @@ use tokio::time::Instant;
 
 use super::Restorer;
 use super::item::Done;
-use super::listing::Listing;
 use super::pass::{Pass, Round};
 use super::shape::Wanted;
 use crate::action::RestoreActions;
@@ -60,6 +59,10 @@ impl Plugins {
         })
     }
 
+    pub(super) fn has_actions(&self) -> bool {
+        !self.actions.is_empty()
+    }
+
     /// From here on, a new claim would not be filled.
     pub(super) fn close_claims(&self) {
         self.claims_closed.store(true, Ordering::Relaxed);
@@ -96,7 +99,7 @@ fn source_of(key: &ItemKey) -> ItemKey {
 
 impl Restorer {
     pub(super) async fn restore_item(&self, entry: &Entry, item: Item, pass: &Pass) -> Stage {
-        if self.plugins.actions.is_empty() {
+        if !self.plugins.has_actions() {
             return self.take_turn(entry, item, pass).await;
         }
         let source = source_of(&entry.key);
@@ -172,7 +175,7 @@ impl Restorer {
             return Ok(true);
         }
         self.run.progress.add_total(1);
-        let pass = Pass { round: Round::Last, started: Instant::now(), listing: Listing::default() };
+        let pass = Pass { round: Round::Last, started: Instant::now(), listing: Arc::default() };
         let stage = self.take_turn(entry, Item { stage: Stage::Due, dependency: true }, &pass).await;
         lock(&self.plugins.turns).insert(source.clone(), stage);
         Ok(self.target.find(target).await.is_ok_and(|found| found.is_some()))

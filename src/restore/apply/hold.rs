@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use futures::TryStreamExt;
 use serde_json::Value;
 
 use super::Restorer;
@@ -32,7 +33,7 @@ impl Restorer {
                 _ => continue,
             };
             let mut entries = self.read(step, stages);
-            while let Some((_, entry)) = entries.recv().await.transpose()? {
+            while let Some((_, entry)) = entries.try_next().await? {
                 let Ok(wanted) = self.shaper.shape(&entry, None) else { continue };
                 let claim = lacking.iter().find(|claim| **claim == wanted.key || uses(&wanted, claim));
                 if let Some(claim) = claim {

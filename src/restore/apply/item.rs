@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::Restorer;
-use super::listing::Presence;
+use super::listing::{Presence, Same};
 use super::pass::{Pass, Round};
 use super::refusal::{self, Refusal};
 use super::shape::Wanted;
@@ -70,15 +70,23 @@ impl Restorer {
         }
     }
 
+    /// Ends the turn of an object that needs none, unless its namespace is on its way out.
+    pub(super) fn pass_over(&self, same: Same) -> Option<Stage> {
+        let is_stuck = lock(&self.notes).stuck.contains_key(&same.key.namespace);
+        (!is_stuck).then(|| self.record(&same.key, self.unchanged(same.has_owners)))
+    }
+
+    fn unchanged(&self, has_owners: bool) -> Done {
+        // Recreating its owner would leave it an orphan.
+        let unlinked = self.policy == ExistingResourcePolicy::Recreate && has_owners;
+        Done { unlinked, ..Done::new(Outcome::Unchanged, "") }
+    }
+
     async fn settle(&self, wanted: &Wanted, item: Item, pass: &Pass) -> Result<Done> {
         let is_empty_namespace = !pass.round.is_retry() && self.is_new(&wanted.key.namespace);
         let live = match if is_empty_namespace { Presence::Absent } else { pass.listing.presence(wanted) } {
             Presence::Absent => None,
-            Presence::Same => {
-                // Recreating its owner would leave it an orphan.
-                let unlinked = self.policy == ExistingResourcePolicy::Recreate && !wanted.owners.is_empty();
-                return Ok(Done { unlinked, ..Done::new(Outcome::Unchanged, "") });
-            }
+            Presence::Same => return Ok(self.unchanged(!wanted.owners.is_empty())),
             Presence::Unknown => self.target.get(wanted.address()).await?,
         };
         let live = match live {

@@ -1,16 +1,19 @@
 //! What the target already holds of one type, learnt from lists, so that an unchanged object costs no request.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
 use super::Restorer;
-use super::shape::Wanted;
+use super::shape::{Shaper, Wanted};
+use super::target::Kind;
+use crate::archive::{Entry, ItemKey};
+use crate::cluster::PARALLEL_LISTS;
 use crate::json::{list, text};
-use crate::restore::object::compare::{fingerprint, hash, meaning, meaning_of_fixed};
+use crate::restore::object::compare::{fingerprint, hash, meaning, meaning_of_fixed, parse_to_compare};
 use crate::restore::object::fields;
 use crate::restore::object::kinds::{CLAIMS, CRDS, VOLUMES};
 use crate::restore::plan::{Stage, Step};
@@ -18,7 +21,6 @@ use crate::threads::lock;
 
 /// With fewer due objects in a namespace than this, asking for each is cheaper than a list of unknown length.
 const WORTH_A_LIST: u32 = 8;
-const PARALLEL_LISTS: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Listing {
@@ -35,18 +37,54 @@ pub(super) enum Presence {
     Unknown,
 }
 
+/// An object that is in the target just as it is wanted.
+pub(super) struct Same {
+    pub(super) key: ItemKey,
+    pub(super) has_owners: bool,
+}
+
 impl Listing {
     pub(super) fn presence(&self, wanted: &Wanted) -> Presence {
-        let print = || fingerprint(&meaning_of_fixed(wanted.resource(), wanted.object.clone()), &wanted.owners);
-        match self.objects.get(&hash(&(&wanted.key.namespace, &wanted.key.name))) {
-            Some(live) if *live == print() => Presence::Same,
+        match self.print_of(&wanted.key) {
+            Some(live) if live == print_wanted(&wanted.key, wanted.object.clone(), &wanted.owners) => Presence::Same,
             None if self.namespaces.contains(&wanted.key.namespace) => Presence::Absent,
             _ => Presence::Unknown,
         }
     }
+
+    fn print_of(&self, key: &ItemKey) -> Option<u64> {
+        self.objects.get(&hash(&(&key.namespace, &key.name))).copied()
+    }
+}
+
+fn print_wanted(key: &ItemKey, object: Value, owners: &[Value]) -> u64 {
+    fingerprint(&meaning_of_fixed(&key.resource, object), owners)
+}
+
+/// Picks out the objects that [`Listing::presence`] would call the same. It needs no request, so any thread can do it.
+pub(super) struct Sieve {
+    listing: Arc<Listing>,
+    shaper: Arc<Shaper>,
+    kind: Arc<Kind>,
+}
+
+impl Sieve {
+    pub(super) fn same(&self, entry: &Entry) -> Option<Same> {
+        let object = parse_to_compare(&entry.key.resource, &entry.json).ok()?;
+        let Wanted { key, object, owners, .. } = self.shaper.shape_parsed(entry, object, Some(&self.kind)).ok()?;
+        let is_same = self.listing.print_of(&key)? == print_wanted(&key, object, &owners);
+        is_same.then_some(Same { key, has_owners: !owners.is_empty() })
+    }
 }
 
 impl Restorer {
+    /// There is none where nothing was listed, or where a plugin may yet change what is wanted.
+    pub(super) fn sieve(&self, step: &Step, listing: &Arc<Listing>) -> Option<Sieve> {
+        let kind = self.target.kind(&step.resource)?;
+        let is_useful = !listing.objects.is_empty() && !self.plugins.has_actions();
+        is_useful.then(|| Sieve { listing: listing.clone(), shaper: self.shaper.clone(), kind })
+    }
+
     pub(super) async fn list_live(&self, step: &Step) -> Result<Listing> {
         // There is more to do for these than to compare them.
         let is_comparable =
@@ -73,7 +111,7 @@ impl Restorer {
 
     /// Objects can only be compared in one version.
     async fn archived_version(&self, step: &Step) -> Result<String> {
-        let first = self.read(step, &[Stage::Due]).recv().await.transpose()?;
+        let first = self.read(step, &[Stage::Due]).next().await.transpose()?;
         let object: Value = first.and_then(|(_, entry)| serde_json::from_slice(&entry.json).ok()).unwrap_or_default();
         Ok(text(&object, "apiVersion").to_owned())
     }
@@ -89,8 +127,8 @@ impl Restorer {
         let mut lister = self.target.list(resource, version, &namespace)?;
         while let Some(page) = lister.next_page().await? {
             for raw in page {
-                let live = raw.value()?;
-                let print = if raw.deleting || fields::is_held_by_ark(&live) { 0 } else { self.print(resource, live) };
+                let is_held = fields::may_be_held_by_ark(&raw.json) && fields::is_held_by_ark(&raw.value()?);
+                let print = if raw.deleting || is_held { 0 } else { self.print(resource, &raw.json)? };
                 lock(listing).objects.insert(hash(&(&raw.namespace, &raw.name)), print);
             }
         }
@@ -98,8 +136,9 @@ impl Restorer {
         Ok(())
     }
 
-    fn print(&self, resource: &str, live: Value) -> u64 {
+    fn print(&self, resource: &str, json: &[u8]) -> Result<u64> {
+        let live = parse_to_compare(resource, json)?;
         let owners = list(&live, "metadata/ownerReferences").to_vec();
-        fingerprint(&meaning(resource, live, self.shaper.preserve_node_ports), &owners)
+        Ok(fingerprint(&meaning(resource, live, self.shaper.preserve_node_ports), &owners))
     }
 }

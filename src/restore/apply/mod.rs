@@ -21,7 +21,7 @@ mod volumes;
 mod wait;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -50,7 +50,7 @@ pub(super) struct Restorer {
     run: Run,
     reader: Reader,
     target: Target,
-    shaper: Shaper,
+    shaper: Arc<Shaper>,
     policy: ExistingResourcePolicy,
     dry_run: bool,
     overwrite_claims: Vec<String>,
@@ -102,7 +102,7 @@ impl Restorer {
             notes: Mutex::default(),
             reader,
             target,
-            shaper,
+            shaper: Arc::new(shaper),
             filler,
             plugins,
         }

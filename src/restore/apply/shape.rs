@@ -70,9 +70,12 @@ impl Wanted {
 impl Shaper {
     /// `kind` is absent only in a dry run, for a type whose CRD has not been created.
     pub(super) fn shape(&self, entry: &Entry, kind: Option<&Kind>) -> Result<Wanted> {
+        self.shape_parsed(entry, serde_json::from_slice(&entry.json)?, kind)
+    }
+
+    pub(super) fn shape_parsed(&self, entry: &Entry, mut object: Value, kind: Option<&Kind>) -> Result<Wanted> {
         let resource = convert::successor(&entry.key.resource);
         let source = ItemKey::new(resource, &entry.key.namespace, &entry.key.name);
-        let mut object: Value = serde_json::from_slice(&entry.json)?;
         if let Some(kind) = kind.filter(|kind| kind.namespaced == source.namespace.is_empty()) {
             let scope = if kind.namespaced { "namespaced" } else { "cluster-scoped" };
             bail!("{resource} is {scope} in this cluster, but was not when it was saved");

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use futures::TryStreamExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -168,7 +169,7 @@ impl Restorer {
         let has_claims = steps.iter().any(|step| step.resource == CLAIMS);
         if let Some(step) = steps.iter().find(|step| has_claims && step.resource == PODS) {
             let mut entries = self.read(step, &[Stage::Due]);
-            while let Some((_, entry)) = entries.recv().await.transpose()? {
+            while let Some((_, entry)) = entries.try_next().await? {
                 let Ok(pod) = self.shaper.shape(&entry, None) else { continue };
                 let mut claims = list(&pod.object, "spec/volumes")
                     .iter()

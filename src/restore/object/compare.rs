@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::fixes::{self, LAST_APPLIED};
 use super::kinds::*;
 use crate::api::labels;
-use crate::json::{at, each, list, remove, set, set_default, text};
+use crate::json::{at, each, list, parse_without, remove, set, set_default, text};
 
 /// Labels that restores write, Ark's old ones and Velero's included.
 const RESTORE_LABELS: [&str; 5] =
@@ -31,6 +31,16 @@ const BOOKKEEPING: [&str; 13] = [
 ];
 
 const TOKEN_VOLUME: &str = "kube-api-access-";
+
+/// Parses as much as it takes to select an object and to tell its [`meaning`]. Its field owners are often half the work,
+/// and matter to that only in a Service, where they say who chose a node port.
+pub(crate) fn parse_to_compare(resource: &str, json: &[u8]) -> serde_json::Result<Value> {
+    match resource {
+        SERVICES => serde_json::from_slice(json),
+        // The full parser takes any shape, and so its errors never quote a value.
+        _ => parse_without(json, &["metadata", "managedFields"]).or_else(|_| serde_json::from_slice(json)),
+    }
+}
 
 /// What a user means by an object that is exactly as a cluster or an archive has it.
 pub(crate) fn meaning(resource: &str, mut object: Value, preserve_node_ports: bool) -> Value {
@@ -161,6 +171,20 @@ mod tests {
         };
         assert_eq!(meaning(SERVICES, service(1), false), meaning(SERVICES, service(2), false));
         assert_ne!(meaning(SERVICES, service(1), true), meaning(SERVICES, service(2), true));
+    }
+
+    #[test]
+    fn leaving_field_owners_unparsed_changes_no_meaning() {
+        let owned =
+            json!([{"fieldsV1": {"f:spec": {"f:ports": {r#"k:{"port":80,"protocol":"TCP"}"#: {"f:nodePort": {}}}}}}]);
+        let ports = json!([{"port": 80, "protocol": "TCP", "nodePort": 30080}]);
+        let spec = json!({"type": "NodePort", "ports": ports, "managedFields": 1, "metadata": {"managedFields": 2}});
+        let object = json!({"metadata": {"name": "a", "managedFields": owned}, "spec": spec});
+        let parsed = |resource| parse_to_compare(resource, object.to_string().as_bytes()).unwrap();
+        assert_eq!(parsed(SECRETS), json!({"metadata": {"name": "a"}, "spec": spec}));
+        assert_eq!(meaning(SECRETS, parsed(SECRETS), false), meaning(SECRETS, object.clone(), false));
+        assert_eq!(meaning(SERVICES, parsed(SERVICES), false)["spec"]["ports"], ports);
+        assert_eq!(parse_to_compare(SECRETS, br#"{"metadata":"a"}"#).unwrap(), json!({"metadata": "a"}));
     }
 
     #[test]

@@ -3,6 +3,9 @@
 //! The API server gives every field of a new object to whoever creates it. Where one manager wrote the original with
 //! plain updates, creating it under that name is enough. Otherwise the archived record is patched back.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use serde_json::Value;
 
 use crate::json::{list, remove, text};
@@ -46,6 +49,12 @@ impl FieldOwners {
     pub(crate) fn record(&self) -> Option<&[Value]> {
         (!self.0.is_empty()).then_some(&self.0)
     }
+}
+
+/// A quick look at the API server's JSON, which rules out [`is_held_by_ark`] for most objects.
+pub(crate) fn may_be_held_by_ark(json: &[u8]) -> bool {
+    static QUOTED: LazyLock<Finder> = LazyLock::new(|| Finder::new(&format!("{MANAGER:?}")).into_owned());
+    QUOTED.find(json).is_some()
 }
 
 /// Whether a restore has written the object under Ark's name, and not yet patched its field owners back.

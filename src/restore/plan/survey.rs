@@ -12,13 +12,16 @@ use crate::archive::{Entry, ItemKey, Reader};
 use crate::filter::slips;
 use crate::json::{annotation, label, list, text};
 use crate::restore::convert::successor;
-use crate::restore::object::compare::hash;
+use crate::restore::object::compare::{hash, parse_to_compare};
 use crate::restore::object::kinds::*;
 use crate::restore::object::mapping::Mapping;
 use crate::restore::object::skip;
 use crate::restore::order::Order;
 use crate::run::{Outcome, Run};
+use crate::threads::{batches, for_each_ahead};
 
+/// About one frame of the archive.
+const READ_AHEAD_BYTES: usize = 768 << 10;
 const NOT_DUE: Item = Item { stage: Stage::Done, dependency: false };
 
 struct Survey<'a> {
@@ -109,11 +112,15 @@ fn advice(near: Option<impl Display>) -> String {
 
 impl Survey<'_> {
     fn fill(&mut self, step: &mut Step) -> Result<()> {
-        for entry in self.reader.entries(&step.archived) {
+        let entries = batches(self.reader.entries(&step.archived), READ_AHEAD_BYTES, |entry| entry.json.len());
+        for_each_ahead(entries, |batch| {
             ensure!(!self.run.cancel.is_cancelled(), "cancelled while reading the archive");
-            let item = self.consider(step, entry?)?;
-            step.items.push(item);
-        }
+            for entry in batch {
+                let item = self.consider(step, entry)?;
+                step.items.push(item);
+            }
+            Ok(())
+        })?;
         if step.resource == NAMESPACES {
             for name in std::mem::take(&mut self.homes) {
                 let bare = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
@@ -141,7 +148,7 @@ impl Survey<'_> {
         }
         self.note_near_misses(&key);
         let target = self.mapping.key(&key);
-        let object = match serde_json::from_slice::<Value>(&entry.json) {
+        let object = match parse_to_compare(&key.resource, &entry.json) {
             Ok(object) => object,
             Err(error) => {
                 self.run.report.item(&target, Outcome::Failed, format!("the archived object is not JSON: {error}"));
