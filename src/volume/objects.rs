@@ -33,7 +33,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    fn resource(self) -> ResourceType {
+    pub(super) fn resource(self) -> ResourceType {
         let (group, kind, namespaced) = match self {
             Self::Node => ("", "Node", false),
             Self::Pod => ("", "Pod", true),

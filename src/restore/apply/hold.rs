@@ -24,10 +24,19 @@ use crate::volume::AWAITS_DATA;
 impl Restorer {
     /// Finds what to hold back. It runs between the filling of claims and the first workload.
     pub(super) async fn find_held(&self, steps: &[Step]) -> Result<()> {
-        let lacking = self.claims_without_data().await;
+        let mut lacking = self.claims_without_data().await;
+        let workloads = steps.iter().filter(|step| pod_spec(&step.resource).is_some());
+        let namespaces = workloads.flat_map(|step| step.namespaces.keys()).filter(|namespace| !self.is_new(namespace));
+        let namespaces = namespaces.cloned().collect();
+        let mut left_out =
+            self.run.until_cancelled(async { Ok(self.filler.left_out_claims(namespaces).await) }).await?;
+        left_out.retain(|claim| !lacking.contains(claim));
+        if !self.filler.goes_without_data() {
+            lacking.extend(left_out.iter().cloned());
+        }
         for step in steps {
             let stages: &[Stage] = match &*step.resource {
-                _ if lacking.is_empty() => break,
+                _ if lacking.is_empty() && left_out.is_empty() => break,
                 CLAIMS => &[Stage::Done, Stage::Unlinked],
                 workload if pod_spec(workload).is_some() => &[Stage::Due],
                 _ => continue,
@@ -36,6 +45,12 @@ impl Restorer {
             while let Some((_, entry)) = entries.try_next().await? {
                 let Ok(wanted) = self.shaper.shape(&entry, None) else { continue };
                 let claim = lacking.iter().find(|claim| **claim == wanted.key || uses(&wanted, claim));
+                // A workload that another claim holds back does not start on these.
+                if claim.is_none() || !self.filler.goes_without_data() {
+                    for claim in Vec::from_iter(left_out.extract_if(.., |claim| uses(&wanted, claim))) {
+                        self.filler.report_left_out(&claim).await;
+                    }
+                }
                 if let Some(claim) = claim {
                     self.hold(wanted, &claim.name).await?;
                 }

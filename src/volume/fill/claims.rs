@@ -20,6 +20,7 @@ use crate::volume::{DiskSnapshot, ITEM_OPERATION_TIMEOUT, remark};
 /// again finishes the job. It is [`FILL_FAILED`] once the claim may hold other data, which only the user may give up.
 pub(crate) const AWAITS_DATA: &str = "ark.heptio.com/awaits-data";
 pub(super) const FILL_FAILED: &str = "failed";
+pub(super) const STAYS_INCOMPLETE: &str = "an earlier restore left it incomplete, and it stays so";
 
 /// A claim in the target cluster, and the data that it is to get.
 pub(super) struct Waiting<T> {
@@ -97,6 +98,7 @@ impl Filler {
         let named = format!("{}/{}", json::namespace(live), json::name(live));
         let overwrite = self.spec.overwrite_claims.contains(&named);
         let awaits = annotation(live, AWAITS_DATA);
+        self.state().awaiting.extend(awaits.map(|_| subject.clone()));
         if created {
             self.state().created.insert(subject.clone(), claim.clone());
         }
@@ -114,7 +116,7 @@ impl Filler {
                 });
             }
             None | Some(Data::NotSaved { .. }) if awaits.is_some() => {
-                remark(&self.run, &subject, Outcome::Warning, "an earlier restore left it incomplete, and it stays so");
+                remark(&self.run, &subject, Outcome::Warning, STAYS_INCOMPLETE);
                 self.state().abandoned.push(subject);
             }
             Some(data) if awaits.is_some() => {

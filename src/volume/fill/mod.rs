@@ -3,6 +3,7 @@
 
 mod claims;
 mod holders;
+mod left_out;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard};
@@ -51,6 +52,8 @@ struct State {
     created: BTreeMap<Subject, Value>,
     /// Claims that are empty or half filled, and that no workload may start on.
     incomplete: BTreeSet<Subject>,
+    /// This restore's claims that lacked their data when it came to them.
+    awaiting: BTreeSet<Subject>,
     /// Claims that an earlier restore left incomplete, and that this one hands to their workloads as they are.
     abandoned: Vec<Subject>,
     /// Claims that the restored pods mount.

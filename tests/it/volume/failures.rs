@@ -85,7 +85,7 @@ fn node_a_workload_is_held_back_until_a_later_restore_fills_its_claim() {
     let into = |target: &str| json!({"backupName": "whole", "namespaceMapping": {&ns: target}});
 
     // The class has no free volume, so no holder starts.
-    let [patient, hasty, by_hand] = ["patient", "hasty", "by-hand"].map(|name| {
+    let [patient, hasty, partial, by_hand] = ["patient", "hasty", "partial", "by-hand"].map(|name| {
         let target = unique(name);
         let metadata = json!({"name": name, "namespace": ark.ns, "annotations": {"ark.heptio.com/manual": "true"}});
         lab.create(
@@ -97,13 +97,23 @@ fn node_a_workload_is_held_back_until_a_later_restore_fills_its_claim() {
         target
     });
 
+    // Leaving the claim out of a restore is no way around it.
+    let mut without_claim = into(&partial);
+    without_claim["excludedResources"] = json!(["persistentvolumeclaims"]);
+    let held = ark.restore("without-claim", without_claim.clone());
+    assert_problem(&held, &["held back, since claim data"]);
+    assert_problem(&held, &["include it in the restore", "remove its annotation"]);
+    assert!(lab.find("pods", &partial, "app").is_none());
+
     // A claim that has been put to use may hold new data, so no restore empties it unasked.
+    without_claim["restorePVs"] = false.into();
+    assert_problem(&ark.restore("without-either", without_claim), &["left it incomplete"]);
     let mut without_data = into(&hasty);
     without_data["restorePVs"] = false.into();
     assert_problem(&ark.restore("without-data", without_data), &["left it incomplete"]);
     lab.create(pod(&by_hand, "own", volumes));
     assert_problem(&ark.restore("in-use", into(&by_hand)), &["pod own uses it"]);
-    for (target, pod) in [(hasty, "app"), (by_hand, "own")] {
+    for (target, pod) in [(hasty, "app"), (partial, "app"), (by_hand, "own")] {
         lab.delete("pods", &target, pod);
         lab.wait_gone("pods", &target, pod);
         let again = ark.restore(&target, into(&target));
