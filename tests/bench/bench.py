@@ -44,7 +44,7 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
         case "wide":
             yield from objects.wide(2000, 300, options.runs)
         case "peer":
-            yield from peer.velero(options.velero, options.velero_plugins, min(options.objects))
+            yield from peer.velero(options.velero, options.velero_images, min(options.objects))
 
 
 def main() -> None:
@@ -53,16 +53,17 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="the folder for bench.md and bench.svg")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="the parts to run")
     parser.add_argument("--objects", nargs="+", type=int, default=[10_000, 100_000], help="sizes of the workload")
-    parser.add_argument("--runs", type=int, default=3, help="runs of each measurement that only reads")
+    parser.add_argument("--runs", type=int, default=4, help="runs of each measurement that only reads")
     parser.add_argument("--backup-runs", type=int, default=6, help="runs of the workload's backups and list floor")
     parser.add_argument("--backups-only", action="store_true", help="end the workload after its backups")
     parser.add_argument("--write-runs", type=int, default=3, help="runs of each slow one that creates or copies")
     parser.add_argument("--velero", type=Path, help="a velero binary, to measure as a peer")
-    parser.add_argument("--velero-plugins", type=Path, help="a folder with the velero-plugin-for-aws binary")
+    archives = "image archives of Velero and of velero-plugin-for-aws"
+    parser.add_argument("--velero-images", type=Path, nargs=2, metavar=("SERVER", "PLUGIN"), help=archives)
     options = parser.parse_args()
     parts = options.only or [part for part in PARTS if part != "peer" or options.velero]
-    if ("peer" in parts) != bool(options.velero and options.velero_plugins):
-        parser.error("the part `peer`, --velero and --velero-plugins go together")
+    if ("peer" in parts) != bool(options.velero and options.velero_images):
+        parser.error("the part `peer`, --velero and --velero-images go together")
 
     os.environ["PATH"] = f"{options.binaries.resolve()}:{os.environ['PATH']}"
     rig.install(options.binaries)

@@ -5,10 +5,11 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import cycle, islice, permutations
+from functools import partial
+from itertools import cycle, islice
 from urllib.parse import urlsplit
 
 import rig
@@ -30,7 +31,8 @@ ETCD_KEYS = ["/registry/configmaps", "/registry/secrets", "/registry/roles", "/r
 def floor(*words: object) -> Sample:
     """The client times itself, which leaves out its start."""
     printed: list[str] = []
-    sample = timed(lambda: printed.append(sh(rig.LAB / "workload.py", *words)), "workload.py list")
+    env = {"LAB_TOKEN": rig.runner_token()} if words[0] == "list" else {}
+    sample = timed(lambda: printed.append(sh(rig.LAB / "workload.py", *words, env=env)), "workload.py list")
     return replace(sample, seconds=float(re.findall(r"in ([\d.]+) s", printed[0])[0]))
 
 
@@ -108,6 +110,22 @@ def check_diff(printed: str, count: int) -> None:
     check("item-" not in printed and bool(same) and int(same[0]) >= count, printed[-2000:])
 
 
+def in_turns(rounds: int, *works: Callable[[], Sample]) -> list[list[Sample]]:
+    """Each work's samples. In a fixed order, the API server's garbage collections can always fall on the same one."""
+    samples: list[list[Sample]] = [[] for _ in works]
+    for order in islice(cycle(orders(len(works))), rounds):
+        for n in order:
+            samples[n].append(works[n]())
+    return samples
+
+
+def orders(count: int) -> list[list[int]]:
+    """A Williams design: over these, each work takes every place, and follows each of the others, equally often."""
+    zigzag = [(n + 1) // 2 if n % 2 else -n // 2 for n in range(count)]
+    rows = [[(first + step) % count for step in zigzag] for first in range(count)]
+    return rows + [row[::-1] for row in rows if count % 2]
+
+
 def workload(count: int, backup_runs: int, runs: int, write_runs: int, backups_only: bool) -> Iterator[Figure]:
     source, what = unique("load"), f"{count:,} objects"
     # The targets for time are set at 100,000 objects. With far fewer, starting the Job is most of it.
@@ -115,19 +133,15 @@ def workload(count: int, backup_runs: int, runs: int, write_runs: int, backups_o
     with Neighbour() as beside_floor:
         creates = [floor("create", count, source)]
 
-    # Floor and work take turns in every order. In a fixed one, the API server's garbage collections can keep in step
-    # with the rounds and always fall on the same work.
-    lists, plain, sealed = [], [], []
-    for order in islice(cycle(permutations(["list", "sealed", "plain"])), backup_runs):
-        for work in order:
-            if work == "list":
-                lists.append(floor("list", source))
-            elif work == "sealed":
-                sealed.append(back_up(source, count, storageLocation="sealed")[0])
-            else:
-                sample, backup = back_up(source, count)
-                plain.append(sample)
-    name, size = backup["metadata"]["name"], backup["status"]["archiveBytes"]
+    backups: dict[str, Json] = {}
+
+    def back_up_to(location: str) -> Sample:
+        sample, backups[location] = back_up(source, count, storageLocation=location)
+        return sample
+
+    listing = partial(floor, "list", source)
+    lists, sealed, plain = in_turns(backup_runs, listing, partial(back_up_to, "sealed"), partial(back_up_to, "default"))
+    name, size = backups["default"]["metadata"]["name"], backups["default"]["status"]["archiveBytes"]
     note = f"{size / 1e6:.0f} MB stored; {cpu(plain)}; the floor: {cpu(lists)}"
     yield Figure(f"Back up {what}", plain, "list", lists, tight, note, MEMORY)
     yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, tight, cpu(sealed), MEMORY)
@@ -135,12 +149,15 @@ def workload(count: int, backup_runs: int, runs: int, write_runs: int, backups_o
         wipe(source)
         return
 
-    for work, dry_run in ((f"Restore {what} over themselves", False), (f"Dry run of {what}", True)):
-        samples = [restore_unchanged(name, count, dry_run) for _ in range(runs)]
-        yield Figure(work, samples, "list", lists, loose, mib=MEMORY)
-    diff = ["ark", "backup", "diff", name, "--store", rig.store_url()]
-    diffs = [timed(lambda: check_diff(sh(*diff), count), "ark backup diff") for _ in range(runs)]
-    yield Figure(f"Diff {what} against the cluster", diffs, "list", lists, loose, mib=MEMORY)
+    diff = ["ark", "backup", "diff", name, "--store", rig.store_url(), "--kubeconfig", str(rig.runner_kubeconfig())]
+    comparisons: dict[str, Callable[[], Sample]] = {
+        f"Restore {what} over themselves": partial(restore_unchanged, name, count, False),
+        f"Dry run of {what}": partial(restore_unchanged, name, count, True),
+        f"Diff {what} against the cluster": lambda: timed(lambda: check_diff(sh(*diff), count), "ark backup diff"),
+    }
+    lists, *compared = in_turns(runs, listing, *comparisons.values())
+    for work, samples in zip(comparisons, compared, strict=True):
+        yield Figure(work, samples, "list", lists, loose, cpu(samples), MEMORY)
 
     relay = rig.Relay(urlsplit(rig.S3).netloc)
     cat = ["ark", "backup", "cat", name, f"configmaps/{source}-0/item-0", "--store"]

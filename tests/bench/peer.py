@@ -1,19 +1,24 @@
-"""The same backup and restore by Velero, whose server runs as a process beside the cluster."""
+"""The same backup and restore by Velero, installed from its images."""
 
-import os
-import subprocess
+import json
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import rig
 from figures import Figure
-from objects import check_copy, copy_of, first_pages, floor, new_namespace
+from objects import check_copy, copy_of, first_pages, floor, wipe
 from rig import check, run, sh, unique
 
-TUNINGS = {
-    "tuned": ["--client-qps", "10000", "--client-burst", "10000", "--item-block-worker-count", "4"],
-    "at its defaults": [],
+# Flags for `velero install`, and for its server.
+TUNINGS: dict[str, tuple[list[str], list[str]]] = {
+    "tuned": (
+        ["--item-block-worker-count=4", "--velero-pod-cpu-limit=0", "--velero-pod-mem-limit=0"],
+        ["--client-qps=10000", "--client-burst=10000"],
+    ),
+    "at its defaults": ([], []),
 }
+SERVER = "/velero server"
 
 
 def check_tarball(bucket: str, name: str, count: int) -> None:
@@ -22,44 +27,51 @@ def check_tarball(bucket: str, name: str, count: int) -> None:
     check(found == count, f"{name} holds {found} of {count} objects")
 
 
-def declare_server(namespace: str) -> None:
-    """Velero's restore reads its image from its own Deployment, so there is one, with no replicas."""
-    labels = {"deploy": "velero"}
-    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "velero", "image": "localhost/velero:1"}]}}
-    spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": pod}
-    deployment = {"metadata": {"name": "velero"}, "spec": spec}
-    rig.request("POST", f"/apis/apps/v1/namespaces/{namespace}/deployments", deployment)
+def load(archive: Path) -> str:
+    """Loads an image into the node, and gives its name."""
+
+    def names() -> set[str]:
+        return {name for name in sh("ctr", "-n", "k8s.io", "images", "ls", "-q").split() if "sha256:" not in name}
+
+    before = names()
+    sh(rig.LAB / "lab", "load", archive)
+    new = names() - before
+    if len(new) != 1:
+        raise SystemExit(f"{archive} must hold one image, with a tag; `docker save -o FILE NAME:TAG` writes that")
+    return new.pop()
 
 
-def velero(binary: Path, plugins: Path, count: int) -> Iterator[Figure]:
-    source = unique("load")
-    creates, lists = [floor("create", count, source)], [floor("list", source) for _ in range(3)]
-    sh(binary, "install", "--crds-only")
+def install(binary: Path, images: list[str], namespace: str, install_flags: list[str], flags: list[str]) -> None:
+    sh(*rig.s3("-X", "PUT", f"{rig.S3}/{namespace}"))
+    words = ["--image", images[0], "--plugins", images[1], "--use-volume-snapshots=false", *install_flags]
+    sh(binary, "install", "-n", namespace, *rig.location_flags(namespace), *words)
+    kubectl = ["kubectl", "-n", namespace]
+    patch = [{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": flag} for flag in flags]
+    sh(*kubectl, "patch", "deployment", "velero", "--type=json", "--patch", json.dumps(patch))
+    sh(*kubectl, "rollout", "status", "deployment/velero", "--timeout=5m")
+    # The pod from before the patch must not take the backup.
+    while len(rig.get(f"/api/v1/namespaces/{namespace}/pods")["items"]) > 1:
+        time.sleep(0.5)
+
+
+def velero(binary: Path, archives: list[Path], count: int) -> Iterator[Figure]:
+    images = [load(archive) for archive in archives]
     for tuning, flags in TUNINGS.items():
-        namespace = new_namespace(unique("velero"))
-        declare_server(namespace)
-        root, config = (
-            f"/apis/velero.io/v1/namespaces/{namespace}",
-            f"region=us-east-1,s3ForcePathStyle=true,s3Url={rig.S3}",
-        )
-        sh(*rig.s3("-X", "PUT", f"{rig.S3}/{namespace}"))
-        where = ["--provider", "aws", "--bucket", namespace, "--config", config]
-        sh(binary, "-n", namespace, "backup-location", "create", "default", "--default", *where)
-        local = ["--metrics-address", "127.0.0.1:0", "--profiler-address", "127.0.0.1:0", "--plugin-dir", str(plugins)]
-        with open(rig.LAB_DIR / "log" / f"{namespace}.log", "w") as log:
-            # Its plugins learn the namespace only from the environment.
-            env = {**os.environ, "VELERO_NAMESPACE": namespace}
-            words = [str(binary), "-n", namespace, "server", *local, *flags]
-            server = subprocess.Popen(words, stdout=log, stderr=log, env=env)
-        try:
-            rig.wait_for(f"{root}/backupstoragelocations", "default", lambda found: rig.phase(found) == "Available")
-            target, mapping = copy_of(source)
-            saving, backup = run("Backup", {"includedNamespaces": list(mapping)}, f"{namespace} server", root)
-            check_tarball(namespace, backup["metadata"]["name"], count)
-            yield Figure(f"Velero {tuning}: back up {count:,} objects", [saving], "list", lists)
-            spec = {"backupName": backup["metadata"]["name"], "namespaceMapping": mapping}
-            restoring, _ = run("Restore", spec, f"{namespace} server", root)
-            check_copy(first_pages(source), target, count)
-            yield Figure(f"Velero {tuning}: restore {count:,} objects", [restoring], "create", creates)
-        finally:
-            server.kill()
+        namespace, source = unique("velero"), unique("load")
+        creates = [floor("create", count, source)]
+        lists = [floor("list", source) for _ in range(3)]
+        root = f"/apis/velero.io/v1/namespaces/{namespace}"
+        install(binary, images, namespace, *flags)
+        rig.wait_for(f"{root}/backupstoragelocations", "default", lambda found: rig.phase(found) == "Available")
+        target, mapping = copy_of(source)
+        saving, backup = run("Backup", {"includedNamespaces": list(mapping)}, SERVER, root)
+        check_tarball(namespace, backup["metadata"]["name"], count)
+        yield Figure(f"Velero {tuning}: back up {count:,} objects", [saving], "list", lists)
+        originals = first_pages(source)
+        wipe(source)
+        spec = {"backupName": backup["metadata"]["name"], "namespaceMapping": mapping}
+        restoring, _ = run("Restore", spec, SERVER, root)
+        check_copy(originals, target, count)
+        yield Figure(f"Velero {tuning}: restore {count:,} objects", [restoring], "create", creates)
+        sh("kubectl", "-n", namespace, "delete", "deployment", "velero", "--cascade=foreground")
+        wipe(target)

@@ -24,6 +24,7 @@ LAB = Path(__file__).resolve().parent.parent / "lab"
 ARK = "/apis/ark.heptio.com/v1/namespaces/heptio-ark"
 IMAGE = "localhost/ark:dev"
 S3 = os.environ["LAB_S3"]
+S3_CONFIG = {"region": "us-east-1", "s3ForcePathStyle": "true", "s3Url": S3}
 API = urlsplit(os.environ["LAB_API"])
 FINAL = {"Completed", "PartiallyFailed", "Failed", "FailedValidation", "Cancelled"}
 PATIENCE = 4 * 3600
@@ -166,6 +167,23 @@ def run(kind: str, spec: Json, process: str = "", root: str = ARK) -> tuple[Samp
     return sample, ended
 
 
+@cache
+def runner_token() -> str:
+    """For whatever lists the workload outside a Job.
+
+    The administrator is exempt from API Priority and Fairness, and its lists take their seats from everyone else for
+    the next 10 to 20 s. A Job that followed would have its own lists served one at a time.
+    """
+    return sh("kubectl", "-n", "heptio-ark", "create", "token", "ark-runner", "--duration=24h").strip()
+
+
+def runner_kubeconfig() -> Path:
+    config, path = json.loads(sh("kubectl", "config", "view", "--raw", "--flatten", "-o", "json")), LAB_DIR / "runner"
+    config["users"][0]["user"] = {"token": runner_token()}
+    path.write_text(json.dumps(config))
+    return path
+
+
 def s3(*words: str) -> list[str]:
     keys = f"{os.environ['AWS_ACCESS_KEY_ID']}:{os.environ['AWS_SECRET_ACCESS_KEY']}"
     signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", keys, "-H", "x-amz-content-sha256:UNSIGNED-PAYLOAD"]
@@ -176,23 +194,26 @@ def store_url(endpoint: str = S3) -> str:
     return f"s3://backups?region=us-east-1&s3ForcePathStyle=true&s3Url={endpoint}"
 
 
-def install(binaries: Path) -> None:
-    """Installs Ark from the image, with the locations `default` and `sealed`, which is encrypted."""
-    sh(LAB / "lab", "image", binaries)
-    for bucket in ("backups", "sealed"):
-        sh(*s3("-X", "PUT", f"{S3}/{bucket}"))
+def location_flags(bucket: str) -> list[str]:
+    """A bucket in the lab's store, as both `ark install` and `velero install` take it."""
     keys = LAB_DIR / "keys"
     keys.write_text(
         f"[default]\naws_access_key_id={os.environ['AWS_ACCESS_KEY_ID']}\n"
         f"aws_secret_access_key={os.environ['AWS_SECRET_ACCESS_KEY']}\n"
     )
-    config = {"region": "us-east-1", "s3ForcePathStyle": "true", "s3Url": S3}
-    pairs = ",".join(f"{key}={value}" for key, value in config.items())
-    where = ["--provider", "aws", "--bucket", "backups", "--backup-location-config", pairs]
-    sh("ark", "install", "--wait", "--image", IMAGE, "--secret-file", keys, *where)
+    pairs = ",".join(f"{key}={value}" for key, value in S3_CONFIG.items())
+    return ["--provider", "aws", "--bucket", bucket, "--backup-location-config", pairs, "--secret-file", str(keys)]
+
+
+def install(binaries: Path) -> None:
+    """Installs Ark from the image, with the locations `default` and `sealed`, which is encrypted."""
+    sh(LAB / "lab", "image", binaries)
+    for bucket in ("backups", "sealed"):
+        sh(*s3("-X", "PUT", f"{S3}/{bucket}"))
+    sh("ark", "install", "--wait", "--image", IMAGE, *location_flags("backups"))
     sh("age-keygen", "-o", LAB_DIR / "identity")
     encryption = {"recipients": [sh("age-keygen", "-y", LAB_DIR / "identity").strip()]}
-    spec = {"provider": "aws", "objectStorage": {"bucket": "sealed"}, "config": config, "encryption": encryption}
+    spec = {"provider": "aws", "objectStorage": {"bucket": "sealed"}, "config": S3_CONFIG, "encryption": encryption}
     sealed = {"apiVersion": "ark.heptio.com/v1", "kind": "BackupStorageLocation", "metadata": {"name": "sealed"}}
     request("POST", f"{ARK}/backupstoragelocations", {**sealed, "spec": spec})
     for name in ("default", "sealed"):

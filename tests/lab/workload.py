@@ -6,6 +6,7 @@
 
 Objects are spread over 20 namespaces, PREFIX-0 to PREFIX-19 (default `load`). Of every ten:
 four ConfigMaps and two Secrets of 2 kB, one Role, three custom resources of 1.5 kB.
+It acts as the administrator, or as the holder of $LAB_TOKEN.
 """
 
 import base64
@@ -30,6 +31,8 @@ COLLECTIONS = {
 }
 MIX = ["ConfigMap"] * 4 + ["Secret"] * 2 + ["Role"] + ["Widget"] * 3
 WORDS = "host port timeout retries region bucket level enabled replicas queue topic path user mode".split()
+TOKEN = os.environ.get("LAB_TOKEN")
+HEADERS = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {TOKEN}"} if TOKEN else {})
 local = threading.local()
 
 
@@ -37,9 +40,10 @@ def call(method: str, path: str, body: bytes | None = None) -> bytes:
     if not hasattr(local, "connection"):
         lab = os.environ["LAB_DIR"]
         tls = ssl.create_default_context(cafile=f"{lab}/ca.crt")
-        tls.load_cert_chain(f"{lab}/admin.crt", f"{lab}/admin.key")
+        if not TOKEN:
+            tls.load_cert_chain(f"{lab}/admin.crt", f"{lab}/admin.key")
         local.connection = http.client.HTTPSConnection(urlsplit(os.environ["LAB_API"]).netloc, context=tls)
-    local.connection.request(method, path, body, {"Content-Type": "application/json"})
+    local.connection.request(method, path, body, HEADERS)
     reply = local.connection.getresponse()
     data: bytes = reply.read()
     if reply.status >= 300 and reply.status != 409:
