@@ -128,7 +128,7 @@ def orders(count: int) -> list[list[int]]:
 
 def workload(count: int, backup_runs: int, runs: int, write_runs: int, backups_only: bool) -> Iterator[Figure]:
     source, what = unique("load"), f"{count:,} objects"
-    # The targets for time are set at 100,000 objects. With far fewer, starting the Job is most of it.
+    # The targets for time and for `cat` are set at 100,000 objects. With far fewer, fixed costs are most of each.
     tight, loose = (1.25, 2) if count >= 100_000 else (None, None)
     with Neighbour() as beside_floor:
         creates = [floor("create", count, source)]
@@ -163,7 +163,8 @@ def workload(count: int, backup_runs: int, runs: int, write_runs: int, backups_o
     cat = ["ark", "backup", "cat", name, f"configmaps/{source}-0/item-0", "--store"]
     sample = timed(lambda: check("app.ini" in sh(*cat, rig.store_url(f"http://{relay.address}")), "cat"))
     share = relay.reply_bytes / size
-    yield Figure(f"`backup cat` of one in {what}", [sample], note=f"read {share:.1%}; 5% {met(share < 0.05)}")
+    verdict = f"; 5% {met(share < 0.05)}" if tight else ""
+    yield Figure(f"`backup cat` of one in {what}", [sample], note=f"read {share:.1%}{verdict}")
 
     restores, originals = [], first_pages(source)
     wipe(source)
