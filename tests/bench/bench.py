@@ -16,8 +16,9 @@ import peer
 import rig
 import volumes
 
-# In this order, because the last ones leave the API server slower for whatever follows.
-PARTS = ["small", "volumes", "flat", "workload", "latency", "peer", "large", "wide"]
+# In this order, because the last ones leave the API server slower for whatever follows. `large` leaves 1.8 GB of
+# ConfigMaps, which every list across the cluster would read.
+PARTS = ["small", "volumes", "flat", "workload", "latency", "peer", "wide", "large"]
 BySize = dict[int, list[figures.Figure]]
 
 
@@ -61,7 +62,8 @@ def main() -> None:
     archives = "image archives of Velero and of velero-plugin-for-aws"
     parser.add_argument("--velero-images", type=Path, nargs=2, metavar=("SERVER", "PLUGIN"), help=archives)
     options = parser.parse_args()
-    parts = options.only or [part for part in PARTS if part != "peer" or options.velero]
+    chosen = options.only or [part for part in PARTS if part != "peer" or options.velero]
+    parts = [part for part in PARTS if part in chosen]
     if ("peer" in parts) != bool(options.velero and options.velero_images):
         parser.error("the part `peer`, --velero and --velero-images go together")
 
