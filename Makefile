@@ -53,7 +53,7 @@ chaos: rust ## Run RUNS seeded fault cases, starting at SEED
 
 bench: image ## Measure the shipped Jobs beside their floors; ARGS go to tests/bench/bench.py
 	@$(LAB) install tests
-	@$(LAB) with tests/bench/bench.py $(TARGET)/release --out $(TARGET)/bench $(ARGS)
+	@tests/bench/bench.py $(TARGET)/release --out $(TARGET)/bench $(ARGS)
 
 rust:
 	@$(LAB) install rust

@@ -1,51 +1,29 @@
 #!/usr/bin/env python3
-"""Measures Ark's shipped Jobs beside their floors. `make bench` runs this in a new lab; see docs/benchmarks.md."""
+"""Measures Ark's shipped Jobs beside their floors. `make bench` runs this; see docs/benchmarks.md."""
 
 import argparse
-import os
+import pickle
+import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-
-if "LAB_INSIDE" not in os.environ:
-    sys.exit("run this with `make bench`, which keeps it away from your own cluster")
+from tempfile import NamedTemporaryFile
 
 import figures
-import objects
-import peer
-import rig
-import volumes
 
-# In this order, because the last ones leave the API server slower for whatever follows. `large` leaves 1.8 GB of
-# ConfigMaps, which every list across the cluster would read.
+HERE = Path(__file__).resolve().parent
 PARTS = ["small", "volumes", "flat", "workload", "latency", "peer", "wide", "large"]
-BySize = dict[int, list[figures.Figure]]
 
 
-def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator[figures.Figure]:
-    match part:
-        case "small":
-            yield from objects.small(max(options.runs, 5))
-        case "volumes":
-            yield from volumes.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
-            yield from volumes.volume("one 4 GiB file", volumes.one_file(4096), options.write_runs)
-        case "flat":
-            fill = volumes.small_files(200_000, 200_000)
-            yield from volumes.volume("200,000 files in one folder", fill, options.write_runs)
-        case "latency":
-            yield from objects.latency(min(options.objects), options.write_runs)
-        case "workload":
-            for count in sorted(options.objects):
-                runs = options.backup_runs, options.runs, options.write_runs
-                for figure in objects.workload(count, *runs, options.backups_only):
-                    by_size.setdefault(count, []).append(figure)
-                    yield figure
-        case "large":
-            yield from objects.large(2000, options.write_runs)
-        case "wide":
-            yield from objects.wide(2000, 300, options.runs)
-        case "peer":
-            yield from peer.velero(options.velero, options.velero_images, min(options.objects))
+def in_a_new_lab(part: str, options: argparse.Namespace) -> tuple[list[figures.Figure], figures.BySize]:
+    """What a part leaves in a cluster slows the next, and `large` alone takes the servers to 21 GiB."""
+    with NamedTemporaryFile(dir=options.out) as file:
+        exchange = Path(file.name)
+        exchange.write_bytes(pickle.dumps((part, options)))
+        # Not `subprocess.run`, which on Ctrl-C kills the lab's script before that has stopped the cluster.
+        if subprocess.Popen([HERE.parent / "lab" / "lab", "with", HERE / "part.py", exchange]).wait():
+            sys.exit(f"the part `{part}` failed; the parts before it are in {options.out}")
+        results, by_size = pickle.loads(exchange.read_bytes())
+    return results, by_size
 
 
 def main() -> None:
@@ -62,27 +40,23 @@ def main() -> None:
     archives = "image archives of Velero and of velero-plugin-for-aws"
     parser.add_argument("--velero-images", type=Path, nargs=2, metavar=("SERVER", "PLUGIN"), help=archives)
     options = parser.parse_args()
-    chosen = options.only or [part for part in PARTS if part != "peer" or options.velero]
-    parts = [part for part in PARTS if part in chosen]
+    parts = options.only or [part for part in PARTS if part != "peer" or options.velero]
     if ("peer" in parts) != bool(options.velero and options.velero_images):
         parser.error("the part `peer`, --velero and --velero-images go together")
 
-    os.environ["PATH"] = f"{options.binaries.resolve()}:{os.environ['PATH']}"
-    rig.install(options.binaries)
     options.out.mkdir(parents=True, exist_ok=True)
     results = []
-    by_size: BySize = {}
+    growth = ""
     print(figures.HEADER, flush=True)
-    for figure in (figure for part in parts for figure in measure(part, options, by_size)):
-        results.append(figure)
-        print(figure.row(), flush=True)
-        (options.out / "bench.md").write_text("\n".join([figures.HEADER, *(it.row() for it in results), ""]))
+    for part in parts:
+        measured, by_size = in_a_new_lab(part, options)
+        results += measured
+        if len(by_size) > 1:
+            table = figures.growth(by_size[min(by_size)], by_size[max(by_size)])
+            growth = f"\nFrom {min(by_size):,} objects:\n\n{table}\n"
+        (options.out / "bench.md").write_text("\n".join([figures.HEADER, *(it.row() for it in results), growth]))
         (options.out / "bench.svg").write_text(figures.plot(results))
-    if len(by_size) > 1:
-        table = figures.growth(by_size[min(by_size)], by_size[max(by_size)])
-        with open(options.out / "bench.md", "a") as page:
-            for out in (sys.stdout, page):
-                print(f"\nFrom {min(by_size):,} objects:\n\n{table}", file=out)
+    print(growth, end="")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,18 @@ from dataclasses import dataclass
 from html import escape
 from statistics import median
 
-from rig import Sample
+
+@dataclass
+class Sample:
+    """One timed run. `mib` is the peak resident memory of the process that did the work, and `alive` its lifetime."""
+
+    seconds: float
+    mib: float | None = None
+    alive: float = 0
+    # CPU seconds: of that process, of the API server and etcd, and left unused.
+    own_cpu: float = 0
+    server_cpu: float = 0
+    idle_cpu: float = 0
 
 
 @dataclass
@@ -39,6 +50,9 @@ class Figure:
             self.note,
         ]
         return f"| {' | '.join(cells)} |"
+
+
+BySize = dict[int, list[Figure]]
 
 
 def growth(small: list[Figure], large: list[Figure]) -> str:

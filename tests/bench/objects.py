@@ -13,8 +13,8 @@ from itertools import cycle, islice
 from urllib.parse import urlsplit
 
 import rig
-from figures import Figure, cpu, met
-from rig import Json, Sample, check, get, request, run, sh, timed, unique
+from figures import Figure, Sample, cpu, met
+from rig import Json, check, get, request, run, sh, timed, unique
 
 NAMESPACES = 20
 MEMORY = 64

@@ -11,11 +11,12 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+from figures import Sample
 
 Json = dict[str, Any]
 
@@ -32,19 +33,6 @@ TICKS = os.sysconf("SC_CLK_TCK")
 
 _local = threading.local()
 _serial = itertools.count()
-
-
-@dataclass
-class Sample:
-    """One timed run. `mib` is the peak resident memory of the process that did the work, and `alive` its lifetime."""
-
-    seconds: float
-    mib: float | None = None
-    alive: float = 0
-    # CPU seconds: of that process, of the API server and etcd, and left unused.
-    own_cpu: float = 0
-    server_cpu: float = 0
-    idle_cpu: float = 0
 
 
 def unique(prefix: str) -> str:

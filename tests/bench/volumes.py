@@ -7,9 +7,9 @@ from pathlib import Path
 from statistics import median
 
 import rig
-from figures import Figure
+from figures import Figure, Sample
 from objects import new_namespace
-from rig import Sample, check, request, run, sh, timed, unique
+from rig import check, request, run, sh, timed, unique
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "storageClassName": "bench"}
 

@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""One part of the benchmark, inside a lab. Its argument is a file in which bench.py asks, and this answers."""
+
+import argparse
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+if "LAB_INSIDE" not in os.environ:
+    sys.exit("run `make bench`, which keeps this away from your own cluster")
+
+import objects
+import peer
+import rig
+import volumes
+from figures import BySize, Figure
+
+
+def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator[Figure]:
+    match part:
+        case "small":
+            yield from objects.small(max(options.runs, 5))
+        case "volumes":
+            yield from volumes.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
+            yield from volumes.volume("one 4 GiB file", volumes.one_file(4096), options.write_runs)
+        case "flat":
+            fill = volumes.small_files(200_000, 200_000)
+            yield from volumes.volume("200,000 files in one folder", fill, options.write_runs)
+        case "latency":
+            yield from objects.latency(min(options.objects), options.write_runs)
+        case "workload":
+            for count in sorted(options.objects):
+                runs = options.backup_runs, options.runs, options.write_runs
+                for figure in objects.workload(count, *runs, options.backups_only):
+                    by_size.setdefault(count, []).append(figure)
+                    yield figure
+        case "large":
+            yield from objects.large(2000, options.write_runs)
+        case "wide":
+            yield from objects.wide(2000, 300, options.runs)
+        case "peer":
+            yield from peer.velero(options.velero, options.velero_images, min(options.objects))
+
+
+def main() -> None:
+    exchange = Path(sys.argv[1])
+    part, options = pickle.loads(exchange.read_bytes())
+    os.environ["PATH"] = f"{options.binaries.resolve()}:{os.environ['PATH']}"
+    rig.install(options.binaries)
+    results = []
+    by_size: BySize = {}
+    for figure in measure(part, options, by_size):
+        results.append(figure)
+        print(figure.row(), flush=True)
+    exchange.write_bytes(pickle.dumps((results, by_size)))
+
+
+if __name__ == "__main__":
+    main()
