@@ -6,7 +6,7 @@ LAB := tests/lab/lab
 # The lab's programs come last, so that they only fill gaps.
 TOOLS := PATH="$$PATH:$(LAB_TOOLS)/bin"
 CARGO := $(TOOLS) cargo
-SCRIPTS := .ci/run $(LAB) tests/lab/cargo-runner tests/lab/kind $(filter-out %.py,$(wildcard scripts/*))
+SCRIPTS := .ci/run $(LAB) tests/lab/ark-run tests/lab/cargo-runner tests/lab/kind $(filter-out %.py,$(wildcard scripts/*))
 PYTHON := tests/lab tests/bench $(wildcard scripts/*.py)
 
 RUNS ?= 300

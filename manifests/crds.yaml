@@ -142,6 +142,35 @@ spec:
                       type: string
                   type: object
                 type: array
+              requests:
+                description: The result of the latest request for each action.
+                items:
+                  description: A check or repair that has ended.
+                  properties:
+                    action:
+                      description: "What was asked for: check, check-data or repair."
+                      enum:
+                      - check
+                      - check-data
+                      - repair
+                      - ""
+                      type: string
+                    completionTimestamp:
+                      description: When it ended.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      description: What was found.
+                      type: string
+                    request:
+                      description: The token of the annotation.
+                      type: string
+                    succeeded:
+                      description: Whether a check found no damage, or a repair left none that it could put right.
+                      type: boolean
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -184,6 +213,9 @@ spec:
       type: string
     - jsonPath: .status.expiration
       name: Expires
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Verified')].reason
+      name: Verified
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -912,7 +944,7 @@ spec:
               phase:
                 description: >-
                   New, InProgress, Completed, PartiallyFailed, Failed, FailedValidation,
-                  Cancelled or Deleting.
+                  Cancelled, Deleting or Missing.
                 enum:
                 - New
                 - InProgress
@@ -922,6 +954,7 @@ spec:
                 - FailedValidation
                 - Cancelled
                 - Deleting
+                - Missing
                 - ""
                 - null
                 nullable: true
@@ -1842,12 +1875,20 @@ spec:
               cancel:
                 description: Set to true to stop the copy.
                 type: boolean
+              folderID:
+                description: "For an `emptyDir`: the device and inode of the folder that the pod sees. The mover must find the same."
+                type: string
               hostPath:
                 description: The volume's folder on the node.
                 type: string
               node:
                 description: The node of the pod.
                 type: string
+              paused:
+                description: >-
+                  While this is true, the mover gets ready and then waits before it reads or
+                  changes the volume.
+                type: boolean
               pod:
                 description: The pod that mounts the volume.
                 properties:
@@ -1891,6 +1932,11 @@ spec:
                 format: uint64
                 minimum: 0.0
                 type: integer
+              urgent:
+                description: >-
+                  It goes first in the line for a mover slot, because an application is frozen
+                  for it.
+                type: boolean
               volume:
                 description: The volume's name in the pod.
                 type: string
@@ -1899,6 +1945,11 @@ spec:
             description: What became of a file copy.
             nullable: true
             properties:
+              changingFileCount:
+                description: How many of them were saved, but kept changing while they were read.
+                format: uint64
+                minimum: 0.0
+                type: integer
               completionTimestamp:
                 description: When it ended.
                 format: date-time
@@ -1970,6 +2021,9 @@ spec:
               message:
                 description: Why it failed.
                 type: string
+              notEmpty:
+                description: A restore was refused because the volume holds files.
+                type: boolean
               phase:
                 description: New, InProgress, Completed, Failed or Canceled.
                 enum:
@@ -1980,6 +2034,9 @@ spec:
                 - Canceled
                 - ""
                 type: string
+              prepared:
+                description: The mover is ready, and waits for `spec.paused` to be cleared.
+                type: boolean
               progress:
                 description: How far it has come.
                 properties:
@@ -1994,6 +2051,18 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              repositoryDamaged:
+                description: >-
+                  The mover came upon damage in the repository, which may or may not have hurt
+                  this copy.
+                type: boolean
+              skippedFolders:
+                description: >-
+                  Folders in which the storage system shows its own snapshots. They are neither
+                  copied nor changed.
+                items:
+                  type: string
+                type: array
               snapshotID:
                 description: The snapshot that a backup wrote.
                 type: string
@@ -2055,6 +2124,9 @@ spec:
               cancel:
                 description: Set to true to stop the copy.
                 type: boolean
+              folderID:
+                description: "For an `emptyDir`: the device and inode of the folder that the pod sees. The mover must find the same."
+                type: string
               hostPath:
                 description: The volume's folder on the node.
                 type: string
@@ -2066,6 +2138,11 @@ spec:
                   In an encrypted location, the backup's wrapped copy of the repository's
                   password.
                 type: string
+              paused:
+                description: >-
+                  While this is true, the mover gets ready and then waits before it reads or
+                  changes the volume.
+                type: boolean
               pod:
                 description: The pod that mounts the volume.
                 properties:
@@ -2092,11 +2169,18 @@ spec:
                     type: string
                 type: object
               replace:
-                description: Delete what the volume holds first.
+                description: |-
+                  Delete what the volume holds, once the snapshot is known to be whole and to fit. Without this or `restart`, a
+                  volume that is not empty is refused.
                 type: boolean
               repoIdentifier:
                 description: The repository's folder, below the location's prefix.
                 type: string
+              restart:
+                description: >-
+                  Delete what the volume holds without those checks, because an interrupted
+                  restore wrote it.
+                type: boolean
               snapshotID:
                 description: The snapshot to restore.
                 type: string
@@ -2111,6 +2195,11 @@ spec:
                 format: uint64
                 minimum: 0.0
                 type: integer
+              urgent:
+                description: >-
+                  It goes first in the line for a mover slot, because an application is frozen
+                  for it.
+                type: boolean
               volume:
                 description: The volume's name in the pod.
                 type: string
@@ -2119,6 +2208,11 @@ spec:
             description: What became of a file copy.
             nullable: true
             properties:
+              changingFileCount:
+                description: How many of them were saved, but kept changing while they were read.
+                format: uint64
+                minimum: 0.0
+                type: integer
               completionTimestamp:
                 description: When it ended.
                 format: date-time
@@ -2190,6 +2284,9 @@ spec:
               message:
                 description: Why it failed.
                 type: string
+              notEmpty:
+                description: A restore was refused because the volume holds files.
+                type: boolean
               phase:
                 description: New, InProgress, Completed, Failed or Canceled.
                 enum:
@@ -2200,6 +2297,9 @@ spec:
                 - Canceled
                 - ""
                 type: string
+              prepared:
+                description: The mover is ready, and waits for `spec.paused` to be cleared.
+                type: boolean
               progress:
                 description: How far it has come.
                 properties:
@@ -2214,6 +2314,18 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              repositoryDamaged:
+                description: >-
+                  The mover came upon damage in the repository, which may or may not have hurt
+                  this copy.
+                type: boolean
+              skippedFolders:
+                description: >-
+                  Folders in which the storage system shows its own snapshots. They are neither
+                  copied nor changed.
+                items:
+                  type: string
+                type: array
               snapshotID:
                 description: The snapshot that a backup wrote.
                 type: string
@@ -2920,7 +3032,7 @@ spec:
               phase:
                 description: >-
                   New, InProgress, Completed, PartiallyFailed, Failed, FailedValidation,
-                  Cancelled or Deleting.
+                  Cancelled, Deleting or Missing.
                 enum:
                 - New
                 - InProgress
@@ -2930,6 +3042,7 @@ spec:
                 - FailedValidation
                 - Cancelled
                 - Deleting
+                - Missing
                 - ""
                 - null
                 nullable: true

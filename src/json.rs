@@ -3,10 +3,15 @@
 //! A path is a list of keys joined by `/`, in which `*` stands for every element of a list or map. A path that leads
 //! nowhere does nothing: an archive may hold any shape, and none may cause a panic.
 
-use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// Parses an object without building the member at `path`.
+/// Parses a user's object. `Value`'s own parser takes the key `$serde_json::private::RawValue` for an order to itself.
+pub(crate) fn parse(json: &[u8]) -> serde_json::Result<Value> {
+    parse_without(json, &[])
+}
+
+/// The same, without building the member at `path`.
 pub(crate) fn parse_without(json: &[u8], path: &[&str]) -> serde_json::Result<Value> {
     let mut parser = serde_json::Deserializer::from_slice(json);
     let object = Without(path).deserialize(&mut parser)?;
@@ -19,15 +24,31 @@ impl<'de> DeserializeSeed<'de> for Without<'_> {
     type Value = Value;
 
     fn deserialize<D: serde::Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
-        parser.deserialize_map(self)
+        parser.deserialize_any(self)
     }
+}
+
+macro_rules! scalars {
+    ($($visit:ident: $type:ty),*) => {
+        $(fn $visit<E>(self, scalar: $type) -> Result<Value, E> { Ok(scalar.into()) })*
+    };
 }
 
 impl<'de> Visitor<'de> for Without<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("an object")
+        f.write_str("JSON")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<Value, S::Error> {
+        std::iter::from_fn(|| items.next_element_seed(Without(&[])).transpose()).collect()
     }
 
     fn visit_map<M: MapAccess<'de>>(self, mut members: M) -> Result<Value, M::Error> {
@@ -36,7 +57,7 @@ impl<'de> Visitor<'de> for Without<'_> {
             match self.0 {
                 [last] if *last == key => members.next_value().map(|IgnoredAny| ())?,
                 [first, rest @ ..] if *first == key => drop(map.insert(key, members.next_value_seed(Without(rest))?)),
-                _ => drop(map.insert(key, members.next_value()?)),
+                _ => drop(map.insert(key, members.next_value_seed(Without(&[]))?)),
             }
         }
         Ok(map.into())
@@ -190,6 +211,12 @@ mod tests {
         let patch = json!({"gone": null, "nested": {"gone": null}, "list": [2], "added": {"a": 1}});
         assert_eq!(merge_patch(&old, &new), patch);
         assert_eq!(merge_patch(&old, &old), json!({}));
+    }
+
+    #[test]
+    fn no_key_means_anything_to_the_parser() {
+        let json = r#"{"a":[{"$serde_json::private::RawValue":"1"}],"b":[null,true,-1,1.5,18446744073709551615,"\n"]}"#;
+        assert_eq!(parse(json.as_bytes()).unwrap().to_string(), json);
     }
 
     #[test]

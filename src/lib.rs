@@ -11,6 +11,7 @@
 pub mod api;
 pub mod backup;
 pub mod plugin;
+mod related;
 pub mod restore;
 
 #[doc(hidden)]
@@ -27,11 +28,13 @@ mod filter;
 mod hook;
 mod install;
 mod json;
+mod kinds;
 #[cfg(test)]
 mod layers;
 mod migrate;
 mod run;
 mod store;
+mod text;
 mod threads;
 mod upkeep;
 mod volume;

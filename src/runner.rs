@@ -75,7 +75,7 @@ pub(crate) enum Verb {
         after_help = "Example:\n  kubectl -n heptio-ark get podvolumerestores\n  ark-run volume-restore heptio-ark/NAME"
     )]
     VolumeRestore(Object),
-    /// Prune and check a BackupRepository
+    /// Prune and check a BackupRepository, or do the check or repair that was asked of it
     #[command(after_help = "Example:\n  ark repo get\n  ark-run maintain heptio-ark/NAME")]
     Maintain(Object),
     /// Keep a claim mounted. Holder pods run this.
@@ -84,6 +84,9 @@ pub(crate) enum Verb {
     /// Wait until a pod's emptyDir volumes are filled. An init container runs this.
     #[command(hide = true)]
     AwaitVolumes,
+    /// Print a folder's device and inode. A restore runs this in that init container.
+    #[command(hide = true)]
+    FolderId { path: std::path::PathBuf },
 }
 
 #[derive(clap::Args)]
@@ -145,9 +148,10 @@ async fn run(verb: Verb, settings: Settings) -> ExitCode {
         Verb::Download(it) => Task(it, |env, ns, name| Box::pin(upkeep::download::execute(env, ns, name))),
         Verb::VolumeBackup(it) => Task(it, |env, ns, name| Box::pin(volume::mover::backup(env, ns, name))),
         Verb::VolumeRestore(it) => Task(it, |env, ns, name| Box::pin(volume::mover::restore(env, ns, name))),
-        Verb::Maintain(it) => Task(it, |env, ns, name| Box::pin(volume::maintain::execute(env, ns, name))),
+        Verb::Maintain(it) => Task(it, |env, ns, name| Box::pin(upkeep::maintain::execute(env, ns, name))),
         Verb::Hold => return exit_code(volume::helper::hold().await),
         Verb::AwaitVolumes => return exit_code(volume::helper::await_volumes().await),
+        Verb::FolderId { path } => return exit_code(volume::helper::print_folder_id(&path)),
     };
     let span = tracing::error_span!("run", object = %format!("{namespace}/{name}"));
     let result = match connect(settings).await {

@@ -47,6 +47,25 @@ groups:
         annotations:
           summary: The latest verification of a backup did not pass.
           description: Its Verified condition gives the cause. Take a new backup.
+      - alert: ArkBackupDamaged
+        expr: max by (cluster, namespace, schedule) (ark_backup_damaged) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A backup relies on stored data that is lost or corrupt.
+          description: Run `ark status` to see which. Take a new backup, then run `ark repo repair`.
+      - alert: ArkBackupMissing
+        expr: max by (cluster, namespace, schedule) (ark_backup_missing) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A backup has vanished from its location, and Ark did not delete it.
+          description: Run `ark status` to see which. Check the bucket's lifecycle rules and who can write to it.
+      - alert: ArkRepositoryNotReady
+        expr: min by (cluster, namespace, repository_name) (ark_repo_ready) == 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: Repository {{ $labels.repository_name }} cannot be opened, or needs a repair.
+          description: Run `ark repo get` for the cause.
       - alert: ArkScheduleInvalid
         expr: min by (cluster, namespace, schedule) (ark_schedule_valid) == 0
         for: 5m

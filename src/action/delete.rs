@@ -45,7 +45,7 @@ impl DeleteActions {
         let (backup, mut failures) = (serde_json::to_value(backup)?, Vec::new());
         while let Some(entry) = entries.recv().await.transpose()? {
             let key = &entry.key;
-            let item: Value = serde_json::from_slice(&entry.json).with_context(|| format!("{key} is not JSON"))?;
+            let item: Value = crate::json::parse(&entry.json).with_context(|| format!("{key} is not JSON"))?;
             for Action { instance, reach } in &self.0 {
                 if reach.matches(key, &item)
                     && let Err(error) = instance.call(instance.plugin.execute(item.clone(), &backup)).await

@@ -18,6 +18,7 @@ api_struct! {
     #[kube(printcolumn(name = "Warnings", type_ = "integer", json_path = ".status.warnings"))]
     #[kube(printcolumn(name = "Location", type_ = "string", json_path = ".spec.storageLocation"))]
     #[kube(printcolumn(name = "Expires", type_ = "string", json_path = ".status.expiration"))]
+    #[kube(printcolumn(name = "Verified", type_ = "string", json_path = ".status.conditions[?(@.type=='Verified')].reason"))]
     #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
     pub struct BackupSpec {
         /// Namespaces to save, as names or globs. Empty means all.

@@ -41,6 +41,10 @@ pub const SYNC: &str = "ark.heptio.com/sync";
 pub const VERIFY: &str = "ark.heptio.com/verify";
 /// Annotation on a Backup: its Schedule's retention rules decide when it goes, not its TTL.
 pub const RETAINED: &str = "ark.heptio.com/retained";
+/// Annotation on a Backup that a Schedule's tick made: the Backup's own name, so that a copy of it does not count.
+pub const TICK: &str = "ark.heptio.com/tick";
+/// Annotation, `"true"`, on a Backup that bears a Schedule's label but was made by hand. It expires by its TTL.
+pub const AD_HOC: &str = "ark.heptio.com/ad-hoc";
 /// Annotation on a pod: the post hooks that a backup owes it. A label of the same name makes such pods easy to find.
 pub const OWED_HOOKS: &str = "ark.heptio.com/owed-hooks";
 

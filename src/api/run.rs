@@ -30,6 +30,8 @@ api_enum! {
         Cancelled = "Cancelled",
         /// Its stored data is being deleted.
         Deleting = "Deleting",
+        /// It is no longer in its location, and Ark did not delete it.
+        Missing = "Missing",
     }
 }
 
@@ -43,7 +45,7 @@ impl Phase {
 api_struct! {
     /// The status of a run.
     pub struct RunStatus {
-        /// New, InProgress, Completed, PartiallyFailed, Failed, FailedValidation, Cancelled or Deleting.
+        /// New, InProgress, Completed, PartiallyFailed, Failed, FailedValidation, Cancelled, Deleting or Missing.
         pub phase: Option<Phase>,
         /// Queued while it waits for a slot, Finished once the phase is final, Completed if that phase is Completed,
         /// and on a Backup, Verified.
@@ -136,6 +138,9 @@ pub(crate) mod condition {
     pub const COMPLETED: &str = "Completed";
     pub const VERIFIED: &str = "Verified";
     pub const READY: &str = "Ready";
+
+    /// The reason of a Verified condition that is false because stored data is known to be lost or corrupt.
+    pub const DAMAGED: &str = "Damaged";
 }
 
 /// Sets a condition. Its time moves only when its truth changes, so setting it again is no change.
@@ -195,6 +200,24 @@ impl RunStatus {
         }
         self.conditions.retain(|old| ![condition::QUEUED, condition::COMMITTING].contains(&&*old.type_));
         set_outcome(&mut self.conditions, phase == Phase::Completed, phase.as_str(), reason);
+    }
+
+    /// Says that the stored backup is gone.
+    pub(crate) fn set_missing(&mut self, message: &str) {
+        self.phase = Some(Phase::Missing);
+        for kind in [condition::COMPLETED, condition::VERIFIED] {
+            set_condition(&mut self.conditions, kind, false, Phase::Missing.as_str(), message);
+        }
+    }
+
+    pub(crate) fn set_damaged(&mut self, message: &str) {
+        set_condition(&mut self.conditions, condition::VERIFIED, false, condition::DAMAGED, message);
+    }
+
+    /// What is known to be lost or corrupt in a stored backup.
+    pub(crate) fn damage(&self) -> Option<&str> {
+        let damaged = self.conditions.iter().find(|c| c.type_ == condition::VERIFIED && c.reason == condition::DAMAGED);
+        damaged.map(|condition| condition.message.as_str())
     }
 
     /// Ends the run as FailedValidation.

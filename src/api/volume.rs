@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::Duration;
-use super::run::{condition, set_condition, set_outcome};
+use super::run::set_outcome;
 
 api_struct! {
     /// A mounted volume, and the repository that its files go to or come from.
@@ -19,12 +18,19 @@ api_struct! {
         pub volume: String,
         /// The volume's folder on the node.
         pub host_path: String,
+        /// For an `emptyDir`: the device and inode of the folder that the pod sees. The mover must find the same.
+        #[serde(rename = "folderID")]
+        pub folder_id: String,
         /// The repository's folder, below the location's prefix.
         pub repo_identifier: String,
         /// How long the mover may run.
         pub timeout_seconds: u64,
         /// The location of the repository.
         pub backup_storage_location: String,
+        /// While this is true, the mover gets ready and then waits before it reads or changes the volume.
+        pub paused: bool,
+        /// It goes first in the line for a mover slot, because an application is frozen for it.
+        pub urgent: bool,
         /// Set to true to stop the copy.
         pub cancel: bool,
     }
@@ -68,8 +74,11 @@ api_struct! {
         pub source_namespace: String,
         /// In an encrypted location, the backup's wrapped copy of the repository's password.
         pub password_file: String,
-        /// Delete what the volume holds first.
+        /// Delete what the volume holds, once the snapshot is known to be whole and to fit. Without this or `restart`, a
+        /// volume that is not empty is refused.
         pub replace: bool,
+        /// Delete what the volume holds without those checks, because an interrupted restore wrote it.
+        pub restart: bool,
         /// Leave holes for long runs of zeros.
         pub sparse: bool,
     }
@@ -107,6 +116,12 @@ api_struct! {
         pub conditions: Vec<Condition>,
         /// Why it failed.
         pub message: String,
+        /// The mover is ready, and waits for `spec.paused` to be cleared.
+        pub prepared: bool,
+        /// A restore was refused because the volume holds files.
+        pub not_empty: bool,
+        /// The mover came upon damage in the repository, which may or may not have hurt this copy.
+        pub repository_damaged: bool,
         /// The snapshot that a backup wrote.
         #[serde(rename = "snapshotID")]
         pub snapshot_id: String,
@@ -118,6 +133,10 @@ api_struct! {
         pub failed_file_count: u64,
         /// The first of them, with the causes.
         pub failed_files: Vec<String>,
+        /// How many of them were saved, but kept changing while they were read.
+        pub changing_file_count: u64,
+        /// Folders in which the storage system shows its own snapshots. They are neither copied nor changed.
+        pub skipped_folders: Vec<String>,
         /// When the mover started.
         pub start_timestamp: Option<Time>,
         /// When it ended.
@@ -147,111 +166,5 @@ api_struct! {
         pub total_bytes: u64,
         /// Bytes copied.
         pub bytes_done: u64,
-    }
-}
-
-api_struct! {
-    /// Whose volumes the repository holds, and where.
-    #[derive(kube::CustomResource)]
-    #[kube(group = "ark.heptio.com", version = "v1", kind = "BackupRepository", namespaced)]
-    #[kube(status = "BackupRepositoryStatus", derive = "PartialEq", attr = "non_exhaustive", category = "ark")]
-    #[kube(doc = "A restic repository with the volume files of one namespace.")]
-    #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
-    #[kube(printcolumn(name = "Last Maintenance", type_ = "date", json_path = ".status.lastMaintenanceTime"))]
-    #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
-    pub struct BackupRepositorySpec {
-        /// The namespace whose volumes it holds.
-        pub volume_namespace: String,
-        /// The location that holds it.
-        pub backup_storage_location: String,
-        /// Its folder, below the location's prefix.
-        pub restic_identifier: String,
-        /// How often it is pruned and checked. Defaults to 168h.
-        pub maintenance_frequency: Option<Duration>,
-    }
-}
-
-api_enum! {
-    /// Whether a repository can be used.
-    pub enum RepositoryPhase {
-        /// Not opened yet.
-        New = "New",
-        /// It works.
-        Ready = "Ready",
-        /// It could not be opened, or failed its check.
-        NotReady = "NotReady",
-    }
-}
-
-api_struct! {
-    /// The state of a repository.
-    pub struct BackupRepositoryStatus {
-        /// New, Ready or NotReady.
-        pub phase: RepositoryPhase,
-        /// The Ready condition.
-        pub conditions: Vec<Condition>,
-        /// Why it is NotReady.
-        pub message: String,
-        /// When it was last pruned and checked.
-        pub last_maintenance_time: Option<Time>,
-        /// The last three rounds of maintenance, oldest first.
-        pub recent_maintenance: Vec<Maintenance>,
-    }
-}
-
-api_struct! {
-    /// One round of pruning and checking.
-    pub struct Maintenance {
-        /// Succeeded or Failed.
-        pub result: String,
-        /// Why it failed.
-        pub message: String,
-        /// When it started.
-        pub start_timestamp: Option<Time>,
-        /// When it ended.
-        pub complete_timestamp: Option<Time>,
-    }
-}
-
-impl BackupRepository {
-    /// When maintenance is next due. A failed round is tried again within the hour.
-    pub(crate) fn maintenance_due_at(&self) -> Option<jiff::Timestamp> {
-        const WEEK: Duration = Duration::from_secs(168 * 3600);
-        let every = self.spec.maintenance_frequency.filter(|every| !every.get().is_zero()).unwrap_or(WEEK).get();
-        let last = self.status.as_ref().and_then(|status| status.recent_maintenance.last());
-        let failed = last.is_some_and(|round| round.result != "Succeeded");
-        let since =
-            last.and_then(|round| round.complete_timestamp.as_ref()).or(self.metadata.creation_timestamp.as_ref());
-        since?.0.checked_add(if failed { every.min(std::time::Duration::from_secs(3600)) } else { every }).ok()
-    }
-}
-
-impl BackupRepositoryStatus {
-    /// The status of a repository that has taken its first snapshot.
-    pub(crate) fn ready() -> Self {
-        let mut status = Self::default();
-        status.set_health(None);
-        status
-    }
-
-    fn set_health(&mut self, failure: Option<&str>) {
-        self.phase = if failure.is_some() { RepositoryPhase::NotReady } else { RepositoryPhase::Ready };
-        self.message = super::clip(failure.unwrap_or_default(), 1024);
-        set_condition(&mut self.conditions, condition::READY, failure.is_none(), self.phase.as_str(), &self.message);
-    }
-
-    /// Notes a round of maintenance that has just ended.
-    pub(crate) fn record_maintenance(&mut self, started: Time, failure: Option<&str>) {
-        self.set_health(failure);
-        if failure.is_none() {
-            self.last_maintenance_time = Some(super::now());
-        }
-        self.recent_maintenance.push(Maintenance {
-            result: if failure.is_some() { "Failed" } else { "Succeeded" }.to_owned(),
-            message: self.message.clone(),
-            start_timestamp: Some(started),
-            complete_timestamp: Some(super::now()),
-        });
-        self.recent_maintenance.drain(..self.recent_maintenance.len().saturating_sub(3));
     }
 }

@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 use super::{
     moment::{Moment, Pin},
     namespaces::{Namespaces, few_names},
-    prepare, related,
+    prepare,
     scope::Scope,
     trim::trim,
 };
@@ -26,6 +26,8 @@ use crate::{
     archive::{self, Entry, ItemKey},
     cluster::{ApiError, Discovery, ListOptions, PARALLEL_LISTS, RawObject, ResourceType},
     hook,
+    kinds::{CLAIMS, PODS, VOLUMES},
+    related,
     run::{Locations, Outcome, Run},
     store::ArchiveSink,
     volume::Saver,
@@ -51,6 +53,8 @@ struct State<'a> {
     decided: HashMap<ItemKey, bool>,
     /// Objects still to fetch, each with the first that needed it.
     needed: BTreeMap<ItemKey, ItemKey>,
+    /// Claims and volumes that are being deleted. They are saved only if something that is saved needs them.
+    deleting: BTreeSet<ItemKey>,
     pins: HashMap<String, Pin>,
     saved_types: HashSet<String>,
     compacted: BTreeSet<String>,
@@ -78,8 +82,21 @@ pub(super) async fn collect(
     let actions = &run.until_cancelled(BackupActions::load(run, backup, &discovery)).await?;
     let collected = run.until_cancelled(async {
         let moment = Moment::choose(&run.cluster, spec.consistency).await?;
-        let (namespaces, decided, needed, pins, saved_types, compacted, withdrawn, asked) = Default::default();
-        let state = State { sink, saver, namespaces, decided, needed, pins, saved_types, compacted, withdrawn, asked };
+        let (namespaces, decided, needed, deleting, pins, saved_types, compacted, withdrawn, asked) =
+            Default::default();
+        let state = State {
+            sink,
+            saver,
+            namespaces,
+            decided,
+            needed,
+            deleting,
+            pins,
+            saved_types,
+            compacted,
+            withdrawn,
+            asked,
+        };
         let collector = Collector { run, scope, discovery, moment, actions, state: Mutex::new(state) };
         collector.collect(&spec).await?;
         Ok(collector.moment.version())
@@ -132,6 +149,7 @@ impl Collector<'_> {
         self.save_namespaces().await?;
         // An action on a namespace may have asked for more.
         self.save_asked().await?;
+        self.report_deleting().await;
         self.report_unpinned().await;
         Ok(())
     }
@@ -300,6 +318,10 @@ impl Collector<'_> {
             if state.decided.contains_key(&key) || state.asked.holds_back(&key) {
                 continue;
             }
+            if object.deleting && related::outlives_deletion(&id) {
+                state.deleting.insert(key);
+                continue;
+            }
             let object = match self.scope.skip_reason(&key, &object) {
                 Some(reason) => Err((Outcome::Skipped, reason.to_owned())),
                 None if self.actions.may_apply(&key) => Box::pin(self.act(state, &key, object)).await,
@@ -345,7 +367,7 @@ impl State<'_> {
             for needed in related::needs(key, value) {
                 self.needed.entry(needed).or_insert_with(|| key.clone());
             }
-            if [related::PODS, related::CLAIMS, related::VOLUMES].contains(&&*key.resource) {
+            if [PODS, CLAIMS, VOLUMES].contains(&&*key.resource) {
                 self.saver.observe(key, value);
             }
         }

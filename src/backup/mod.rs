@@ -8,7 +8,6 @@ mod collect;
 mod moment;
 mod namespaces;
 mod prepare;
-mod related;
 mod scope;
 mod trim;
 
@@ -123,6 +122,13 @@ fn start(backup: &mut Backup, spec: &BackupSpec) {
     backup.labels_mut().extend(spec.metadata.labels.clone());
     if !spec.storage_location.is_empty() {
         backup.labels_mut().insert(labels::STORAGE_LOCATION.to_owned(), labels::value(&spec.storage_location));
+    }
+    // Recorded with the backup, so that no cluster's retention rules take it for one of the schedule's.
+    if backup.labels().contains_key(labels::SCHEDULE_NAME)
+        && backup.annotations().get(labels::TICK) != backup.metadata.name.as_ref()
+    {
+        backup.annotations_mut().remove(labels::RETAINED);
+        backup.annotations_mut().insert(labels::AD_HOC.to_owned(), "true".to_owned());
     }
     let status = backup.status.get_or_insert_default();
     (status.version, status.format_version) = (LAYOUT.0, LAYOUT.1.to_owned());

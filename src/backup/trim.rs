@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::related::{CLAIMS, PODS};
 use crate::api::labels::OWED_HOOKS;
+use crate::kinds::{CLAIMS, PODS};
 
 /// Says whether it changed anything: an object that is left alone keeps the server's exact bytes.
 pub(super) fn trim(resource: &str, object: &mut Value) -> bool {

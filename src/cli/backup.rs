@@ -72,13 +72,14 @@ impl Command {
                 if get.select.names.is_empty() {
                     backups.sort_by_key(|backup| std::cmp::Reverse(runs::started(backup)));
                 }
-                get.print(&backups, &cx.place())
+                // Only a server expires backups.
+                get.print_without(if cx.direct() { &["EXPIRES"] } else { &[] }, &backups, &cx.place())
             }
             Self::Describe { describe, details } => {
                 let backups = cx.backups(&describe.select).await?;
                 if !describe.printed(&backups, &cx.place())? {
                     for backup in &backups {
-                        sheet(backup).print();
+                        sheet(backup, !cx.direct()).print();
                         details.print(cx, backup).await?;
                     }
                 }
@@ -103,7 +104,7 @@ pub(super) struct Create {
     /// The name of the backup
     #[arg(value_parser = flags::name, required_unless_present = "from_schedule")]
     name: Option<String>,
-    /// Take the backup that this schedule would take. It counts as one of the schedule's
+    /// Take the backup that this schedule would take. It expires by its TTL, and displaces none of the schedule's
     #[arg(long, value_name = "NAME")]
     from_schedule: Option<String>,
     /// Never expire this backup
@@ -294,9 +295,26 @@ pub(super) fn schedule_of(backup: &Backup) -> Option<&String> {
     keys.iter().find_map(|key| backup.labels().get(*key))
 }
 
+/// What has happened to a backup that is Missing or damaged.
+pub(super) fn loss(backup: &Backup) -> Option<String> {
+    let status = runs::status_of(backup);
+    match backup.phase() {
+        Phase::Missing => Some(
+            status
+                .conditions
+                .into_iter()
+                .find(|c| c.type_ == condition::COMPLETED)
+                .map(|c| c.message)
+                .unwrap_or_default(),
+        ),
+        Phase::Completed | Phase::PartiallyFailed => status.damage().map(str::to_owned),
+        _ => None,
+    }
+}
+
 fn expiry(backup: &Backup) -> String {
     let kept = |key| labels::is_set(backup.labels(), key) || labels::is_set(backup.annotations(), key);
-    if kept(labels::KEEP) || export::is_protected(backup) {
+    if kept(labels::KEEP) || backup.phase() == Phase::Missing || export::is_protected(backup) {
         "never".to_owned()
     } else if backup.annotations().contains_key(labels::RETAINED) {
         "by schedule".to_owned()
@@ -321,18 +339,23 @@ impl Listed for Backup {
             self.spec.storage_location.clone(),
         ]
     }
+
+    fn trouble(&self) -> Option<String> {
+        loss(self)
+    }
 }
 
-fn sheet(backup: &Backup) -> Sheet {
+fn sheet(backup: &Backup, can_expire: bool) -> Sheet {
     let status = backup.status.clone().unwrap_or_default();
     let mut sheet = Sheet::of(backup);
     runs::describe_status(&mut sheet, backup);
     sheet.option("Archive size", (status.archive_bytes > 0).then(|| output::bytes(status.archive_bytes)));
-    sheet.field("Resource version", &status.resource_version).field("Expires", expiry(backup));
+    sheet.field("Resource version", &status.resource_version).option("Expires", can_expire.then(|| expiry(backup)));
     let verified = status.run.conditions.iter().find(|c| c.type_ == condition::VERIFIED);
     sheet.option("Verified", verified.map(|c| format!("{}: {}", c.status, c.message)));
     runs::describe_volumes(&mut sheet, &status.volumes);
-    describe_spec(sheet.gap(), &backup.spec);
+    let has_ttl = can_expire && !backup.annotations().contains_key(labels::RETAINED);
+    describe_spec(sheet.gap(), &BackupSpec { ttl: backup.spec.ttl.filter(|_| has_ttl), ..backup.spec.clone() });
     sheet
 }
 

@@ -14,6 +14,7 @@ use crate::api::{Backup, BackupStorageLocation, DEFAULT_NAMESPACE};
 use crate::cluster::{Cluster, Connection};
 use crate::run::{Env, Settings};
 use crate::store::{self, Store, StoredBackup};
+use crate::volume;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -175,14 +176,26 @@ impl Context {
         if !self.direct() {
             return Objects::new(self).await?.select(select).await;
         }
-        if let [name] = select.names.as_slice() {
-            return Ok(vec![self.stored_backup(name).await?.1.backup]);
+        let store = self.store().await?;
+        let listing = store.list_backups().await?;
+        let is_listed = |name: &String| listing.backups.iter().any(|stored| stored.backup.name_any() == *name);
+        match select.names.as_slice() {
+            // This tells why it cannot be read.
+            [name] if !is_listed(name) => return Ok(vec![self.stored_backup(name).await?.1.backup]),
+            [_] => {}
+            _ => listing
+                .unreadable
+                .iter()
+                .for_each(|it| note!("warning: cannot read backup {:?}: {}", it.name, clean(&it.cause))),
         }
-        let listing = self.store().await?.list_backups().await?;
-        for damaged in &listing.damaged {
-            note!("warning: cannot read backup {:?}: {}", damaged.name, clean(&damaged.cause));
+        let damage = volume::damage::of_backups(&store, &listing).await?;
+        let mut backups: Vec<_> = listing.backups.into_iter().map(|stored| stored.backup).collect();
+        for backup in &mut backups {
+            if let Some(damage) = damage.get(&backup.name_any()) {
+                backup.status.get_or_insert_default().run.set_damaged(damage);
+            }
         }
-        select.pick(listing.backups.into_iter().map(|stored| stored.backup).collect(), &self.place())
+        select.pick(backups, &self.place())
     }
 
     /// The location that holds a Backup object's data.

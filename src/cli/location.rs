@@ -192,11 +192,10 @@ pub(super) fn secret_key(text: &str) -> Result<SecretKey, String> {
 }
 
 pub(super) fn certificates(path: &Path) -> Result<String> {
-    let pem = std::fs::read(path).with_context(|| format!("cannot read --cacert {path:?}"))?;
-    let text = String::from_utf8_lossy(&pem);
+    let text = crate::text::read(path).context("--cacert needs a PEM file")?;
     ensure!(!text.contains("PRIVATE KEY"), "--cacert {path:?} holds a private key, which a location would publish");
     ensure!(text.contains("-----BEGIN CERTIFICATE-----"), "--cacert {path:?} holds no PEM certificate");
-    Ok(BASE64_STANDARD.encode(text.trim_start_matches('\u{feff}')))
+    Ok(BASE64_STANDARD.encode(text))
 }
 
 #[derive(clap::Args)]

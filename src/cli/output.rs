@@ -198,7 +198,7 @@ pub(super) fn phase(text: &str) -> String {
     let style = match text.split(' ').next().unwrap_or_default() {
         "Completed" | "Available" | "Enabled" | "Ready" => Style::new().green(),
         "PartiallyFailed" | "Cancelled" | "Paused" | "Deleting" => Style::new().yellow(),
-        "Failed" | "FailedValidation" | "Unavailable" | "NotReady" => Style::new().red(),
+        "Failed" | "FailedValidation" | "Unavailable" | "NotReady" | "Damaged" | "Missing" => Style::new().red(),
         _ => Style::new(),
     };
     style.apply_to(clean(text)).to_string()

@@ -154,10 +154,11 @@ fn default_name(source: &str, dry_run: bool, now: Timestamp) -> String {
 
 async fn latest_usable(cx: &Context, schedule: &str) -> Result<String> {
     let backups = cx.backups(&Select::default()).await?;
-    let mut own = backup::of_schedule(&backups, schedule).into_iter();
-    let latest = own.rfind(|backup| matches!(backup.phase(), Phase::Completed | Phase::PartiallyFailed));
+    let mut own = backup::of_schedule(&backups, schedule);
+    own.retain(|backup| matches!(backup.phase(), Phase::Completed | Phase::PartiallyFailed));
+    let latest = own.iter().rfind(|backup| backup::loss(backup).is_none()).or(own.last());
     let latest = latest.with_context(|| format!("schedule {schedule:?} has no backup to restore in {}", cx.place()))?;
-    note!("Restoring backup {:?}, which is {}.", latest.name_any(), latest.phase());
+    note!("Restoring backup {:?}, which is {}.", latest.name_any(), runs::phase_of(*latest));
     Ok(latest.name_any())
 }
 

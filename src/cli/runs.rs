@@ -189,6 +189,7 @@ fn duration(status: &RunStatus) -> Option<String> {
 pub(super) fn phase_of<K: RunObject>(run: &K) -> String {
     match run.phase() {
         Phase::New if run.run_status().and_then(progress::queued).is_some() => "Queued".to_owned(),
+        Phase::Completed | Phase::PartiallyFailed if status_of(run).damage().is_some() => "Damaged".to_owned(),
         phase => phase.to_string(),
     }
 }

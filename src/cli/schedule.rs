@@ -222,7 +222,10 @@ fn keeps(spec: &ScheduleSpec) -> String {
         ("yearly", keep.keep_yearly),
     ];
     let rules = rules.iter().filter(|(_, count)| *count > 0).map(|(rule, count)| format!("{rule}={count}"));
-    rules.collect::<Vec<_>>().join(",")
+    rules
+        .chain(spec.template.ttl.filter(|ttl| !ttl.get().is_zero()).map(|ttl| format!("ttl={ttl}")))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 impl Listed for Schedule {
@@ -261,7 +264,10 @@ async fn describe(cx: &Context, args: &Describe) -> Result<()> {
         sheet.option("Starting deadline", spec.starting_deadline_seconds.map(|seconds| format!("{seconds}s")));
         backup::describe_spec(sheet.gap(), &spec.template);
         let recent = backup::of_schedule(&backups, &schedule.name_any()).into_iter().rev().take(RECENT);
-        sheet.gap().each("Latest backups", recent.map(|backup| format!("{}  {}", backup.name_any(), backup.phase())));
+        sheet.gap().each(
+            "Latest backups",
+            recent.map(|backup| format!("{}  {}", backup.name_any(), super::runs::phase_of(backup))),
+        );
         sheet.print();
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! `ark status`: on one screen, whether this cluster could be brought back.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use console::style;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -16,7 +16,8 @@ use super::version::Server;
 use super::view::{self, Manifest, or_none};
 use super::{backup, progress, runs, schedule};
 use crate::api::{
-    Backup, BackupSpec, BackupStorageLocation, Phase, Restore, RunObject, Schedule, SchedulePhase, condition, labels,
+    Backup, BackupRepository, BackupSpec, BackupStorageLocation, Phase, RepositoryPhase, Restore, RunObject, Schedule,
+    SchedulePhase, condition, labels,
 };
 use crate::filter::NameFilter;
 
@@ -26,6 +27,8 @@ const HISTORY: usize = 14;
 const NAMED: usize = 20;
 
 /// Show locations, schedules, running work and unprotected namespaces on one screen
+///
+/// It exits with an error if a backup is damaged or missing.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ark status -o json | jq .uncoveredNamespaces")]
 pub(super) struct Status {
@@ -41,6 +44,8 @@ struct Overview {
     locations: Vec<Location>,
     schedules: Vec<History>,
     running: Vec<Running>,
+    /// Damaged and Missing backups, and repositories that are NotReady.
+    problems: Vec<Problem>,
     /// Absent if the user may not list namespaces.
     #[serde(flatten)]
     coverage: Option<Coverage>,
@@ -88,6 +93,14 @@ struct Running {
     progress: String,
 }
 
+#[derive(Serialize)]
+pub(super) struct Problem {
+    pub(super) kind: &'static str,
+    pub(super) name: String,
+    pub(super) state: String,
+    pub(super) message: String,
+}
+
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Coverage {
@@ -98,11 +111,12 @@ struct Coverage {
 
 impl Status {
     pub(super) async fn run(self, cx: &Context) -> Result<()> {
-        let (locations, schedules, backups, restores) = tokio::try_join!(
+        let (locations, schedules, backups, restores, repositories) = tokio::try_join!(
             all::<BackupStorageLocation>(cx),
             all::<Schedule>(cx),
             all::<Backup>(cx),
-            all::<Restore>(cx)
+            all::<Restore>(cx),
+            all::<BackupRepository>(cx)
         )?;
         let server =
             Server::find(cx).await.inspect_err(|error| note!("warning: cannot look for the server: {error:#}"));
@@ -112,17 +126,43 @@ impl Status {
             locations: locations.iter().map(Location::of).collect(),
             schedules: schedules.iter().map(|schedule| History::of(schedule, &backups)).collect(),
             running: backups.iter().filter_map(Running::of).chain(restores.iter().filter_map(Running::of)).collect(),
+            problems: Problem::all(&backups, &repositories),
             coverage: namespaces.ok().map(|namespaces| Coverage::of(namespaces, &schedules)),
         };
         match self.output {
             Some(format) => output::print(format.into(), &overview)?,
             None => overview.print(cx.namespace()),
         }
+        let lost = overview.problems.iter().filter(|problem| problem.kind == Backup::NOUN).count();
+        ensure!(lost == 0, "found {} that cannot be restored in full", output::count(lost, "backup"));
         Ok(())
     }
 }
 
-async fn all<K: Kind>(cx: &Context) -> Result<Vec<K>> {
+impl Problem {
+    pub(super) fn all(backups: &[Backup], repositories: &[BackupRepository]) -> Vec<Self> {
+        let backups = backups.iter().filter_map(|backup| {
+            Some(Self {
+                kind: Backup::NOUN,
+                name: backup.name_any(),
+                state: runs::phase_of(backup),
+                message: backup::loss(backup)?,
+            })
+        });
+        let repositories = repositories.iter().filter_map(|repository| {
+            let status = repository.status.clone().filter(|status| status.phase == RepositoryPhase::NotReady)?;
+            Some(Self {
+                kind: BackupRepository::NOUN,
+                name: repository.name_any(),
+                state: status.phase.to_string(),
+                message: status.message,
+            })
+        });
+        backups.chain(repositories).collect()
+    }
+}
+
+pub(super) async fn all<K: Kind>(cx: &Context) -> Result<Vec<K>> {
     Objects::new(cx).await?.list().await
 }
 
@@ -260,7 +300,10 @@ impl Overview {
         if self.schedules.iter().any(|history| !history.recent.is_empty()) {
             out!(
                 "  {}",
-                style("newest last: + Completed, ~ PartiallyFailed, x failed or damaged, - Cancelled, > running").dim()
+                style(
+                    "newest last: + Completed, ~ PartiallyFailed, x failed, damaged or missing, - Cancelled, > running"
+                )
+                .dim()
             );
         }
         let running = self.running.iter().map(|run| {
@@ -268,6 +311,14 @@ impl Overview {
             vec![format!("{}/{}", run.kind, run.name), run.phase.clone(), age, run.progress.clone()]
         });
         section("Running", &["NAME", "PHASE", "AGE", "PROGRESS"], running, "nothing");
+        let problems = self.problems.iter().map(|problem| {
+            vec![
+                format!("{}/{}", problem.kind, problem.name),
+                problem.state.clone(),
+                hints(&problem.message).into_owned(),
+            ]
+        });
+        section("Damaged or missing", &["NAME", "STATUS", ""], problems, "nothing");
         if let Some(coverage) = &self.coverage {
             out!(
                 "\n{} {}",

@@ -4,6 +4,7 @@
 
 mod discovery;
 mod error;
+mod events;
 mod exec;
 mod list;
 mod object;
@@ -23,6 +24,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 pub(crate) use discovery::Discovery;
 pub(crate) use error::ApiError;
+pub(crate) use events::Involved;
 pub(crate) use exec::Ending;
 pub(crate) use list::{ListOptions, Lister};
 pub(crate) use object::RawObject;

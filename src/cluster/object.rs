@@ -7,7 +7,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{ApiError, ResourceType, request::parse};
+use super::{ApiError, ResourceType, request::parse_object};
 
 /// An object's JSON, with the little that selection needs to know about it.
 #[derive(Clone, Debug)]
@@ -101,7 +101,7 @@ impl RawObject {
     }
 
     pub fn value(&self) -> Result<Value, ApiError> {
-        parse(&self.json)
+        parse_object(&self.json)
     }
 }
 

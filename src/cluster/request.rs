@@ -48,6 +48,11 @@ pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(body).map_err(|error| ApiError::unreadable(&error))
 }
 
+/// A user's object, in which no key means anything to the parser.
+pub(super) fn parse_object(body: &[u8]) -> Result<Value, ApiError> {
+    json::parse(body).map_err(|error| ApiError::unreadable(&error))
+}
+
 impl Cluster {
     /// One try of a request, up to the start of a successful reply's body.
     pub(super) async fn open(&self, request: http::request::Builder, body: Bytes) -> Result<Body, ApiError> {
@@ -105,7 +110,7 @@ impl Cluster {
 
     /// Whatever JSON is at a URL path, or `None` if there is nothing.
     pub async fn get_path(&self, path: &str) -> Result<Option<Value>, ApiError> {
-        self.read(path).await?.map(|body| parse(&body)).transpose()
+        self.read(path).await?.map(|body| parse_object(&body)).transpose()
     }
 
     async fn read(&self, path: &str) -> Result<Option<Bytes>, ApiError> {
@@ -142,7 +147,7 @@ impl Cluster {
         options: WriteOptions<'_>,
     ) -> Result<Value, ApiError> {
         let path = of.path(namespace, "") + &options.query();
-        parse(&self.send(Method::POST, &path, JSON, object.to_string()).await?)
+        parse_object(&self.send(Method::POST, &path, JSON, object.to_string()).await?)
     }
 
     /// Sends a JSON merge patch.
@@ -155,7 +160,7 @@ impl Cluster {
         options: WriteOptions<'_>,
     ) -> Result<Value, ApiError> {
         let path = of.path(namespace, name) + &options.query();
-        parse(&self.send(Method::PATCH, &path, "application/merge-patch+json", patch.to_string()).await?)
+        parse_object(&self.send(Method::PATCH, &path, "application/merge-patch+json", patch.to_string()).await?)
     }
 
     /// Deletes an object, and in the background what it owns. One that is already gone is no error.

@@ -61,6 +61,9 @@ const GAUGES: &[(&str, &str)] = &[
     ("backup_items_total", "Items in the newest stored backup"),
     ("backup_items_errors", "Errors in the newest stored backup"),
     ("backup_last_verification_status", "1 if the latest verification passed"),
+    ("backup_damaged", "Stored backups that rely on lost or corrupt data"),
+    ("backup_missing", "Backups that have vanished from their location, though Ark did not delete them"),
+    ("repo_ready", "0 if the repository cannot be opened or needs a repair"),
     ("backup_location_status_gauge", "1 if the location is Available, 0 if Unavailable"),
     ("schedule_expected_interval_seconds", "The longest gap between the ticks of a schedule that should be firing"),
     ("schedule_created_timestamp", "When the schedule was created"),
@@ -178,7 +181,7 @@ impl Metrics {
                 let labels = vec![("kind", key.kind.to_string()), ("result", outcome(*succeeded).to_owned())];
                 self.add("volume_copy", &labels, 1);
             }
-            (Some(View::Repository { latest: old }), View::Repository { latest: Some(new) })
+            (Some(View::Repository { latest: old, .. }), View::Repository { latest: Some(new), .. })
                 if old.as_ref() != Some(new) =>
             {
                 let repository = label("repository_name", &key.name);
@@ -231,6 +234,13 @@ impl Metrics {
             let available = location.phase == LocationPhase::Available;
             self.set("backup_location_status_gauge", &label("backup_location_name", name), available);
         }
+        for (key, entry) in world.of_kind(Kind::Repository) {
+            self.set(
+                "repo_ready",
+                &label("repository_name", &key.name),
+                matches!(entry.view, View::Repository { ready: true, .. }),
+            );
+        }
         self.schedule_gauges(cx);
         for kind in [Kind::Backup, Kind::Restore] {
             let mut by_schedule = BTreeMap::<_, Vec<_>>::new();
@@ -273,7 +283,9 @@ impl Metrics {
         if kind != Kind::Backup {
             return;
         }
-        if let Some((_, totals)) = runs().find(|(run, _)| run.phase == Phase::Completed && !run.is_damaged()) {
+        self.set("backup_damaged", schedule, runs().filter(|(run, _)| run.damaged).count());
+        self.set("backup_missing", schedule, runs().filter(|(run, _)| run.phase == Phase::Missing).count());
+        if let Some((_, totals)) = runs().find(|(run, _)| run.phase == Phase::Completed && !run.is_in_doubt()) {
             self.set("backup_last_successful_timestamp", schedule, totals.ended.as_second());
         }
         if let Some((_, totals)) = runs().find(|(run, _)| run.is_stored()) {

@@ -138,8 +138,19 @@ impl Context {
                     Some(totals) if !totals.cause.is_empty() => totals.cause.clone(),
                     _ => format!("the phase is {}", new.phase),
                 };
-                let failed = matches!(new.phase, Phase::PartiallyFailed | Phase::Failed | Phase::FailedValidation);
+                let failed = matches!(
+                    new.phase,
+                    Phase::PartiallyFailed | Phase::Failed | Phase::FailedValidation | Phase::Missing
+                );
                 self.event(key, failed, new.phase.as_str(), &note);
+            }
+            (Some(View::Run(old)), View::Run(new)) if new.damaged && !old.damaged => {
+                self.event(
+                    key,
+                    true,
+                    api::condition::DAMAGED,
+                    "stored data is lost or corrupt; `ark backup describe` says which",
+                );
             }
             (Some(View::Location(old)), View::Location(new)) if old.phase != new.phase => {
                 let failed = new.phase == api::LocationPhase::Unavailable;

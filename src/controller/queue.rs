@@ -56,30 +56,30 @@ impl Queue {
     }
 }
 
-/// The objects that wait for a Job slot, first come first served.
+/// The objects that wait for a Job slot, first come first served, but the urgent ones first.
 #[derive(Default)]
 pub(super) struct Line {
-    waiting: Vec<(Key, Pool)>,
+    waiting: Vec<(Key, Pool, bool)>,
 }
 
 impl Line {
-    /// Lets `key` through if a slot is free for it after those ahead. Otherwise it takes, or keeps, its place.
-    pub fn admit(&mut self, key: &Key, pool: &Pool, free: usize) -> bool {
-        let ahead = self.of(pool).take_while(|other| *other != key).count();
-        if ahead >= free && !self.waiting.iter().any(|(other, _)| other == key) {
-            self.waiting.push((key.clone(), pool.clone()));
+    /// Gives `key` a place, which it keeps until it leaves. Says whether a slot is free for it after those ahead.
+    pub fn admit(&mut self, key: &Key, pool: &Pool, urgent: bool, free: usize) -> bool {
+        if !self.waiting.iter().any(|(other, ..)| other == key) {
+            let place = if urgent { self.waiting.partition_point(|(.., urgent)| *urgent) } else { self.waiting.len() };
+            self.waiting.insert(place, (key.clone(), pool.clone(), urgent));
         }
-        ahead < free
+        self.of(pool).take(free).any(|other| other == key)
     }
 
     /// Returns the pool that `key` was waiting for.
     pub fn leave(&mut self, key: &Key) -> Option<Pool> {
-        let place = self.waiting.iter().position(|(other, _)| other == key)?;
+        let place = self.waiting.iter().position(|(other, ..)| other == key)?;
         Some(self.waiting.remove(place).1)
     }
 
     pub fn of(&self, pool: &Pool) -> impl Iterator<Item = &Key> {
-        self.waiting.iter().filter(move |(_, other)| other == pool).map(|(key, _)| key)
+        self.waiting.iter().filter(move |(_, other, _)| other == pool).map(|(key, ..)| key)
     }
 }
 
@@ -106,11 +106,12 @@ mod tests {
     fn a_free_slot_goes_to_whoever_came_first() {
         let [first, second, mover] = ["first", "second", "mover"].map(|name| Kind::Backup.named(name));
         let mut line = Line::default();
-        assert!(!line.admit(&first, &Pool::Runs, 0));
-        assert!(!line.admit(&second, &Pool::Runs, 1));
-        assert!(line.admit(&mover, &Pool::Node("a".into()), 1));
-        assert!(line.admit(&first, &Pool::Runs, 1));
+        assert!(!line.admit(&first, &Pool::Runs, false, 0));
+        assert!(!line.admit(&second, &Pool::Runs, false, 1));
+        assert!(line.admit(&mover, &Pool::Node("a".into()), false, 1));
+        assert!(line.admit(&first, &Pool::Runs, false, 1));
         assert_eq!(line.leave(&first), Some(Pool::Runs));
-        assert!(line.admit(&second, &Pool::Runs, 1));
+        assert!(line.admit(&second, &Pool::Runs, false, 1));
+        assert!(line.admit(&first, &Pool::Runs, true, 1), "an urgent one goes ahead");
     }
 }

@@ -1,7 +1,7 @@
 //! Which backups have expired. A pure function of the Backups, their Schedules and the time.
 //!
 //! Backups are judged in series: those of one schedule in one location. Only good backups fill retention rules, so
-//! a run of failures never pushes a good one out.
+//! a run of failures never pushes a good one out. Nor does a backup made by hand, which is in a series of its own.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -26,13 +26,15 @@ pub(super) fn judge<'a>(
 ) -> Verdict<'a> {
     let mut series = BTreeMap::<_, Vec<_>>::new();
     for (name, run) in backups.filter(|(_, run)| run.phase.is_final() && !run.foreign) {
-        series.entry((run.schedule.as_str(), run.location.as_str())).or_default().push((name, run));
+        series.entry((run.schedule.as_str(), run.ad_hoc, run.location.as_str())).or_default().push((name, run));
     }
     let mut verdict = Verdict::default();
-    for ((label, _), mut backups) in series {
+    for ((label, ad_hoc, _), mut backups) in series {
         backups.sort_by_key(|(name, run)| std::cmp::Reverse((run.started, *name)));
         let schedule = schedules.get(label).copied();
-        let kept = if label.is_empty() { HashSet::new() } else { kept(&backups, schedule) };
+        // Without a Schedule, the label may be all that marks the backups of somebody's own cron job.
+        let (by_ttl, schedule) = (label.is_empty() || (ad_hoc && schedule.is_some()), schedule.filter(|_| !ad_hoc));
+        let kept = if by_ttl { HashSet::new() } else { kept(&backups, schedule) };
         for (name, run) in backups.into_iter().filter(|(name, _)| !kept.contains(name)) {
             match expiry(run, schedule) {
                 Some(time) if time <= now => verdict.expired.push(name),
@@ -45,12 +47,13 @@ pub(super) fn judge<'a>(
 }
 
 fn is_good(run: &RunView) -> bool {
-    run.phase == Phase::Completed && !run.is_damaged() && !run.verify_pending
+    run.phase == Phase::Completed && !run.is_in_doubt() && !run.verify_pending
 }
 
 /// When a backup that no rule keeps expires.
 fn expiry(run: &RunView, schedule: Option<&ScheduleView>) -> Option<Timestamp> {
-    if run.keep_forever || run.verify_pending {
+    // A Missing backup is an alarm, which only a person may turn off.
+    if run.keep_forever || run.verify_pending || run.phase == Phase::Missing {
         return None;
     }
     match schedule {
@@ -167,6 +170,22 @@ mod tests {
         backups[2].1.verified = Some((at(0), false));
         let schedule = schedule(Some(Retention { keep_monthly: 2, ..Retention::default() }));
         assert_eq!(days(survivors(&backups, Some(&schedule), 999 * DAY)), ["1970-01-02", "1970-01-03", "1970-02-10"]);
+    }
+
+    #[test]
+    fn a_backup_made_by_hand_displaces_none_and_goes_at_its_ttl() {
+        let mut backups = [0, 3600].map(|start| backup(start, Phase::Completed));
+        backups[1].1.ad_hoc = true;
+        let schedule = schedule(Some(Retention { keep_daily: 7, ..Retention::default() }));
+        assert_eq!(survivors(&backups, Some(&schedule), DAY).len(), 2);
+        assert_eq!(survivors(&backups, Some(&schedule), 31 * DAY), [backups[0].0.clone()]);
+    }
+
+    #[test]
+    fn a_missing_backup_neither_expires_nor_counts() {
+        let backups = [backup(0, Phase::Completed), backup(DAY, Phase::Missing)];
+        let schedule = schedule(Some(Retention { keep_last: 1, ..Retention::default() }));
+        assert_eq!(survivors(&backups, Some(&schedule), 999 * DAY).len(), 2);
     }
 
     #[test]

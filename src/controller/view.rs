@@ -29,6 +29,7 @@ pub(super) enum View {
     },
     Repository {
         latest: Option<Maintenance>,
+        ready: bool,
     },
     Config(Box<api::ConfigSpec>),
     /// An object on which nothing else depends.
@@ -62,6 +63,10 @@ pub(super) struct RunView {
     pub foreign: bool,
     /// Made under a Schedule's retention rules.
     pub retained: bool,
+    /// Made by hand, though it bears a schedule's label.
+    pub ad_hoc: bool,
+    /// Some of its stored data is known to be lost or corrupt.
+    pub damaged: bool,
     pub gc_failure: Option<String>,
     pub verify_pending: bool,
     /// When it was last verified, and whether it passed.
@@ -146,7 +151,10 @@ impl View {
                     cancel: object.json["spec"]["cancel"] == true,
                 }
             }
-            Kind::Repository => Self::Repository { latest: Maintenance::latest(object) },
+            Kind::Repository => Self::Repository {
+                latest: Maintenance::latest(object),
+                ready: object.text("status/phase") != api::RepositoryPhase::NotReady.as_str(),
+            },
             Kind::Download | Kind::SnapshotLocation => Self::Other,
             Kind::Job => Self::Job(JobView::of(object)),
             Kind::Pod => Self::Pod(PodView::of(object)),
@@ -169,7 +177,8 @@ impl RunView {
         matches!(self.phase, Phase::Completed | Phase::PartiallyFailed)
     }
 
-    pub fn is_damaged(&self) -> bool {
+    /// Damaged, or not passed by its last verification.
+    pub fn is_in_doubt(&self) -> bool {
         matches!(self.verified, Some((_, false)))
     }
 
@@ -231,6 +240,9 @@ impl RunView {
             keep_forever: object.is_marked(labels::KEEP),
             foreign: object.label(labels::FOREIGN).is_some() && !object.is_marked(labels::ADOPTED),
             retained: object.is_marked(labels::RETAINED),
+            ad_hoc: object.is_marked(labels::AD_HOC)
+                || (!run.phase.is_final() && object.annotation(labels::TICK) != Some(&object.key.name)),
+            damaged: run.is_stored() && status.run.damage().is_some(),
             gc_failure: object.label(labels::GC_FAILURE).map(str::to_owned),
             verify_pending,
             verified: verdict.map(|verdict| {

@@ -9,7 +9,10 @@ mod command;
 mod owed;
 mod restore;
 mod scope;
+mod steps;
+mod workload;
 
 pub(crate) use backup::{BackupHooks, PodHooks, validate_backup};
 pub(crate) use owed::{settle_abandoned, settle_run};
-pub(crate) use restore::{RestoreHooks, validate_restore};
+pub(crate) use restore::RestoreHooks;
+pub(crate) use steps::validate_restore;

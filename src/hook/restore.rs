@@ -1,81 +1,111 @@
-//! Init containers for restored pods, and commands to run in them once they are up.
+//! Init containers for restored pods, and commands to run once they are up, also in the pods that restored controllers make.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap, HashSet},
     sync::{Mutex, MutexGuard},
 };
 
-use anyhow::{Context, Result, bail};
-use futures::{StreamExt, stream};
+use anyhow::{Result, anyhow, bail};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all},
+    stream::FuturesUnordered,
+};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use serde_json::{Value, json};
+use serde_json::Value;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    annotations::Annotations,
-    command::{Command, pod_key},
-    scope::{self, Scope},
+    command::pod_key,
+    scope::Scope,
+    steps::{Step, add_init_containers, is_due, steps_of},
+    workload::{Progress, Workload, pod_of},
 };
 use crate::{
-    api::{Duration, OnError, RestoreHook, RestoreHookSet, RestoreSpec},
+    api::{Duration, OnError, RestoreHookSet, RestoreSpec},
     archive::ItemKey,
-    cluster::{Ending, ResourceType},
+    cluster::{Ending, Involved, ListOptions, ResourceType},
+    filter::labels_of,
+    json,
+    kinds::pod_spec,
     run::{Outcome, Run},
     threads::lock,
 };
 
-const INIT_NAME: &str = "ark-restore-init";
-/// Velero's name for the same, which a pod that it restored still carries.
-const VELERO_INIT_PREFIX: &str = "velero-restore-init-";
 const PARALLEL_PODS: usize = 32;
 const POLL: std::time::Duration = std::time::Duration::from_millis(500);
 
-pub(crate) fn validate_restore(spec: &RestoreSpec) -> Vec<String> {
-    let mistake = |hook: &RestoreHook| {
-        let named = |container: &Value| container["name"].is_string() && container["image"].is_string();
-        match (&hook.exec, &hook.init) {
-            (None, None) => Some("every hook needs exec or init"),
-            (Some(exec), _) if exec.command.is_empty() => Some("every exec hook needs a command"),
-            (_, Some(init)) if init.init_containers.is_empty() || !init.init_containers.iter().all(named) => {
-                Some("every init hook needs initContainers, each with a name and an image")
-            }
-            _ => None,
-        }
-    };
-    let validate = |set: &RestoreHookSet| {
-        scope::validate(&set.scope, set.post_hooks.iter().filter_map(mistake).map(str::to_owned).collect())
-    };
-    spec.hooks.resources.iter().flat_map(validate).collect()
+type Steps = Result<Vec<Step>, String>;
+
+/// A pod whose hooks are due.
+struct Due {
+    key: ItemKey,
+    uid: String,
+    labels: std::collections::BTreeMap<String, String>,
+    steps: Steps,
 }
 
-/// One thing to see through in a restored pod.
-#[derive(Clone, Debug, PartialEq)]
-enum Step {
-    Init { container: Value, wait: Option<Duration> },
-    Exec { hook: Command, wait: Option<Duration>, ready: bool },
+impl Due {
+    fn new(pod: &Value, steps: Steps) -> Self {
+        Self { key: pod_key(pod), uid: json::uid(pod).to_owned(), labels: labels_of(pod), steps }
+    }
 }
 
 #[derive(Default)]
-struct Pods {
-    prepared: HashMap<ItemKey, Result<Vec<Step>, String>>,
-    created: Vec<(ItemKey, Result<Vec<Step>, String>)>,
+struct State {
+    prepared: HashMap<ItemKey, Steps>,
+    created: Vec<Due>,
+    workloads: Vec<Workload>,
+    /// When the first controller was created, by the API server's clock. Older pods are none of this restore's.
+    since: Option<Timestamp>,
+    /// The UIDs of the pods that have had their turn.
+    seen: HashSet<String>,
+    /// The places of the sets that select a pod or a template in the restore, and of those that select a new pod.
+    selecting: BTreeSet<usize>,
+    used: BTreeSet<usize>,
+}
+
+/// What the pods of one restore share.
+struct Round<'a> {
+    started: Timestamp,
+    stop: CancellationToken,
+    turns: Semaphore,
+    workloads: &'a [Workload],
 }
 
 pub(crate) struct RestoreHooks {
     run: Run,
     sets: Vec<(Scope, RestoreHookSet)>,
-    pods: Mutex<Pods>,
+    state: Mutex<State>,
 }
 
 impl RestoreHooks {
     pub fn new(run: &Run, spec: &RestoreSpec) -> Self {
         let sets = spec.hooks.resources.iter().map(|set| (Scope::new(&set.scope), set.clone())).collect();
-        Self { run: run.clone(), sets, pods: Mutex::default() }
+        Self { run: run.clone(), sets, state: Mutex::default() }
     }
 
-    fn pods(&self) -> MutexGuard<'_, Pods> {
-        lock(&self.pods)
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn has_sets(&self) -> bool {
+        !self.sets.is_empty()
+    }
+
+    fn sets_of(&self, pod: &Value) -> impl Iterator<Item = usize> {
+        (0..self.sets.len()).filter(|place| self.sets[*place].0.covers(pod))
+    }
+
+    /// Takes note of any object of the restore, whatever becomes of it.
+    pub fn note_selected(&self, resource: &str, object: &Value) {
+        if self.has_sets()
+            && let Some(pod) = pod_of(resource, object)
+        {
+            self.state().selecting.extend(self.sets_of(&pod));
+        }
     }
 
     /// Adds the init hooks to a pod that already has its target namespace.
@@ -83,66 +113,168 @@ impl RestoreHooks {
         let steps = steps_of(&self.sets, pod);
         add_init_containers(pod, steps.as_deref().unwrap_or_default());
         if !steps.as_ref().is_ok_and(Vec::is_empty) {
-            self.pods().prepared.insert(pod_key(pod), steps);
+            self.state().prepared.insert(pod_key(pod), steps);
         }
     }
 
-    /// Only pods that this restore created get hooks.
+    /// A pod that was there before gets no hooks.
     pub fn pod_created(&self, pod: &Value) {
-        let mut pods = self.pods();
-        let entry = pods.prepared.remove_entry(&pod_key(pod));
-        pods.created.extend(entry);
+        let mut state = self.state();
+        if let Some(steps) = state.prepared.remove(&pod_key(pod)) {
+            state.used.extend(self.sets_of(pod));
+            state.seen.insert(json::uid(pod).to_owned());
+            state.created.push(Due::new(pod, steps));
+        }
     }
 
-    /// Awaits the init hooks and runs the exec hooks, in order within each pod.
-    pub async fn finish(&self) {
-        let created = std::mem::take(&mut self.pods().created);
-        let (started, stop) = (Timestamp::now(), self.run.cancel.child_token());
-        let each = |(pod, steps): (ItemKey, Result<Vec<Step>, String>)| self.see_through(pod, steps, started, &stop);
-        stream::iter(created).for_each_concurrent(PARALLEL_PODS, each).await;
+    pub fn workload_created(&self, resource: &str, live: &Value, owners: &[Value]) {
+        if pod_spec(resource).is_none() {
+            return;
+        }
+        let mut state = self.state();
+        state.since = state.since.into_iter().chain(created_at(live)).min();
+        if pod_of(resource, live).is_some_and(|pod| !steps_of(&self.sets, &pod).is_ok_and(|steps| steps.is_empty())) {
+            state.workloads.extend(Workload::new(resource, live, owners));
+        }
     }
 
-    async fn see_through(
-        &self,
-        pod: ItemKey,
-        steps: Result<Vec<Step>, String>,
-        started: Timestamp,
-        stop: &CancellationToken,
-    ) {
+    /// Awaits the init hooks and runs the exec hooks, in order within each pod. `waiting` are pods that will not start.
+    pub async fn finish(&self, waiting: &BTreeSet<ItemKey>) {
+        let (mut created, workloads) = {
+            let mut state = self.state();
+            (std::mem::take(&mut state.created), std::mem::take(&mut state.workloads))
+        };
+        created.retain(|pod| !waiting.contains(&pod.key));
+        let (stop, turns) = (self.run.cancel.child_token(), Semaphore::new(PARALLEL_PODS));
+        let round = Round { started: Timestamp::now(), stop, turns, workloads: &workloads };
+        let pods = join_all(created.into_iter().map(|pod| self.see_through(pod, &round)));
+        tokio::join!(pods, join_all(workloads.iter().map(|workload| self.follow(workload, &round))));
+    }
+
+    pub fn report_idle_sets(&self, dry_run: bool) {
+        let (state, report) = (self.state(), &self.run.report);
+        for (place, (_, set)) in self.sets.iter().enumerate().filter(|(place, _)| !state.used.contains(place)) {
+            let name = &set.scope.name;
+            if !state.selecting.contains(&place) {
+                report.error(format!(
+                    "restore hook {name:?} selects no pod of this restore; mend its selector or its namespaces, which are those restored into"
+                ));
+            } else if !dry_run {
+                report
+                    .warn(format!("restore hook {name:?} did not run, since none of the pods that it selects is new"));
+            }
+        }
+    }
+
+    /// Sees each pod through as it appears, since a StatefulSet makes the next only when the last is Ready.
+    async fn follow(&self, workload: &Workload, round: &Round<'_>) {
+        let (mut pods, limit) = (FuturesUnordered::new(), self.run.settings.resource_timeout);
+        loop {
+            let Some(looked) = round.stop.run_until_cancelled(self.new_pods(workload)).await else { break };
+            let problem = match looked {
+                Ok((new, progress)) => {
+                    pods.extend(new.into_iter().map(|pod| self.see_through(pod, round)));
+                    match progress {
+                        Progress::Done => break,
+                        Progress::Making if Timestamp::now() < limit.after(round.started) => None,
+                        Progress::Making => Some((Outcome::Error, format!("it has not made them all within {limit}"))),
+                        Progress::Refused(why) => Some((Outcome::Warning, why)),
+                    }
+                }
+                Err(error) => Some((Outcome::Error, format!("{error:#}"))),
+            };
+            if let Some((outcome, why)) = problem {
+                self.run.report.item(&workload.key, outcome, format!("some of its pods get no restore hooks: {why}"));
+                break;
+            }
+            let work = async {
+                while pods.next().await.is_some() {}
+                std::future::pending::<()>().await;
+            };
+            tokio::time::timeout(POLL, work).await.ok();
+        }
+        while pods.next().await.is_some() {}
+    }
+
+    async fn new_pods(&self, workload: &Workload) -> Result<(Vec<Due>, Progress)> {
+        let (cluster, ItemKey { namespace, name, .. }) = (&self.run.cluster, &workload.key);
+        let Some(live) = cluster.get(&workload.of, namespace, name).await? else {
+            return Ok((Vec::new(), Progress::Done));
+        };
+        let options = ListOptions { label_selector: workload.selector.for_server(), ..ListOptions::default() };
+        let (mut lister, mut new, mut count) =
+            (cluster.list(&ResourceType::of::<Pod>(true), namespace, options), Vec::new(), 0);
+        while let Some(page) = lister.next_page().await? {
+            for pod in page.iter().filter(|pod| !pod.deleting) {
+                let (pod, mut state) = (pod.value()?, self.state());
+                count += 1;
+                let is_made =
+                    !json::list(&pod, "metadata/ownerReferences").is_empty() && created_at(&pod) >= state.since;
+                if is_made && state.seen.insert(json::uid(&pod).to_owned()) {
+                    state.used.extend(self.sets_of(&pod));
+                    new.push(Due::new(&pod, steps_of(&self.sets, &pod)));
+                }
+            }
+        }
+        Ok((new, workload.progress(&live, count)))
+    }
+
+    fn see_through<'a>(&'a self, pod: Due, round: &'a Round<'_>) -> BoxFuture<'a, ()> {
+        self.run_steps(pod, round).boxed()
+    }
+
+    async fn run_steps(&self, pod: Due, round: &Round<'_>) {
         let Run { cluster, report, cancel, settings, .. } = &self.run;
         let fail = |why: String| {
             report.hook_ran(false);
-            report.item(&pod, Outcome::Error, why);
+            report.item(&pod.key, Outcome::Error, why);
         };
-        let steps = match steps {
+        let steps = match &pod.steps {
             Ok(steps) => steps,
             Err(why) => return fail(format!("its hooks were not run: {why}")),
         };
-        for step in &steps {
+        let turn = round.turns.acquire().await;
+        for step in steps {
             let (Step::Init { wait, .. } | Step::Exec { wait, .. }) = step;
             let limit = Duration::or_default(*wait, settings.resource_timeout);
-            let succeeded = match (stop.run_until_cancelled(self.wait_for(&pod, step, started, limit)).await, step) {
+            let succeeded = match (round.stop.run_until_cancelled(self.wait_for(&pod, step, round, limit)).await, step)
+            {
                 (None, _) if cancel.is_cancelled() => return,
                 (None, _) => return fail("its hooks were not run, because one with onError Fail has failed".into()),
                 (Some(Err(error)), _) => {
                     fail(format!("{error:#}"));
                     false
                 }
-                (Some(Ok(())), Step::Init { .. }) => {
+                (Some(Ok(Some(workload))), _) => {
+                    report.info(format!(
+                        "{}: its controller has deleted it, so the hooks go to the pods that remain",
+                        pod.key
+                    ));
+                    drop(turn);
+                    return self.follow(workload, round).await;
+                }
+                (Some(Ok(None)), Step::Init { .. }) => {
                     report.hook_ran(true);
                     true
                 }
-                (Some(Ok(())), Step::Exec { hook, .. }) => {
-                    hook.run(cluster, report, &pod, "restore", cancel).await == Ending::Succeeded
+                (Some(Ok(None)), Step::Exec { hook, .. }) => {
+                    hook.run(cluster, report, &pod.key, "restore", cancel).await == Ending::Succeeded
                 }
             };
             if !succeeded && matches!(step, Step::Exec { hook, .. } if hook.on_error == OnError::Fail) {
-                stop.cancel();
+                round.stop.cancel();
             }
         }
     }
 
-    async fn wait_for(&self, pod: &ItemKey, step: &Step, started: Timestamp, limit: Duration) -> Result<()> {
+    /// Waits until a step is due. Gives the pod's controller instead if the pod has gone, and that may replace it.
+    async fn wait_for<'a>(
+        &self,
+        pod: &Due,
+        step: &Step,
+        round: &Round<'a>,
+        limit: Duration,
+    ) -> Result<Option<&'a Workload>> {
         let awaited = match step {
             Step::Init { container, .. } => format!("init hook {} to succeed", container["name"]),
             Step::Exec { hook, ready: true, .. } => {
@@ -150,133 +282,42 @@ impl RestoreHooks {
             }
             Step::Exec { hook, .. } => format!("container {} to be Running for hook {:?}", hook.container, hook.name),
         };
+        let (cluster, ItemKey { namespace, name, .. }) = (&self.run.cluster, &pod.key);
         loop {
-            let live = self.run.cluster.get(&ResourceType::of::<Pod>(true), &pod.namespace, &pod.name).await?;
-            let live = live.with_context(|| format!("it was deleted while waiting for {awaited}"))?;
+            let live = cluster.get(&ResourceType::of::<Pod>(true), namespace, name).await?;
+            let Some(live) =
+                live.filter(|live| json::uid(live) == pod.uid && live["metadata"]["deletionTimestamp"].is_null())
+            else {
+                let is_its_own = |workload: &&Workload| {
+                    workload.key.namespace == *namespace && workload.selector.matches(&pod.labels)
+                };
+                let controller =
+                    round.workloads.iter().find(is_its_own).filter(|_| Timestamp::now() < limit.after(round.started));
+                return controller.map(Some).ok_or_else(|| anyhow!("it was deleted while waiting for {awaited}"));
+            };
             if is_due(step, &live) {
-                return Ok(());
+                return Ok(None);
+            }
+            if let Step::Init { container, .. } = step
+                && !json::list(&live, "spec/initContainers").iter().any(|own| own["name"] == container["name"])
+            {
+                bail!(
+                    "init hook {} did not run: a controller made this pod, and only a restored one can be given an init container",
+                    container["name"]
+                );
             }
             if let Some(phase @ ("Failed" | "Succeeded")) = live["status"]["phase"].as_str() {
                 bail!("it ended {phase} while waiting for {awaited}");
             }
-            if Timestamp::now() >= limit.after(started) {
-                bail!("waited {limit} for {awaited}; see `kubectl describe pod -n {} {}`", pod.namespace, pod.name);
+            if Timestamp::now() >= limit.after(round.started) {
+                let late = Err(anyhow!("waited {limit} for {awaited}"));
+                return cluster.quoting_events(late, &Involved::pod_and_claims(&live)).await;
             }
             tokio::time::sleep(POLL).await;
         }
     }
 }
 
-fn is_due(step: &Step, pod: &Value) -> bool {
-    let lists = ["containerStatuses", "initContainerStatuses"].map(|list| pod["status"][list].as_array());
-    let mut statuses = lists.into_iter().flatten().flatten();
-    match step {
-        Step::Init { container, .. } => statuses.any(|status| {
-            let sidecar_up = container["restartPolicy"] == "Always" && status["started"] == true;
-            status["name"] == container["name"] && (sidecar_up || status["state"]["terminated"]["exitCode"] == 0)
-        }),
-        Step::Exec { hook, ready, .. } => statuses.any(|status| {
-            status["name"] == *hook.container
-                && status["state"]["running"].is_object()
-                && (!ready || status["ready"] == true)
-        }),
-    }
-}
-
-fn steps_of(sets: &[(Scope, RestoreHookSet)], pod: &Value) -> Result<Vec<Step>, String> {
-    let (mut inits, mut execs) = (Vec::new(), Vec::new());
-    for (_, set) in sets.iter().filter(|(scope, _)| scope.covers(pod)) {
-        for init in set.post_hooks.iter().filter_map(|hook| hook.init.as_ref()) {
-            inits.extend(init.init_containers.iter().map(|c| Step::Init { container: c.clone(), wait: init.timeout }));
-        }
-        for exec in set.post_hooks.iter().filter_map(|hook| hook.exec.as_ref()) {
-            let hook = Command::new(&set.scope.name, &exec.container, &exec.command, exec.exec_timeout, exec.on_error);
-            execs.push(Step::Exec { hook, wait: exec.wait_timeout, ready: exec.wait_for_ready == Some(true) });
-        }
-    }
-    let inits = annotated_init(pod)?.map_or(inits, |step| vec![step]);
-    let execs = annotated_exec(pod)?.map_or(execs, |step| vec![step]);
-    let aim = |step| match step {
-        Step::Exec { hook, wait, ready } => Ok(Step::Exec { hook: hook.aim_at(pod)?, wait, ready }),
-        init => Ok(init),
-    };
-    inits.into_iter().chain(execs).map(aim).collect()
-}
-
-fn annotated_init(pod: &Value) -> Result<Option<Step>, String> {
-    let notes = Annotations::new(pod, "init.hook.restore");
-    let (image, command) = (notes.text("container-image"), notes.command()?);
-    if image.is_empty() {
-        return if command.is_empty() {
-            Ok(None)
-        } else {
-            Err(notes.wrong("container-image", "an init hook needs one"))
-        };
-    }
-    let name = Some(notes.text("container-name")).filter(|name| !name.is_empty()).unwrap_or(INIT_NAME);
-    let mut container = json!({"name": name, "image": image});
-    if !command.is_empty() {
-        container["command"] = command.into();
-    }
-    // Annotations cannot say these. Without them the hook would see no data, and Pod Security would refuse the pod.
-    for field in ["volumeMounts", "securityContext"] {
-        if let Some(value) = pod["spec"]["containers"][0].get(field) {
-            container[field] = value.clone();
-        }
-    }
-    Ok(Some(Step::Init { container, wait: notes.duration("timeout")? }))
-}
-
-fn annotated_exec(pod: &Value) -> Result<Option<Step>, String> {
-    let notes = Annotations::new(pod, "post.hook.restore");
-    let command = notes.command()?;
-    if command.is_empty() {
-        return Ok(None);
-    }
-    let timeout = notes.duration("exec-timeout")?;
-    let hook = Command::new("annotation", notes.text("container"), &command, timeout, notes.on_error()?);
-    Ok(Some(Step::Exec { hook, wait: notes.duration("wait-timeout")?, ready: notes.flag("wait-for-ready")? }))
-}
-
-/// Puts the hooks first. A pod that was restored before and saved again still has that restore's, which go.
-fn add_init_containers(pod: &mut Value, steps: &[Step]) {
-    let hooks = steps.iter().filter_map(|step| match step {
-        Step::Init { container, .. } => Some(container),
-        Step::Exec { .. } => None,
-    });
-    let mut all: Vec<Value> = hooks.cloned().collect();
-    let Some(spec) = pod.get_mut("spec").and_then(Value::as_object_mut) else { return };
-    let names: Vec<Value> = all.iter().map(|hook| hook["name"].clone()).collect();
-    let is_stale = |name: &Value| {
-        names.contains(name)
-            || name.as_str().is_some_and(|name| name == INIT_NAME || name.starts_with(VELERO_INIT_PREFIX))
-    };
-    if let Some(Value::Array(own)) = spec.remove("initContainers") {
-        all.extend(own.into_iter().filter(|container| !is_stale(&container["name"])));
-    }
-    if !all.is_empty() {
-        spec.insert("initContainers".to_owned(), all.into());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_init_hook_goes_first_sees_the_data_and_is_not_added_twice() {
-        let mut pod = json!({
-            "metadata": {"annotations": {"init.hook.restore.velero.io/container-image": "tool"}},
-            "spec": {
-                "containers": [{"name": "db", "volumeMounts": [{"name": "data"}]}],
-                "initContainers": [{"name": "velero-restore-init-1234abcd"}, {"name": "own"}],
-            },
-        });
-        for _ in 0..2 {
-            let steps = steps_of(&[], &pod).unwrap();
-            add_init_containers(&mut pod, &steps);
-        }
-        let hook = json!({"name": INIT_NAME, "image": "tool", "volumeMounts": [{"name": "data"}]});
-        assert_eq!(pod["spec"]["initContainers"], json!([hook, {"name": "own"}]));
-    }
+fn created_at(object: &Value) -> Option<Timestamp> {
+    json::text(object, "metadata/creationTimestamp").parse().ok()
 }

@@ -8,7 +8,7 @@ use super::remove::{await_pods_gone, delete, refuse_while_running, release_runs}
 use super::{apply, collection, crds, deployment_path, get, server_selector};
 use crate::api::labels;
 use crate::cluster::{Cluster, in_pod};
-use crate::json::label;
+use crate::json::{annotation, label};
 
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 const PRIVILEGED: &str = "privileged";
@@ -61,6 +61,12 @@ async fn admit_movers(cluster: &Cluster, namespace: &str) -> Result<()> {
 async fn stop(cluster: &Cluster, namespace: &str) -> Result<()> {
     // Shell completion offers even a hidden command, and this one asks no question.
     ensure!(in_pod(), "only the chart's own Job stops the server this way; use `helm uninstall` or `ark uninstall`");
+    // Manifests that were rendered against a cluster and then applied run this Job with the rest.
+    let server = get(cluster, &deployment_path(namespace)).await?;
+    if server.is_some_and(|server| annotation(&server, "meta.helm.sh/release-name").is_none()) {
+        tracing::warn!("Helm did not install this server, so it is left running");
+        return Ok(());
+    }
     refuse_while_running(cluster, namespace).await?;
     delete(cluster, &deployment_path(namespace)).await?;
     await_pods_gone(cluster, namespace, &server_selector()).await?;

@@ -124,7 +124,7 @@ impl Remote {
 fn returned(reply: &[u8], sent: Value) -> Result<Value> {
     match reply {
         b"" | b"null" => Ok(sent),
-        _ => Ok(serde_json::from_slice(reply).map_err(|error| format!("the object it returned is not JSON: {error}"))?),
+        _ => Ok(crate::json::parse(reply).map_err(|error| format!("the object it returned is not JSON: {error}"))?),
     }
 }
 

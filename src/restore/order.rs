@@ -5,17 +5,17 @@
 
 use anyhow::{Result, ensure};
 
-use super::object::kinds::*;
+use crate::kinds::*;
 
 /// Dependencies precede their users. Accounts precede Secrets, or token Secrets would be deleted. Pods precede their
-/// controllers, which then adopt them instead of making replacements, and precede LimitRanges, which could refuse one
-/// that is older than the range.
+/// controllers, which then adopt them instead of making replacements, and precede LimitRanges and quotas, which could
+/// refuse one that is older than they are. Those precede the controllers, whose new pods must keep to them.
 const HIGH: &[&str] = &[
     STORAGE_CLASSES,
     "volumeattributesclasses.storage.k8s.io",
     "csidrivers.storage.k8s.io",
     "volumesnapshotclasses.snapshot.storage.k8s.io",
-    "volumesnapshotcontents.snapshot.storage.k8s.io",
+    SNAPSHOT_CONTENTS,
     "volumesnapshots.snapshot.storage.k8s.io",
     VOLUMES,
     CLAIMS,
@@ -25,17 +25,18 @@ const HIGH: &[&str] = &[
     CLUSTER_ROLE_BINDINGS,
     ROLE_BINDINGS,
     SECRETS,
-    "configmaps",
+    CONFIG_MAPS,
     PRIORITY_CLASSES,
     RUNTIME_CLASSES,
     NETWORK_POLICIES,
     PODS,
+    ENDPOINTS,
+    SERVICES,
     "limitranges",
+    QUOTAS,
     REVISIONS,
     REPLICA_SETS,
     "clusterclasses.cluster.x-k8s.io",
-    ENDPOINTS,
-    SERVICES,
 ];
 
 /// These start reconciling at once, and would make what they do not find.
@@ -49,7 +50,6 @@ const LOW: &[&str] = &[
 
 /// Types that can make the API server refuse other objects.
 const GATES: &[&str] = &[
-    "resourcequotas",
     API_SERVICES,
     "mutatingadmissionpolicies.admissionregistration.k8s.io",
     "validatingadmissionpolicies.admissionregistration.k8s.io",
@@ -86,6 +86,7 @@ impl Order {
         let mut parts = priorities.splitn(2, |name| name == "-").map(<[String]>::to_vec);
         let mut order = Self { high: parts.next().unwrap_or_default(), low: parts.next().unwrap_or_default() };
         order.add_storage();
+        order.add_quotas();
         let claims = order.rank(CLAIMS);
         let is_early = |resource: &String| pod_spec(resource).is_some() && order.rank(resource) < claims;
         ensure!(
@@ -104,6 +105,14 @@ impl Order {
                 self.high.insert(next, resource.to_owned());
             }
             next = self.high.iter().position(|name| name == resource).map_or(next, |place| place + 1);
+        }
+    }
+
+    /// Unless they were listed, quotas go just before the first controller.
+    fn add_quotas(&mut self) {
+        if self.rank(QUOTAS).0 == Tier::Rest {
+            let controller = self.high.iter().position(|name| name != PODS && pod_spec(name).is_some());
+            self.high.insert(controller.unwrap_or(self.high.len()), QUOTAS.to_owned());
         }
     }
 
@@ -139,9 +148,11 @@ mod tests {
 
     #[test]
     fn gates_come_after_everything_that_they_could_refuse() {
-        let rest =
-            [DEPLOYMENTS, "zebras.example.com", "clusters.cluster.x-k8s.io", "resourcequotas", VALIDATING_WEBHOOKS];
-        assert_order(&[], &[&[CRDS, NAMESPACES, CLAIMS, ACCOUNTS, SECRETS, PODS, REPLICA_SETS][..], &rest].concat());
+        let rest = [DEPLOYMENTS, "zebras.example.com", "clusters.cluster.x-k8s.io", VALIDATING_WEBHOOKS];
+        assert_order(
+            &[],
+            &[&[CRDS, NAMESPACES, CLAIMS, ACCOUNTS, SECRETS, PODS, QUOTAS, REPLICA_SETS][..], &rest].concat(),
+        );
     }
 
     #[test]
@@ -154,7 +165,10 @@ mod tests {
 
     #[test]
     fn claims_always_come_between_volumes_and_workloads() {
-        assert_order(&[SECRETS, VOLUMES, PODS], &[STORAGE_CLASSES, SECRETS, VOLUMES, CLAIMS, PODS, DEPLOYMENTS]);
+        assert_order(
+            &[SECRETS, VOLUMES, PODS],
+            &[STORAGE_CLASSES, SECRETS, VOLUMES, CLAIMS, PODS, QUOTAS, DEPLOYMENTS],
+        );
         for priorities in [[CLAIMS, VOLUMES], [PODS, CLAIMS], [PODS, VOLUMES], ["-", CLAIMS], ["-", VOLUMES]] {
             assert!(order(&priorities).is_err(), "{priorities:?}");
         }

@@ -13,6 +13,7 @@ use crate::api::{Backup, Phase, Restore, RestoreSpec, labels};
 use crate::cluster::{ApiError, ListOptions, ResourceType, retry};
 use crate::run::{Env, Locations};
 use crate::store::{Store, StoredBackup};
+use crate::volume;
 
 pub(super) struct Source {
     pub(super) store: Store,
@@ -91,15 +92,23 @@ async fn search(store: Store, spec: &RestoreSpec) -> Result<Option<Source>> {
         return Ok(stored.map(|stored| Source { store, stored, warnings: Vec::new() }));
     }
     let listing = store.list_backups().await?;
-    let damaged = listing.damaged.iter().filter(|damaged| damaged.name.starts_with(&spec.schedule_name));
-    let warnings = damaged
-        .map(|damaged| format!("backup {} may be later, but cannot be read: {}", damaged.name, damaged.cause))
+    let unreadable = listing.unreadable.iter().filter(|backup| backup.name.starts_with(&spec.schedule_name));
+    let mut warnings: Vec<_> = unreadable
+        .map(|backup| format!("backup {} may be later, but cannot be read: {}", backup.name, backup.cause))
         .collect();
-    let good = listing.backups.into_iter().filter(|stored| stored.backup.phase() == Phase::Completed);
-    let latest = good
-        .filter(|stored| is_of_schedule(&stored.backup, &spec.schedule_name))
-        .max_by_key(|stored| start(&stored.backup));
-    Ok(latest.map(|stored| Source { store, stored, warnings }))
+    let damage = volume::damage::of_backups(&store, &listing).await?;
+    let mut own = listing.backups;
+    own.retain(|stored| {
+        stored.backup.phase() == Phase::Completed && is_of_schedule(&stored.backup, &spec.schedule_name)
+    });
+    own.sort_by_key(|stored| start(&stored.backup));
+    // If all are damaged, the latest still gives back what is whole.
+    let good = own.iter().rposition(|stored| !damage.contains_key(&stored.backup.name_any()));
+    for later in own.drain(good.map_or(own.len(), |place| place + 1)..) {
+        warnings
+            .push(format!("backup {} is later, but was passed over because it is damaged", later.backup.name_any()));
+    }
+    Ok(own.pop().map(|stored| Source { store, stored, warnings }))
 }
 
 fn is_of_schedule(backup: &Backup, schedule: &str) -> bool {

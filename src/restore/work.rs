@@ -8,13 +8,14 @@ use kube::ResourceExt;
 
 use super::apply::{Plugins, Restorer, Shaper, Target};
 use super::changes::Changes;
-use super::object::kinds::{CRDS, STORAGE_CLASSES};
+use super::object::helm::Kinds;
 use super::object::mapping::Mapping;
 use super::order::Order;
 use super::plan::names::Names;
 use super::plan::{Plan, Resolver, Selection};
 use crate::api::{Restore, labels};
 use crate::archive::{ItemKey, Reader};
+use crate::kinds::{CRDS, STORAGE_CLASSES};
 use crate::run::Run;
 use crate::store::StoredBackup;
 use crate::threads::blocking;
@@ -34,7 +35,12 @@ pub(super) async fn restore(run: &Run, restore: &Restore, stored: &StoredBackup,
 }
 
 /// Everything up to the first write.
-async fn prepare(run: &Run, restore: &Restore, stored: &StoredBackup, changes: Changes) -> Result<(Restorer, Plan)> {
+async fn prepare(
+    run: &Run,
+    restore: &Restore,
+    stored: &StoredBackup,
+    mut changes: Changes,
+) -> Result<(Restorer, Plan)> {
     let spec = &restore.spec;
     let discover = async { run.cluster.discover().await.context("cannot discover the cluster's types") };
     let (reader, discovery) = tokio::try_join!(stored.fetch(run.report.scratch(), spec.salvage), discover)?;
@@ -42,12 +48,13 @@ async fn prepare(run: &Run, restore: &Restore, stored: &StoredBackup, changes: C
         run.report.error(format!("lost to damage in the archive: {loss}"));
     }
 
-    let names = blocking({
-        let reader = reader.clone();
-        move || names(&reader)
+    let (names, kinds) = blocking({
+        let (reader, kinds) = (reader.clone(), Kinds::served(&discovery));
+        move || names(&reader, kinds)
     })
     .await?;
     let resolver = Resolver { names: &names, discovery: &discovery };
+    changes.resolve(|typed| resolver.one(typed))?;
     let selection = Arc::new(Selection::new(spec, &resolver)?);
     let order = Order::new(&resolver.all(&run.settings.restore_resource_priorities))?;
     let mapping = Mapping(spec.namespace_mapping.clone());
@@ -68,6 +75,7 @@ async fn prepare(run: &Run, restore: &Restore, stored: &StoredBackup, changes: C
         backup_label: labels::value(&stored.backup.name_any()),
         restore_label: labels::value(&run.name),
         mapping,
+        kinds,
         changes,
     };
     let filler = Filler::new(run, restore, stored, &reader).await?;
@@ -75,13 +83,15 @@ async fn prepare(run: &Run, restore: &Restore, stored: &StoredBackup, changes: C
     Ok((Restorer::new(run, spec, reader, target, shaper, filler, plugins), plan))
 }
 
-fn names(reader: &Reader) -> Result<Names> {
+fn names(reader: &Reader, mut kinds: Kinds) -> Result<(Names, Kinds)> {
     let resources = reader.resources();
     let mut names = Names::new(resources.iter().map(|(resource, _)| resource.as_str()));
     for crd in reader.entries(CRDS) {
-        names.learn(&serde_json::from_slice(&crd?.json).unwrap_or_default());
+        let crd = crate::json::parse(&crd?.json).unwrap_or_default();
+        names.learn(&crd);
+        kinds.learn(&crd);
     }
-    Ok(names)
+    Ok((names, kinds))
 }
 
 /// The storage classes that are mapped to and are known to be neither in the cluster nor in the backup.

@@ -18,6 +18,8 @@ use object_store::{
     Error, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload, TagSet,
 };
 
+use super::Damage;
+
 /// The least that S3 accepts for a part. Two are in memory at a time.
 pub(super) const PART_BYTES: usize = 5 << 20;
 
@@ -154,15 +156,23 @@ impl Bucket {
         Ok(Some(url.map_err(|error| self.explain("sign a URL for", key, error))?.into()))
     }
 
-    /// Keeps only the innermost cause: each layer of the library's errors repeats the ones below it.
     pub(super) fn explain(&self, verb: &str, key: &str, error: Error) -> anyhow::Error {
-        let cause = root_cause(&error);
-        let cause = cause.trim_start_matches("Server returned non-2xx status code: ").trim_end_matches([':', '.', ' ']);
-        let what = if key.is_empty() { self.to_string() } else { format!("{key} in {self}") };
-        let advice = advice(&error, cause).map(|advice| format!("; {advice}")).unwrap_or_default();
-        let message = format!("cannot {verb} {what}: {cause}{advice}");
-        if is_unanswered(&error, cause) { anyhow!(Unanswered(message)) } else { anyhow!(message) }
+        describe(verb, &if key.is_empty() { self.to_string() } else { format!("{key} in {self}") }, &error)
     }
+}
+
+/// The error of a request that was made through [`super::Store::objects`]. A file that is not there is [`Damage`].
+pub(crate) fn explain(verb: &str, key: &str, error: Error) -> anyhow::Error {
+    if is_missing_file(&error) { anyhow!(Damage(format!("{key} is missing"))) } else { describe(verb, key, &error) }
+}
+
+/// Keeps only the innermost cause: each layer of the library's errors repeats the ones below it.
+fn describe(verb: &str, what: &str, error: &Error) -> anyhow::Error {
+    let cause = root_cause(error);
+    let cause = cause.trim_start_matches("Server returned non-2xx status code: ").trim_end_matches([':', '.', ' ']);
+    let advice = advice(error, cause).map(|advice| format!("; {advice}")).unwrap_or_default();
+    let message = format!("cannot {verb} {what}: {cause}{advice}");
+    if is_unanswered(error, cause) { anyhow!(Unanswered(message)) } else { anyhow!(message) }
 }
 
 fn is_unanswered(error: &Error, cause: &str) -> bool {

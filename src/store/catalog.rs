@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
 
-use super::record::{self, Record};
-use super::{Store, StoredBackup, layout};
+use super::record::{self, NewerFormat, Record};
+use super::{Damage, Store, StoredBackup, layout};
 
 /// Records read at once.
 pub(super) const PARALLEL_READS: usize = 8;
@@ -15,18 +16,22 @@ pub(super) const PARALLEL_READS: usize = 8;
 #[derive(Default)]
 pub(crate) struct Listing {
     pub backups: Vec<StoredBackup>,
-    pub damaged: Vec<Damaged>,
+    pub unreadable: Vec<Unreadable>,
+    /// By name: a file that the backup's record names, and that is gone or has another size.
+    pub lost_files: BTreeMap<String, String>,
     /// By name: whether a backup is to be kept for ever, where that was decided after its commit.
     pub keep: BTreeMap<String, bool>,
 }
 
 /// Something that looks like a backup and cannot be read as one.
 #[derive(Clone, Debug)]
-pub(crate) struct Damaged {
+pub(crate) struct Unreadable {
     pub name: String,
     pub cause: String,
-    /// It is not damaged by accident: its deletion has begun.
+    /// Its deletion has begun.
     pub deleting: bool,
+    /// Its record is lost or corrupt, as opposed to newer than this Ark, or not delivered by the store.
+    pub damaged: bool,
 }
 
 /// What a listing shows of one backup's folder.
@@ -38,6 +43,8 @@ pub(super) struct Folder {
     pub attempts: BTreeMap<String, bool>,
     /// What the keep and release markers say, by attempt. Keep wins.
     keep: BTreeMap<String, bool>,
+    /// By key.
+    sizes: BTreeMap<String, u64>,
 }
 
 impl Store {
@@ -60,9 +67,15 @@ impl Store {
         let reads = names.into_iter().map(|name| {
             let folder = folders.remove(&name).unwrap_or_default();
             async move {
-                let read = self.read_listed(&name, &folder).await;
-                let deleting = folder.tombstone;
-                (read.map_err(|error| Damaged { name, cause: format!("{error:#}"), deleting }), folder.keep)
+                let read = async {
+                    let Some(found) = self.read_listed(&name, &folder).await? else { return Ok(None) };
+                    anyhow::Ok(Some((self.lost_file(&found, &folder).await?, found)))
+                };
+                let read = read.await.map_err(|error| {
+                    let (deleting, damaged) = (folder.tombstone, error.is::<Damage>());
+                    Unreadable { name, cause: format!("{error:#}"), deleting, damaged }
+                });
+                (read, folder.keep)
             }
         });
         let mut reads = stream::iter(reads.collect::<Vec<_>>()).buffered(PARALLEL_READS);
@@ -70,12 +83,13 @@ impl Store {
         while let Some((read, keep)) = reads.next().await {
             match read {
                 Ok(None) => {}
-                Ok(Some(found)) => {
+                Ok(Some((lost, found))) => {
+                    listing.lost_files.extend(found.backup.metadata.name.clone().zip(lost));
                     let keep = found.attempt().and_then(|attempt| keep.get(attempt));
                     listing.keep.extend(found.backup.metadata.name.clone().zip(keep.copied()));
                     listing.backups.push(found);
                 }
-                Err(damaged) => listing.damaged.push(damaged),
+                Err(unreadable) => listing.unreadable.push(unreadable),
             }
         }
         Ok(listing)
@@ -97,24 +111,37 @@ impl Store {
             return self.find_foreign(name).await;
         }
         let bytes = self.record_bytes(name).await?.with_context(|| {
-            format!(
+            Damage(format!(
                 "backup {name} in {} has files but no commit record; delete it, or open its archive by hand",
                 self.bucket
-            )
+            ))
         })?;
         self.decode(name, &bytes).map(Some)
+    }
+
+    /// The listing may be older than the record, so what it lacks is looked up before it counts as lost.
+    async fn lost_file(&self, backup: &StoredBackup, folder: &Folder) -> Result<Option<String>> {
+        for file in backup.recorded_files() {
+            let expected = file.expected.as_ref().map(|expected| expected.size);
+            let fits = |size: Option<u64>| size == expected || (self.through_plugin && size.is_some());
+            if !fits(folder.sizes.get(&file.key).copied()) && !fits(self.bucket.size(&file.key).await?) {
+                return Ok(Some(file.name().to_owned()));
+            }
+        }
+        Ok(None)
     }
 
     /// The folders of all backups, or of one, by name.
     pub(super) async fn survey(&self, under: &str) -> Result<BTreeMap<String, Folder>> {
         let mut folders = BTreeMap::<String, Folder>::new();
         let mut files = self.bucket.list(under)?;
-        while let Some(file) = files.try_next().await? {
-            let key = file.location.as_ref().strip_prefix(layout::BACKUPS).unwrap_or_default();
+        while let Some(ObjectMeta { location, size, .. }) = files.try_next().await? {
+            let key = location.as_ref().strip_prefix(layout::BACKUPS).unwrap_or_default();
             let Some((name, rest)) = key.trim_start_matches('/').split_once('/') else { continue };
             let folder = folders.entry(name.to_owned()).or_default();
             match rest.split_once('/') {
                 Some((attempt, file)) => {
+                    folder.sizes.insert(location.to_string(), size);
                     *folder.attempts.entry(attempt.to_owned()).or_default() |= file == layout::MARKER;
                     if matches!(file, layout::KEEP | layout::RELEASE) {
                         *folder.keep.entry(attempt.to_owned()).or_default() |= file == layout::KEEP;
@@ -134,8 +161,11 @@ impl Store {
     }
 
     pub(super) fn decode(&self, name: &str, bytes: &[u8]) -> Result<StoredBackup> {
-        let record =
-            Record::decode(name, bytes).with_context(|| format!("cannot use backup {name} in {}", self.bucket))?;
+        let record = Record::decode(name, bytes).map_err(|error| match error.is::<NewerFormat>() {
+            true => error,
+            false => anyhow!(Damage(format!("{error:#}"))),
+        });
+        let record = record.with_context(|| format!("cannot use backup {name} in {}", self.bucket))?;
         Ok(StoredBackup::native(self.clone(), record))
     }
 

@@ -11,11 +11,12 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::provider::{self, Access, Provider, Variables};
-use super::{Options, Store, text};
+use super::{Options, Store};
 use crate::api::{AccessMode, ArchiveFormat, BackupStorageLocation, BackupStorageLocationSpec, SecretKey};
 use crate::archive::Keys;
 use crate::cluster::Cluster;
 use crate::plugin::{Config, Credentials};
+use crate::text;
 
 const DEFAULT_SECRET: &str = "cloud-credentials";
 const DEFAULT_KEY: &str = "cloud";

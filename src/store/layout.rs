@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 pub(super) const ROOT: &str = "plugins/ark";
 pub(super) const BACKUPS: &str = "plugins/ark/backups";
 pub(super) const RESTORES: &str = "plugins/ark/restores";
+pub(super) const DAMAGED: &str = "plugins/ark/damaged";
+pub(super) const DELETED: &str = "plugins/ark/deleted";
 
 /// In a backup's folder: the commit record.
 pub(super) const RECORD: &str = "backup.json";
@@ -86,6 +88,15 @@ pub(super) fn attempt(name: &str, attempt: &str) -> String {
 
 pub(super) fn in_attempt(name: &str, attempt: &str, file: &str) -> String {
     format!("{BACKUPS}/{name}/{attempt}/{file}")
+}
+
+pub(super) fn damaged(name: &str, attempt: &str) -> String {
+    format!("{DAMAGED}/{name}/{attempt}")
+}
+
+/// The name is hashed, so that it does not outlive the backup.
+pub(super) fn deleted(name: &str, attempt: &str) -> String {
+    format!("{DELETED}/{}", &crate::archive::sha256(format!("{name}/{attempt}").as_bytes())[..32])
 }
 
 pub(super) fn restore(name: &str) -> String {

@@ -12,6 +12,7 @@ mod bucket;
 mod catalog;
 mod commit;
 mod connect;
+mod damage;
 mod foreign;
 mod layout;
 mod provider;
@@ -22,7 +23,6 @@ mod sink;
 mod stored;
 #[cfg(test)]
 mod tests;
-mod text;
 mod upload;
 mod velero;
 
@@ -35,8 +35,10 @@ use object_store::ObjectStore;
 
 pub(crate) use self::attempt::Attempt;
 use self::bucket::Bucket;
+pub(crate) use self::bucket::explain;
 pub(crate) use self::catalog::Listing;
 pub(crate) use self::connect::{add_identity, load_keys, plugin_credentials, validate};
+pub(crate) use self::damage::{Damage, DamageRecord};
 pub(crate) use self::layout::File;
 pub(crate) use self::removal::Remains;
 pub(crate) use self::sink::ArchiveSink;
@@ -99,6 +101,11 @@ impl Store {
     /// The location's objects, rooted at its prefix.
     pub(crate) fn objects(&self) -> Arc<dyn ObjectStore> {
         self.bucket.objects.clone()
+    }
+
+    /// The names of the folders directly under one.
+    pub(crate) async fn folders(&self, under: &str) -> Result<Vec<String>> {
+        self.bucket.folders(under).await
     }
 
     /// Proves that the location can be listed and, unless it is read-only, written and read back.

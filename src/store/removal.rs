@@ -2,6 +2,7 @@
 //!
 //! A deletion first leaves a tombstone, which hides the backup from every cluster. The record stays while snapshots are
 //! removed, so that a deletion which crashed can find them again. Then go the record, the files and the tombstone.
+//! An empty file stays, by which other clusters tell a backup that was deleted from one that was lost.
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
@@ -80,11 +81,26 @@ impl Store {
     /// Removes a backup's record and files. An attempt that is still running under the same name is left alone.
     pub(crate) async fn remove_backup(&self, name: &str, remains: &Remains) -> Result<()> {
         self.require_writable()?;
+        let mut attempts = remains.attempts();
+        attempts.extend(remains.backup.as_ref().and_then(StoredBackup::attempt).filter(|id| !attempts.contains(id)));
+        let record_deletion = || async {
+            for attempt in &attempts {
+                self.bucket.put(&layout::deleted(name, attempt), Default::default()).await?;
+            }
+            anyhow::Ok(())
+        };
+        let recorded = record_deletion().await;
         if remains.folder.record {
             self.bucket.delete(&layout::record(name)).await?;
         }
-        for attempt in remains.attempts() {
+        for attempt in &attempts {
             self.remove_attempt(name, attempt).await?;
+        }
+        // A store that was full may have room now. If not, that is no reason to keep the backup.
+        if recorded.is_err()
+            && let Err(error) = record_deletion().await
+        {
+            tracing::warn!("other clusters will show backup {name} as Missing: {error:#}");
         }
         self.bucket.delete(&layout::tombstone(name)).await?;
         self.bucket.remove_directory_if_empty(&layout::backup(name)).await;
@@ -116,6 +132,7 @@ impl Store {
                 failures.extend(self.finish_deletion(&name).await.err());
             }
         }
+        failures.extend(self.sweep_deletions().await.err());
         Ok(failures)
     }
 
@@ -150,6 +167,7 @@ impl Store {
     /// The marker goes last, so that a sweep finishes what a crash interrupts.
     async fn remove_attempt(&self, name: &str, attempt: &str) -> Result<()> {
         self.remove_velero_copy(name, attempt).await?;
+        self.remove_folder(&layout::damaged(name, attempt), "").await?;
         let marker = layout::in_attempt(name, attempt, layout::MARKER);
         self.remove_folder(&layout::attempt(name, attempt), &marker).await
     }

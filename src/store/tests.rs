@@ -226,7 +226,7 @@ async fn a_sweep_takes_only_attempts_that_are_past_their_deadline() {
     world.store.sweep(release).await.unwrap();
     assert_eq!(*released.lock().unwrap(), ["x"]);
     assert_eq!(world.keys().await.len(), 2);
-    assert!(world.store.list_backups().await.unwrap().damaged[0].cause.contains("no commit record"));
+    assert!(world.store.list_backups().await.unwrap().unreadable[0].cause.contains("no commit record"));
 }
 
 #[tokio::test]
@@ -250,12 +250,12 @@ async fn a_deletion_stopped_at_any_file_leaves_nothing_restorable_and_can_be_fin
         assert!(failure(world.delete().await).contains("an object lock holds it"));
         assert_eq!(world.restorable().await, None);
         let listing = world.store.list_backups().await.unwrap();
-        assert!(listing.backups.is_empty() && listing.damaged[0].deleting);
+        assert!(listing.backups.is_empty() && listing.unreadable[0].deleting);
         assert!(failure(world.store.begin_backup("b", "y", Timestamp::MAX).await).contains("still being deleted"));
         world.set(Quirk::None);
         assert!(world.store.remains("b").await.unwrap().belong_to("x"));
         world.delete().await.unwrap();
-        assert_eq!(world.keys().await, [""; 0]);
+        assert!(matches!(&world.keys().await[..], [record] if record.starts_with("plugins/ark/deleted/")));
     }
 }
 

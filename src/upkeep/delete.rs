@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
 
-use super::places::{Home, attempt_of};
+use super::places::{Home, attempt_of, is_foreign};
 use super::purge::{preflight, purge, purge_foreign};
 use super::{describe, until_stopped};
 use crate::api::{
@@ -66,12 +66,8 @@ fn not_ours(name: &str) -> String {
     )
 }
 
-fn is_foreign(backup: &Backup) -> bool {
-    backup.labels().contains_key(labels::FOREIGN)
-}
-
-fn has_failed(backup: &Backup) -> bool {
-    matches!(backup.phase(), Phase::Failed | Phase::FailedValidation | Phase::Cancelled)
+fn has_no_archive(backup: &Backup) -> bool {
+    matches!(backup.phase(), Phase::Failed | Phase::FailedValidation | Phase::Cancelled | Phase::Missing)
 }
 
 /// Whether the Restores that name this Backup are its own, and not those of another stored under the same name.
@@ -79,7 +75,7 @@ fn owns_name(backup: &Backup, remains: Option<&Remains>) -> bool {
     match remains {
         Some(remains) if remains.belong_to(attempt_of(backup)) => true,
         Some(Remains { backup: Some(stored), .. }) => stored.foreign() && is_foreign(backup),
-        _ => !has_failed(backup),
+        _ => !has_no_archive(backup),
     }
 }
 
@@ -95,10 +91,11 @@ impl Deletion<'_> {
         let Some(backup) = self.home.find::<Backup>(name).await? else { return self.wreck(name).await };
         let phase = backup.phase();
         ensure!(phase.is_final(), "backup {name} is {phase}; wait for it, or stop it with `ark backup cancel {name}`");
-        ensure!(!is_foreign(&backup) || labels::is_set(backup.labels(), labels::ADOPTED), not_ours(name));
+        let is_ours = !is_foreign(&backup) || labels::is_set(backup.labels(), labels::ADOPTED);
+        ensure!(is_ours || phase == Phase::Missing, not_ours(name));
         let held = match self.holder(&backup).await {
             // A backup may have failed just because its location does not work, and its object should not be stuck.
-            Err(error) if has_failed(&backup) => {
+            Err(error) if has_no_archive(&backup) => {
                 tracing::warn!("deleting only the object of a backup that is {phase}: {error:#}");
                 None
             }
@@ -112,8 +109,12 @@ impl Deletion<'_> {
         }
 
         self.answer(RequestPhase::InProgress, None).await?;
-        if let Some((store, remains)) = &held {
+        if let Some((store, remains)) = held.as_ref().filter(|_| is_ours) {
             self.stored_data(&backup, store, remains).await?;
+            // Other clusters show it as Missing too, until they learn that its loss was accepted.
+            if phase == Phase::Missing {
+                store.record_deletion(&backup).await?;
+            }
         }
         for restore in &restores {
             if let Some((store, _)) = &held {

@@ -1,4 +1,5 @@
-//! The verbs that look after runs and what they stored: `finalize`, `sync`, `delete`, `verify` and `download`.
+//! The verbs that look after runs and what they stored: `finalize`, `sync`, `delete`, `verify`, `download` and
+//! `maintain`.
 //!
 //! Each `execute` reads one object, does the work, and answers in that object's status whether or not the work
 //! succeeded: the controller launches a verb until it sees its answer. `direct` is the same work with no object.
@@ -9,6 +10,7 @@ pub(crate) mod download;
 pub(crate) mod finalize;
 mod forward;
 mod keep;
+pub(crate) mod maintain;
 mod mirror;
 mod places;
 mod purge;

@@ -112,3 +112,7 @@ pub(super) fn location_name(backup: &Backup) -> Option<&str> {
 pub(super) fn attempt_of(backup: &Backup) -> &str {
     backup.status.as_ref().map_or("", |status| &status.run.attempt)
 }
+
+pub(super) fn is_foreign(backup: &Backup) -> bool {
+    backup.labels().contains_key(labels::FOREIGN)
+}

@@ -61,7 +61,10 @@ pub(super) async fn purge_foreign(store: &Store, home: Home<'_>, stored: &Stored
     Actions::prepare(store, Some(home), Some(stored)).await?.apply().await?;
     let data = volume::delete_data(home.env, home.namespace, store, stored).await;
     data.context("cannot delete the backup's volume data")?;
-    store.remove_foreign(stored).await
+    let recorded = store.record_deletion(&stored.backup).await;
+    store.remove_foreign(stored).await?;
+    // A store that was full may have room now.
+    if recorded.is_err() { store.record_deletion(&stored.backup).await } else { Ok(()) }
 }
 
 /// The plugins' delete actions, if there are any, with what they are to be shown.

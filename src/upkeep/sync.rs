@@ -1,12 +1,15 @@
-//! `sync`: checks a location, mirrors its backups as objects, and sweeps what dead attempts left in it.
+//! `sync`: checks a location, mirrors its backups and repositories as objects, and sweeps what dead attempts left in it.
+
+use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, ensure};
 use kube::ResourceExt;
 
 use super::places::Home;
 use super::{describe, keep, mirror, until_stopped};
-use crate::api::{self, BackupStorageLocation, BackupStorageLocationStatus, LocationPhase, labels};
+use crate::api::{self, BackupRepository, BackupStorageLocation, BackupStorageLocationStatus, LocationPhase, labels};
 use crate::run::{Env, update_status};
+use crate::store::Store;
 use crate::volume;
 
 const AVAILABLE: &str = "Available";
@@ -47,9 +50,10 @@ async fn sync(home: Home<'_>, location: &BackupStorageLocation) -> Result<Findin
         let listing = store.list_backups().await?;
         match objects {
             Ok(objects) => {
-                let plan = mirror::plan(store.name(), &objects, &listing);
+                let plan = mirror::plan(&objects, &mirror::Stored::read(&store, &objects, &listing).await?);
                 findings.failures.extend(mirror::apply(home, &plan).await.iter().map(describe));
                 findings.failures.extend(keep::reconcile(home, &store, &objects, &listing).await.iter().map(describe));
+                findings.failures.extend(mirror_repositories(home, &store).await.err().as_ref().map(describe));
                 (findings.notes, findings.mirrored) = (plan.notes, true);
             }
             Err(error) => findings.failures.push(describe(&error)),
@@ -61,6 +65,27 @@ async fn sync(home: Home<'_>, location: &BackupStorageLocation) -> Result<Findin
         false => anyhow!("{error:#} (to restore from it meanwhile, set its accessMode to ReadOnly)"),
     })?;
     Ok(findings)
+}
+
+/// A repository is maintained only if it has an object, which a rebuilt cluster would lack until its next backup.
+async fn mirror_repositories(home: Home<'_>, store: &Store) -> Result<()> {
+    if store.through_plugin() {
+        return Ok(());
+    }
+    let mut objects: Vec<BackupRepository> = home.list().await?;
+    objects.retain(|object| object.spec.backup_storage_location == store.name());
+    let stored: BTreeSet<_> = volume::repository::find_all(store).await?.into_iter().collect();
+    let known: BTreeSet<_> = objects.iter().map(|object| object.spec.restic_identifier.clone()).collect();
+    let mut outcomes = Vec::new();
+    for path in stored.difference(&known) {
+        let registered = volume::repository::register(&home.env.cluster, home.namespace, store.name(), path).await;
+        outcomes.push(registered.map(drop));
+    }
+    // The backups that needed it are shown as damaged or missing, and nothing is left to maintain.
+    for gone in objects.iter().filter(|object| !stored.contains(&object.spec.restic_identifier)) {
+        outcomes.push(home.remove(gone, true).await);
+    }
+    volume::together(outcomes)
 }
 
 fn wants_mirror(location: &BackupStorageLocation) -> bool {

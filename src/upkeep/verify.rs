@@ -1,13 +1,16 @@
 //! `verify`: reads all of a stored backup, as a restore would, and writes nothing to the cluster but the verdict.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::ResourceExt;
 
 use super::places::Home;
-use super::{describe, has_volume_data, until_stopped};
+use super::{describe, has_volume_data, mirror, until_stopped};
 use crate::api::{self, Backup, DEFAULT_NAMESPACE, Phase, Verification, condition, labels};
+use crate::archive::Reader;
 use crate::run::{Env, update_status};
-use crate::store::{File, Store, StoredBackup};
+use crate::store::{Damage, DamageRecord, File, Store, StoredBackup};
 use crate::volume;
 
 pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()> {
@@ -16,17 +19,10 @@ pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()
     let phase = backup.phase();
     // A verdict would race with the runner's own writes, and the request stays open until the backup ends.
     ensure!(phase.is_final(), "backup {name} is {phase}; verify it once it has ended");
-    let work = async {
-        ensure!(
-            matches!(phase, Phase::Completed | Phase::PartiallyFailed),
-            "backup {name} is {phase}, so it has no archive"
-        );
-        let (store, stored) = home.stored(&backup).await?;
-        verify(&store, Some(home), &stored).await
-    };
-    let outcome = until_stopped(env, work).await?;
+    let outcome = until_stopped(env, verify_object(home, &backup)).await?;
     let (reason, message) = match &outcome {
         Ok(summary) => ("Intact", summary.clone()),
+        Err(error) if error.is::<Damage>() => (condition::DAMAGED, describe(error)),
         Err(error) => ("VerificationFailed", describe(error)),
     };
     let request = backup.annotations().get(labels::VERIFY).cloned().unwrap_or_default();
@@ -41,42 +37,92 @@ pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()
     outcome.map(|summary| tracing::info!("{summary}"))
 }
 
+/// The error is [`Damage`] only if the next sync will agree, since that would otherwise take the verdict back.
+async fn verify_object(home: Home<'_>, backup: &Backup) -> Result<String> {
+    let (name, phase) = (backup.name_any(), backup.phase());
+    ensure!(
+        matches!(phase, Phase::Completed | Phase::PartiallyFailed),
+        "backup {name} is {phase}, so it has no archive"
+    );
+    let (store, stored) = home.stored(backup).await?;
+    let known = store.damage_records().await?;
+    let outcome = verify(&store, Some(home), &stored, &known).await;
+    let is_damaged = outcome.as_ref().is_err_and(|error| error.is::<Damage>());
+    if !is_damaged && store.damage_records().await.is_ok_and(|now| now == known) {
+        return outcome;
+    }
+    let is_recorded = mirror::show_damage(home, &store).await.contains_key(&name);
+    outcome.map_err(|error| if is_recorded || !mirror::can_heal(&store, backup) { error } else { anyhow!("{error:#}") })
+}
+
 /// Verifies a stored backup and says what was checked. A cluster is needed only if it has volume data.
 pub(crate) async fn direct(store: &Store, env: Option<&Env>, name: &str) -> Result<String> {
     let stored =
         store.find_backup(name).await?.with_context(|| format!("there is no backup {name} in {}", store.name()))?;
     let namespace = stored.backup.namespace().filter(|_| !stored.foreign());
-    verify(store, env.map(|env| Home { env, namespace: namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE) }), &stored)
-        .await
+    let home = env.map(|env| Home { env, namespace: namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE) });
+    verify(store, home, &stored, &store.damage_records().await?).await
 }
 
-async fn verify(store: &Store, home: Option<Home<'_>>, stored: &StoredBackup) -> Result<String> {
+/// Brings the bucket's record of the backup's damage up to date on its way. `known` is that record as it was.
+async fn verify(
+    store: &Store,
+    home: Option<Home<'_>>,
+    stored: &StoredBackup,
+    known: &BTreeSet<DamageRecord>,
+) -> Result<String> {
+    let (backup, mut file_copies) = (stored.backup.name_any(), Ok(()));
+    let recheck = known.iter().any(|record| record.backup == backup);
+    let rest = async {
+        let (archive, summary) = verify_files(stored).await?;
+        let Some(Home { env, namespace }) = home.filter(|_| has_volume_data(stored)) else {
+            ensure!(
+                stored.foreign() || !has_volume_data(stored),
+                "{summary}, but checking its volume data needs a kubeconfig"
+            );
+            let caveat =
+                if stored.foreign() { "; volume data was not looked for, as there is no kubeconfig" } else { "" };
+            return Ok(format!("{summary}{caveat}"));
+        };
+        let fails = || format!("{summary}, but volume data fails");
+        let verdicts =
+            volume::verify_data(env, namespace, store, stored, &archive, recheck).await.with_context(fails)?;
+        file_copies = verdicts.file_copies.with_context(fails);
+        verdicts.others.with_context(fails)?;
+        Ok(format!("{summary}; every file copy and CSI snapshot that it names is whole"))
+    };
+    let rest: Result<String> = rest.await;
+    if let Some(attempt) = stored.attempt().filter(|_| !store.read_only()) {
+        let record =
+            DamageRecord { backup, attempt: attempt.to_owned(), part: volume::damage::VERIFIED_PART.to_owned() };
+        let is_damaged = rest.as_ref().map_or_else(|error| error.is::<Damage>() || known.contains(&record), |_| false);
+        if is_damaged != known.contains(&record)
+            && let Err(error) = store.set_damaged(&record, is_damaged).await
+        {
+            tracing::warn!("the verdict is not recorded in the bucket: {error:#}");
+        }
+    }
+    let summary = rest.as_ref().ok().cloned().unwrap_or_default();
+    volume::together(vec![rest.map(drop), file_copies]).map(|()| summary)
+}
+
+/// Checks the backup's own files, and says what that covered.
+async fn verify_files(stored: &StoredBackup) -> Result<(Reader, String)> {
     let scratch = std::env::temp_dir();
     let files = stored.check_side_files(&scratch).await? + 2;
     if let Err(no_key) = stored.require_key() {
         for file in [File::Archive, File::Index].into_iter().filter_map(|file| stored.locate(file)) {
             file.spool(&scratch).await?;
         }
-        return Err(anyhow!("all {files} files match their checksums, but the objects were not parsed: {no_key:#}"));
+        bail!("all {files} files match their checksums, but the objects were not parsed: {no_key:#}");
     }
     let archive = stored.fetch(&scratch, false).await?;
     let objects: u64 = archive.resources().iter().map(|(_, count)| count).sum();
-    let mut summary = match stored.foreign() {
+    let summary = match stored.foreign() {
         true => {
             format!("{objects} objects parse and the gzip checksum holds, which is the only one that this format has")
         }
         false => format!("{files} files match their checksums and {objects} objects parse"),
     };
-    match home {
-        _ if !has_volume_data(stored) => {}
-        Some(Home { env, namespace }) => {
-            volume::verify_data(env, namespace, store, stored, &archive)
-                .await
-                .with_context(|| format!("{summary}, but volume data fails"))?;
-            summary.push_str("; every file copy and CSI snapshot that it names is whole");
-        }
-        None if stored.foreign() => summary.push_str("; volume data was not looked for, as there is no kubeconfig"),
-        None => bail!("{summary}, but checking its volume data needs a kubeconfig"),
-    }
-    Ok(summary)
+    Ok((archive, summary))
 }

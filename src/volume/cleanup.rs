@@ -2,37 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
-use futures::future::join_all;
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::Disks;
 use super::ledger::Ledger;
 use super::objects::{Kind, Objects};
 use super::record::Data;
-use super::repository::Access;
-use super::{copy, csi, gate, holder, repo};
+use super::repository::{self, Access};
+use super::{copy, csi, damage, holder, lease, maintain, repo};
 use crate::api::labels;
 use crate::archive::Reader;
 use crate::cluster::Cluster;
 use crate::json::{self, text};
 use crate::run::Env;
-use crate::store::{Store, StoredBackup};
+use crate::store::{Damage, Store, StoredBackup};
 
-/// Removes the movers, holders and working snapshots of a run that is over, and lets its waiting pods start.
+/// Removes the movers, helper pods, leases and working snapshots of a run that is over. A pod that still waits for its
+/// volumes goes on waiting, for the next restore.
 pub(crate) async fn remove_helpers(cluster: &Cluster, namespace: &str, run_uid: &str) -> Result<()> {
     let of_run = format!("{}={run_uid}", labels::RUN_UID);
-    let mut outcomes = Vec::new();
-    for kind in [Kind::PodVolumeBackup, Kind::PodVolumeRestore] {
-        let copies = Objects::new(cluster, kind, namespace);
-        let found = copies.list(&of_run).await?;
-        outcomes.extend(join_all(found.iter().map(|one| copy::stop(cluster, &copies, one, "its run has ended"))).await);
-    }
+    let mut outcomes = vec![copy::stop_all(cluster, namespace, run_uid).await];
     let all_pods = Objects::new(cluster, Kind::Pod, "");
     for pod in all_pods.list(&format!("{of_run},{}={}", labels::COMPONENT, holder::COMPONENT)).await? {
         outcomes.push(all_pods.beside(&pod).delete(json::name(&pod)).await);
     }
-    for pod in all_pods.list(&format!("{}={run_uid}", gate::AWAITS)).await? {
-        outcomes.push(gate::open(&all_pods.beside(&pod), json::name(&pod)).await);
+    // Another restore may write to the volumes as soon as the leases are gone.
+    if outcomes.iter().all(Result::is_ok) {
+        outcomes.push(lease::release_all(cluster, run_uid).await);
     }
     let claims = Objects::new(cluster, Kind::Claim, "");
     for claim in claims.list(&format!("{of_run},{}={}", labels::COMPONENT, csi::WORKING)).await? {
@@ -85,40 +81,61 @@ pub(crate) async fn delete_data(env: &Env, _namespace: &str, store: &Store, back
     ledger.clear().await
 }
 
-/// Reads all of each file snapshot, and asks the driver whether each CSI snapshot still exists.
+/// What a verification has found of a backup's volume data.
+pub(crate) struct Verdicts {
+    /// Damage to these is recorded with each repository's check.
+    pub file_copies: Result<()>,
+    pub others: Result<()>,
+}
+
+/// Reads all of each file snapshot, and asks the driver whether each CSI snapshot still exists. With `recheck`, or on
+/// meeting damage, it also checks the repository, which records every backup that is damaged or whole again.
 pub(crate) async fn verify_data(
     env: &Env,
     namespace: &str,
     store: &Store,
     backup: &StoredBackup,
     archive: &Reader,
-) -> Result<()> {
-    let ledger = ledger_of(store, backup);
-    let volumes = listed(backup, Some(archive)).await?;
-    let mut outcomes = Vec::new();
-    let mut repositories: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
-    for (name, data) in volumes {
+    recheck: bool,
+) -> Result<Verdicts> {
+    let (mut copies, mut others) = (Vec::new(), Vec::new());
+    let mut repositories = BTreeMap::<_, Vec<_>>::new();
+    for (name, data) in listed(backup, Some(archive)).await? {
         match data {
-            Data::Files(files) => repositories.entry(files.repository).or_default().extend([(name, files.snapshot)]),
-            Data::CsiSnapshot(snapshot) => {
-                outcomes.push(csi::verify(&env.cluster, &snapshot).await.map_err(|e| e.context(name)))
-            }
-            Data::Unusable { reason } => outcomes.push(Err(anyhow::anyhow!("{name}: {reason}"))),
+            Data::Files(files) => repositories.entry(files.repository).or_default().push((name, files.snapshot)),
+            Data::CsiSnapshot(snapshot) => others.push(csi::verify(&env.cluster, &snapshot).await.context(name)),
+            Data::Unusable { reason } => others.push(Err(anyhow!("{name}: {reason}"))),
             Data::DiskSnapshot(_) => tracing::warn!("{name} is not verified: plugins cannot check a disk snapshot"),
             Data::NotSaved { .. } => {}
         }
     }
-    let password_file = &ledger.password_file();
-    for (path, (names, snapshots)) in &repositories {
+    let password_file = &ledger_of(store, backup).password_file();
+    for (path, volumes) in &repositories {
         let access = Access { cluster: &env.cluster, namespace, store, path, password_file, stop: &env.cancel };
-        match access.open(|repository| async move { repository.verify(snapshots.clone()).await }).await {
-            Ok(each) => {
-                outcomes.extend(each.into_iter().zip(names).map(|(one, name)| one.map_err(|e| e.context(name.clone()))))
-            }
-            Err(error) => outcomes.push(Err(error)),
-        }
+        copies.push(verify_copies(access, volumes, recheck).await);
     }
-    together(outcomes)
+    Ok(Verdicts { file_copies: together(copies), others: together(others) })
+}
+
+/// `volumes` are names with their snapshots.
+async fn verify_copies(access: Access<'_>, volumes: &[(String, String)], recheck: bool) -> Result<()> {
+    let repository = maintain::open(access).await?;
+    let (mut outcomes, met_damage) = repository.verify(volumes.iter().map(|(_, id)| id.clone()).collect()).await?;
+    let mut recorded = Ok(());
+    if repository::is_arks(access.path) && (met_damage || recheck) {
+        recorded = async {
+            let mut snapshots = repository.check(false).await?.snapshots;
+            let recorded = damage::record(access.store, access.path, &snapshots).await;
+            // Its own blobs may all be readable, and yet lie in a pack that is damaged.
+            for (outcome, (_, id)) in outcomes.iter_mut().zip(volumes).filter(|(outcome, _)| outcome.is_ok()) {
+                *outcome = snapshots.remove(id).flatten().map_or(Ok(()), |damage| Err(anyhow!(Damage(damage))));
+            }
+            recorded.map(drop)
+        }
+        .await;
+    }
+    let named = outcomes.into_iter().zip(volumes).map(|(outcome, (name, _))| outcome.context(name.clone()));
+    together(named.chain([recorded.context("the repository could not be checked")]).collect())
 }
 
 fn ledger_of(store: &Store, backup: &StoredBackup) -> Ledger {
@@ -143,11 +160,11 @@ async fn release(cluster: &Cluster, store: &Store, held: &[Data]) -> Result<()> 
     together(outcomes)
 }
 
-/// One failure does not stop the rest from being tried.
-fn together(outcomes: Vec<Result<()>>) -> Result<()> {
-    let errors: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
-    if !errors.is_empty() {
-        bail!("{}", errors.join("; "));
-    }
+/// One failure does not stop the rest from being tried. The result is [`Damage`] if any of them is.
+pub(crate) fn together(outcomes: Vec<Result<()>>) -> Result<()> {
+    let errors: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    let message = errors.iter().map(|error| format!("{error:#}")).collect::<Vec<_>>().join("; ");
+    ensure!(!errors.iter().any(|error| error.is::<Damage>()), Damage(message));
+    ensure!(errors.is_empty(), message);
     Ok(())
 }

@@ -5,17 +5,20 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures::future::join_all;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::mount::{self, Pod};
 use super::objects::{Kind, Objects};
+use super::record::Subject;
+use super::{empty_dir, remark, repository, together};
 use crate::api::{self, VolumeCopy, VolumeCopyPhase, VolumeCopyStatus, labels};
 use crate::cluster::Cluster;
 use crate::json::{self, text};
-use crate::run::Run;
+use crate::run::{Outcome, Run};
 use crate::threads::lock;
 use crate::wait::{Wait, poll};
 
@@ -30,6 +33,13 @@ pub(super) struct Copier {
     slots: Semaphore,
     /// The last status of each copy, by its name.
     statuses: Mutex<HashMap<String, VolumeCopyStatus>>,
+}
+
+/// A PodVolumeBackup or PodVolumeRestore that has been created. It must end in `finish` or `abandon`.
+pub(super) struct Started {
+    object: Value,
+    pod: Pod,
+    timeout: Duration,
 }
 
 impl Copier {
@@ -52,6 +62,10 @@ impl Copier {
             let claim = Objects::new(cluster, Kind::Claim, &pod.namespace).require(claim).await?;
             disk = Objects::new(cluster, Kind::Volume, "").require(text(&claim, "spec/volumeName")).await?;
         }
+        let mut folder_id = String::new();
+        if volume.source["emptyDir"].is_object() {
+            folder_id = empty_dir::folder_id(&self.run, &self.ensure_held(pod).await?, &volume.name).await?;
+        }
         let reference = json!({"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid});
         Ok(VolumeCopy {
             node: pod.node.clone(),
@@ -61,31 +75,82 @@ impl Copier {
             repo_identifier: repository.to_owned(),
             timeout_seconds: timeout.as_secs().max(1),
             backup_storage_location: store.name().to_owned(),
-            cancel: false,
+            folder_id,
+            ..VolumeCopy::default()
         })
     }
 
-    /// Runs one mover to its end. A status with failed files is returned too, as the rest of the copy is good.
-    pub(super) async fn copy(&self, pod: &Pod, spec: impl Serialize, timeout: Duration) -> Result<VolumeCopyStatus> {
-        let _slot =
-            self.run.cancel.run_until_cancelled(self.slots.acquire()).await.context("the run was cancelled")??;
+    fn copies(&self) -> Objects {
+        Objects::new(&self.run.cluster, self.kind, &self.run.namespace)
+    }
+
+    /// Waits until the run has few enough copies open.
+    pub(super) async fn turn(&self) -> Result<SemaphorePermit<'_>> {
+        Ok(self.run.cancel.run_until_cancelled(self.slots.acquire()).await.context("the run was cancelled")??)
+    }
+
+    pub(super) async fn start(&self, pod: &Pod, spec: impl Serialize, timeout: Duration) -> Result<Started> {
         self.ensure_held(pod).await?;
-        let copies = Objects::new(&self.run.cluster, self.kind, &self.run.namespace);
-        let copy = copies.ensure(self.manifest(spec)).await?;
-        let followed = self.follow(&copies, json::name(&copy), timeout).await;
-        if let Some(status) = self.statuses().get_mut(json::name(&copy)) {
+        Ok(Started { object: self.copies().ensure(self.manifest(spec)).await?, pod: pod.clone(), timeout })
+    }
+
+    /// Waits until a paused copy's mover has its slot and is ready. Returns `false` if the copy has ended instead.
+    pub(super) async fn until_prepared(&self, copy: &Started) -> Result<bool> {
+        Ok(!self.follow(copy, |status| status.prepared).await?.phase.is_final())
+    }
+
+    /// Lets a copy go on if it is paused, and follows it to its end. Gives the status of any copy that a mover ended.
+    pub(super) async fn finish(&self, copy: Started) -> Result<VolumeCopyStatus> {
+        let followed = async {
+            if copy.object["spec"]["paused"] == true {
+                self.copies().patch(json::name(&copy.object), json!({"spec": {"paused": null}})).await?;
+            }
+            self.follow(&copy, |_| false).await
+        };
+        let status = match followed.await {
+            Ok(status) => status,
+            Err(error) => return Err(self.abandon(copy, error).await),
+        };
+        self.remove_mover(&copy, "").await;
+        if status.repository_damaged {
+            repository::request_check(&self.run, text(&copy.object, "spec/repoIdentifier")).await;
+        }
+        self.ensure_held(&copy.pod).await?;
+        Ok(status)
+    }
+
+    /// Stops a copy, and gives the cause back.
+    pub(super) async fn abandon(&self, copy: Started, cause: anyhow::Error) -> anyhow::Error {
+        self.remove_mover(&copy, &format!("{cause:#}")).await;
+        cause
+    }
+
+    async fn remove_mover(&self, copy: &Started, why: &str) {
+        let name = json::name(&copy.object);
+        if let Some(status) = self.statuses().get_mut(name) {
             status.phase = VolumeCopyPhase::Canceled;
         }
-        let why = followed.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
-        if let Err(error) = stop(&self.run.cluster, &copies, &copy, &why).await {
-            self.run.report.warn(format!("the mover of {} may be left behind: {error:#}", json::name(&copy)));
+        if let Err(error) = stop(&self.run.cluster, &self.copies(), &copy.object, why).await {
+            self.run.report.warn(format!("the mover of {name} may be left behind: {error:#}"));
         }
-        let status = followed?;
+    }
+
+    /// Fails unless the mover got through the volume. Reports the files that it failed on: the rest of the copy is good.
+    pub(super) fn report(&self, subject: &Subject, status: &VolumeCopyStatus) -> Result<()> {
         if status.phase != VolumeCopyPhase::Completed && status.failed_file_count == 0 {
             bail!("{}", status.message);
         }
-        self.ensure_held(pod).await?;
-        Ok(status)
+        let verb = if matches!(self.kind, Kind::PodVolumeBackup) { "read" } else { "restore" };
+        let unnamed = status.failed_file_count.saturating_sub(status.failed_files.len() as u64);
+        let named = status.failed_files.iter().map(|file| format!("cannot {verb} {file}"));
+        for failure in named.chain((unnamed > 0).then(|| format!("cannot {verb} {unnamed} more files"))) {
+            remark(&self.run, subject, Outcome::Error, failure);
+        }
+        for folder in &status.skipped_folders {
+            let message = format!("{folder} holds the storage system's own snapshots, and was left alone");
+            remark(&self.run, subject, if verb == "read" { Outcome::Skipped } else { Outcome::Warning }, message);
+        }
+        Ok(())
     }
 
     fn manifest(&self, spec: impl Serialize) -> Value {
@@ -112,14 +177,16 @@ impl Copier {
     /// Passes the bytes on to the run. Returns whether any of its copies is moving.
     fn note(&self, name: &str, status: &VolumeCopyStatus) -> bool {
         let mut statuses = self.statuses();
-        statuses.insert(name.to_owned(), status.clone());
+        statuses.insert(name.to_owned(), VolumeCopyStatus { failed_files: Vec::new(), ..status.clone() });
         let sum = |bytes: fn(&VolumeCopyStatus) -> u64| statuses.values().map(bytes).sum();
         self.run.progress.bytes(sum(|copy| copy.progress.bytes_done), sum(|copy| copy.progress.total_bytes));
         statuses.values().any(|copy| copy.phase == VolumeCopyPhase::InProgress)
     }
 
-    async fn follow(&self, copies: &Objects, name: &str, timeout: Duration) -> Result<VolumeCopyStatus> {
-        let mut since = Instant::now();
+    /// Until the copy has ended, or has `arrived`.
+    async fn follow(&self, copy: &Started, arrived: fn(&VolumeCopyStatus) -> bool) -> Result<VolumeCopyStatus> {
+        let (copies, name, timeout, mut since) =
+            (self.copies(), json::name(&copy.object), copy.timeout, Instant::now());
         loop {
             let copy = copies.require(name).await?;
             let status =
@@ -129,7 +196,7 @@ impl Copier {
             if self.note(name, &status) && queued {
                 since = Instant::now();
             }
-            if status.phase.is_final() {
+            if status.phase.is_final() || arrived(&status) {
                 return Ok(status);
             }
             if since.elapsed() > timeout {
@@ -141,12 +208,10 @@ impl Copier {
     }
 
     /// Once its pod is gone a volume's folder is empty, and an empty folder could pass for the data.
-    pub(super) async fn ensure_held(&self, pod: &Pod) -> Result<()> {
+    pub(super) async fn ensure_held(&self, pod: &Pod) -> Result<Value> {
         let live = Objects::new(&self.run.cluster, Kind::Pod, &pod.namespace).get(&pod.name).await?;
-        if !live.map(|live| Pod::new(&live)).is_some_and(|live| live.uid == pod.uid && !live.finished()) {
-            bail!("pod {}, which held the volume, ended before the copy did", pod.name);
-        }
-        Ok(())
+        let live = live.filter(|live| json::uid(live) == pod.uid && !Pod::new(live).finished());
+        live.with_context(|| format!("pod {}, which held the volume, ended before the copy did", pod.name))
     }
 }
 
@@ -164,8 +229,19 @@ fn timed_out(copy: &Value, queued: bool, timeout: Duration, by_flag: bool) -> an
     }
 }
 
+/// Ends the copies of a run, which is in `namespace`.
+pub(super) async fn stop_all(cluster: &Cluster, namespace: &str, run_uid: &str) -> Result<()> {
+    let mut outcomes = Vec::new();
+    for kind in [Kind::PodVolumeBackup, Kind::PodVolumeRestore] {
+        let copies = Objects::new(cluster, kind, namespace);
+        let found = copies.list(&format!("{}={run_uid}", labels::RUN_UID)).await?;
+        outcomes.extend(join_all(found.iter().map(|copy| stop(cluster, &copies, copy, "its run has ended"))).await);
+    }
+    together(outcomes)
+}
+
 /// Ends a copy if it still runs, and waits until its Job is gone.
-pub(super) async fn stop(cluster: &Cluster, copies: &Objects, copy: &Value, why: &str) -> Result<()> {
+async fn stop(cluster: &Cluster, copies: &Objects, copy: &Value, why: &str) -> Result<()> {
     let name = json::name(copy);
     if let Some(live) = copies.get(name).await?
         && matches!(text(&live, "status/phase"), "" | "New" | "InProgress")
@@ -186,11 +262,4 @@ pub(super) async fn stop(cluster: &Cluster, copies: &Objects, copy: &Value, why:
         Ok(if stopped { Wait::Done(()) } else { Wait::Not("its pod is still there".to_owned()) })
     })
     .await
-}
-
-/// One error for each file that a mover named, and one for the rest.
-pub(super) fn failed_files(status: &VolumeCopyStatus, verb: &str) -> Vec<String> {
-    let unnamed = status.failed_file_count.saturating_sub(status.failed_files.len() as u64);
-    let named = status.failed_files.iter().map(|file| format!("cannot {verb} {file}"));
-    named.chain((unnamed > 0).then(|| format!("cannot {verb} {unnamed} more files"))).collect()
 }

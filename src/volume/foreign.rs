@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use super::DiskSnapshot;
 use super::record::{CsiSnapshot, Data, Files, Subject, Volume};
-use super::{CLAIMS, PODS};
 use crate::api::labels::annotation;
 use crate::archive::{ItemKey, Reader};
 use crate::json::{self, list, text};
+use crate::kinds::{CLAIMS, PODS};
 use crate::store::StoredBackup;
 use crate::threads::blocking;
 
@@ -81,7 +81,7 @@ fn disk_snapshots(file: &Value, record: &Value) -> BTreeMap<String, Data> {
 
 fn restic(namespace: &str, snapshot: &str, bytes: u64) -> Data {
     let (repository, snapshot) = (format!("restic/{namespace}"), snapshot.to_owned());
-    Data::Files(Files { repository, snapshot, bytes, missing_files: 0 })
+    Data::Files(Files { repository, snapshot, bytes, ..Files::default() })
 }
 
 /// `None` for a volume that was empty.
@@ -161,12 +161,12 @@ fn from_archive(archive: &Reader, disks: &BTreeMap<String, Data>) -> Result<Vec<
 }
 
 pub(super) fn objects(archive: &Reader, resource: &str) -> impl Iterator<Item = Result<Value>> + use<> {
-    archive.entries(resource).map(|entry| Ok(serde_json::from_slice(&entry?.json)?))
+    archive.entries(resource).map(|entry| Ok(crate::json::parse(&entry?.json)?))
 }
 
 fn get(archive: Option<&Reader>, key: &ItemKey) -> Result<Option<Value>> {
     let entry = archive.map(|archive| archive.get(key)).transpose()?.flatten();
-    Ok(entry.map(|entry| serde_json::from_slice(&entry.json)).transpose()?)
+    Ok(entry.map(|entry| crate::json::parse(&entry.json)).transpose()?)
 }
 
 #[cfg(test)]

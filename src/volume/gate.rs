@@ -7,15 +7,16 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::helper::{self, SIGNAL_FILE, SIGNAL_FOLDER};
+use super::limit_range::Bounds;
 use super::objects::Objects;
-use crate::json::{list, remove, set, text};
+use crate::json::{annotation, label, list, remove, set, text};
 
 /// Annotation: any value opens the gate.
 pub(super) const READY: &str = "ark.heptio.com/volumes-ready";
 /// Label on a pod whose gate is shut: the UID of the Restore.
 pub(super) const AWAITS: &str = "ark.heptio.com/awaits-restore";
 
-const CONTAINER: &str = "restore-wait";
+pub(super) const CONTAINER: &str = "restore-wait";
 const OLD_CONTAINER: &str = "restic-wait";
 const VOLUME: &str = "ark-restore-wait";
 
@@ -30,9 +31,14 @@ pub(crate) fn strip(pod: &mut Value) {
     remove(pod, "metadata/labels", &[AWAITS]);
 }
 
-pub(super) fn add(pod: &mut Value, image: &str, restore_uid: &str) {
+/// It mounts the `volumes` that are to be filled, to show the restore which folders the pod sees.
+pub(super) fn add(pod: &mut Value, image: &str, restore_uid: &str, volumes: &[&str], bounds: &Bounds) {
     let mut container = helper::container(CONTAINER, image, "await-volumes");
-    container["volumeMounts"] = json!([{"name": VOLUME, "mountPath": SIGNAL_FOLDER, "readOnly": true}]);
+    bounds.fit(&mut container, true);
+    let mounts =
+        volumes.iter().map(|name| (*name, format!("/volumes/{name}"))).chain([(VOLUME, SIGNAL_FOLDER.to_owned())]);
+    container["volumeMounts"] =
+        mounts.map(|(name, path)| json!({"name": name, "mountPath": path, "readOnly": true})).collect();
     let item = json!({"path": SIGNAL_FILE, "fieldRef": {"fieldPath": format!("metadata.annotations['{READY}']")}});
     let volume = json!({"name": VOLUME, "downwardAPI": {"items": [item]}});
     let containers: Value = [container].into_iter().chain(list(pod, "spec/initContainers").to_vec()).collect();
@@ -40,6 +46,11 @@ pub(super) fn add(pod: &mut Value, image: &str, restore_uid: &str) {
     set(pod, "spec", "initContainers", containers);
     set(pod, "spec", "volumes", volumes);
     set(pod, "metadata/labels", AWAITS, restore_uid);
+}
+
+/// Whether a pod has the init container, and nobody has released it.
+pub(super) fn is_shut(pod: &Value) -> bool {
+    label(pod, AWAITS).is_some() && annotation(pod, READY).is_none()
 }
 
 /// That it runs proves that the volumes are mounted and the application has not started.
@@ -63,7 +74,7 @@ mod tests {
             "spec": {"initContainers": [{"name": "migrate"}], "volumes": [{"name": "cache"}]},
         });
         let mut pod = original.clone();
-        add(&mut pod, "ark", "uid");
+        add(&mut pod, "ark", "uid", &["cache"], &Bounds::default());
         assert_eq!(pod["spec"]["initContainers"][0]["name"], CONTAINER);
         strip(&mut pod);
         assert_eq!(pod, original);

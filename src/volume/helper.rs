@@ -1,4 +1,4 @@
-//! The two programs that Ark runs inside workload namespaces. Neither has credentials or talks to anything.
+//! The programs that Ark runs inside workload namespaces. None has credentials or talks to anything.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub(crate) async fn hold() -> Result<()> {
 }
 
 /// `ark-run await-volumes`: keeps a pod's own containers from starting until its volumes are filled.
-/// The restore sets the limit on this wait, and ends it however it ends itself.
+/// If the restore cannot fill them, this goes on until a later restore does, or until somebody releases the pod.
 pub(crate) async fn await_volumes() -> Result<()> {
     tracing::info!("waiting for the pod annotation {}", super::gate::READY);
     let released = async {
@@ -33,7 +33,13 @@ pub(crate) async fn await_volumes() -> Result<()> {
     }
 }
 
-/// A container that runs one of the two, and passes the `restricted` Pod Security level.
+/// `ark-run folder-id`: the image has no `stat`.
+pub(crate) fn print_folder_id(path: &std::path::Path) -> Result<()> {
+    println!("{}", super::mount_check::folder_id(path)?);
+    Ok(())
+}
+
+/// A container that runs one of them, and passes the `restricted` Pod Security level.
 pub(super) fn container(name: &str, image: &str, verb: &str) -> Value {
     // Equal requests and limits satisfy quotas, and keep a Guaranteed pod in its class.
     let size = json!({"cpu": "100m", "memory": "64Mi"});

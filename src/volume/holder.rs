@@ -6,9 +6,11 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::helper;
+use super::limit_range::Bounds;
 use super::objects::{Kind, Objects};
 use super::placement;
 use crate::api::labels;
+use crate::cluster::Involved;
 use crate::json::{self, list, set, text};
 use crate::run::Run;
 use crate::wait::{Wait, poll};
@@ -22,6 +24,7 @@ const START_LIMIT: Duration = Duration::from_secs(600);
 
 pub(super) struct Holder {
     pods: Objects,
+    namespace: String,
     pub(super) manifest: Value,
 }
 
@@ -35,7 +38,7 @@ impl Holder {
         if let Some(level) = pod.pointer("/spec/securityContext/seLinuxOptions/level") {
             set(&mut manifest, "spec/securityContext/seLinuxOptions", "level", level.clone());
         }
-        Self { pods: Objects::new(&run.cluster, Kind::Pod, namespace), manifest }
+        Self { pods: Objects::new(&run.cluster, Kind::Pod, namespace), namespace: namespace.to_owned(), manifest }
     }
 
     /// Asks for what `pod` asks for, so that a volume tied to one node lands where the pod fits.
@@ -64,9 +67,12 @@ impl Holder {
 
     /// Returns the pod once it runs. The caller must `release` it whatever this returns.
     pub(super) async fn start(&self, run: &Run, limit: Duration) -> Result<Value> {
+        let (bounds, mut manifest) = (Bounds::read(&run.cluster, &self.namespace).await?, self.manifest.clone());
+        let alone = list(&manifest, "spec/containers").len() == 1;
+        json::each(&mut manifest, "spec/containers/*", |container| bounds.fit(container, alone));
         // A new namespace gets its default account a moment late, and pods are refused until then.
-        poll("the namespace's default service account", limit, &run.cancel, || async {
-            match self.pods.ensure(self.manifest.clone()).await {
+        let created = poll("the namespace's default service account", limit, &run.cancel, || async {
+            match self.pods.ensure(manifest.clone()).await {
                 Err(error) if format!("{error:#}").contains("serviceaccount \"default\" not found") => {
                     Ok(Wait::Not(format!("{error:#}")))
                 }
@@ -74,15 +80,16 @@ impl Holder {
             }
         })
         .await?;
-        poll(&format!("holder pod {} to mount it", self.name()), limit, &run.cancel, || async {
+        let awaited = format!("holder pod {} to mount it", self.name());
+        let running = poll(&awaited, limit, &run.cancel, || async {
             let Some(pod) = self.pods.get(self.name()).await? else { bail!("holder pod {} was deleted", self.name()) };
             match text(&pod, "status/phase") {
                 "Running" => Ok(Wait::Done(pod)),
                 "Failed" | "Succeeded" => bail!("holder pod {} ended: {}", self.name(), why_not_running(&pod)),
                 _ => Ok(Wait::Not(why_not_running(&pod))),
             }
-        })
-        .await
+        });
+        run.cluster.quoting_events(running.await, &Involved::pod_and_claims(&created)).await
     }
 
     /// Waits until it is gone, since a workload may need its volumes on another node.

@@ -22,7 +22,7 @@ const PASSWORD: &str = "repository-password";
 const KEY_ID: &str = "key-id";
 /// What every Ark and Velero release has used by default.
 const WELL_KNOWN: &str = "static-passw0rd";
-const ROOT: &str = "plugins/ark/restic";
+pub(super) const ROOT: &str = "plugins/ark/restic";
 
 pub(super) struct Keys<'a> {
     secrets: Objects,

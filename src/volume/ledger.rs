@@ -3,17 +3,20 @@
 //! The stored list of volumes is encrypted and appears only with the commit. This one holds bare IDs, so that
 //! deletion needs no private key and an attempt that died can be cleaned up after.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use sha2::{Digest, Sha256};
 
-use super::record::Data;
+use super::record::{Data, Files};
 use super::repo;
-use crate::store::Store;
+use crate::store::{Store, explain};
+
+const ROOT: &str = "plugins/ark/volumes";
 
 pub(super) struct Ledger {
     objects: Arc<dyn ObjectStore>,
@@ -23,7 +26,7 @@ pub(super) struct Ledger {
 impl Ledger {
     /// Without an attempt, it spans all attempts at that name.
     pub(super) fn new(store: &Store, backup: &str, attempt: Option<&str>) -> Self {
-        let folder = format!("plugins/ark/volumes/{backup}");
+        let folder = format!("{ROOT}/{backup}");
         Self {
             objects: store.objects(),
             folder: attempt.map_or(folder.clone(), |attempt| format!("{folder}/{attempt}")),
@@ -36,12 +39,12 @@ impl Ledger {
 
     fn entry(&self, data: &Data) -> Result<(Path, Vec<u8>)> {
         let json = serde_json::to_vec(data)?;
-        Ok((Path::parse(format!("{}/{}.json", self.folder, hex::encode(&Sha256::digest(&json)[..16])))?, json))
+        Ok((Path::parse(format!("{}/{}", self.folder, file_name(&json)))?, json))
     }
 
     pub(super) async fn add(&self, data: &Data) -> Result<()> {
         let (path, json) = self.entry(data)?;
-        self.objects.put(&path, json.into()).await.map(drop).context("cannot record the snapshot in the bucket")
+        self.objects.put(&path, json.into()).await.map(drop).map_err(|error| explain("write", path.as_ref(), error))
     }
 
     pub(super) async fn remove(&self, data: &Data) -> Result<()> {
@@ -50,14 +53,15 @@ impl Ledger {
 
     async fn files(&self) -> Result<Vec<Path>> {
         let files = self.objects.list(Some(&Path::parse(&self.folder)?)).map_ok(|file| file.location);
-        files.try_collect().await.context("cannot list the backup's snapshots")
+        files.try_collect().await.map_err(|error| explain("list", &self.folder, error))
     }
 
     /// A damaged entry is passed over, or it would make its backup undeletable.
     pub(super) async fn entries(&self) -> Result<Vec<Data>> {
         let mut entries = Vec::new();
         for path in self.files().await?.iter().filter(|path| path.extension() == Some("json")) {
-            match serde_json::from_slice(&self.objects.get(path).await?.bytes().await?) {
+            let read = async { self.objects.get(path).await?.bytes().await };
+            match serde_json::from_slice(&read.await.map_err(|error| explain("read", path.as_ref(), error))?) {
                 Ok(data) => entries.push(data),
                 Err(error) => tracing::warn!("{path} is damaged: {error}"),
             }
@@ -70,5 +74,33 @@ impl Ledger {
             repo::delete(self.objects.as_ref(), &path).await?;
         }
         Ok(())
+    }
+}
+
+/// The entry of a restic snapshot.
+pub(super) fn file_copy(repository: &str, snapshot: &str) -> Data {
+    Data::Files(Files { repository: repository.to_owned(), snapshot: snapshot.to_owned(), ..Files::default() })
+}
+
+fn file_name(json: &[u8]) -> String {
+    format!("{}.json", hex::encode(&Sha256::digest(json)[..16]))
+}
+
+/// Whose each snapshot in a location is. An entry is named by its hash, so one listing tells.
+pub(super) struct Owners(BTreeMap<String, (String, String)>);
+
+impl Owners {
+    pub(super) async fn list(store: &Store) -> Result<Self> {
+        let owners = store.objects().list(Some(&Path::from(ROOT))).try_filter_map(|file| async move {
+            let mut parts = file.location.as_ref().rsplit('/').map(str::to_owned);
+            let mut owner = || Some((parts.next()?, parts.next()?, parts.next()?));
+            Ok(owner().map(|(entry, attempt, backup)| (entry, (backup, attempt))))
+        });
+        Ok(Self(owners.try_collect().await.map_err(|error| explain("list", ROOT, error))?))
+    }
+
+    /// The backup's name and attempt.
+    pub(super) fn of(&self, repository: &str, snapshot: &str) -> Option<&(String, String)> {
+        self.0.get(&file_name(&serde_json::to_vec(&file_copy(repository, snapshot)).ok()?))
     }
 }

@@ -1,55 +1,128 @@
-//! `ark-run maintain`: prunes and checks one repository.
+//! Checks, repairs and prunes one repository.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::objects::{Kind, Objects};
+use super::damage;
+use super::repo::{Findings, Goal, Repository, snapshot_ids};
 use super::repository::{self, Access};
-use crate::api::{self, BackupRepository};
+use crate::api::{self, RepositoryAction};
 use crate::run::Env;
+use crate::store::{Damage, Store};
 
-/// How long pruning waits for a gap between backups.
+/// How long a prune or a repair waits for a gap between backups.
 const PATIENCE: Duration = Duration::from_secs(20 * 60);
-const PAUSE: Duration = Duration::from_secs(10);
+const PAUSE_MILLIS: std::ops::Range<u64> = 2_000..10_000;
+/// How many faults, and how many backups, a summary spells out.
+const NAMED: usize = 10;
 
-pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()> {
-    let repositories = Objects::new(&env.cluster, Kind::Repository, namespace);
-    let object: BackupRepository = serde_json::from_value(repositories.require(name).await?)?;
-    let started = api::now();
-    let outcome = maintain(env, namespace, &object.spec).await;
-    // A Job that was stopped says nothing about the repository, and is launched again.
-    if env.cancel.is_cancelled() {
-        return outcome;
-    }
-    let mut status = object.status.unwrap_or_default();
-    status.record_maintenance(started, outcome.as_ref().err().map(|error| format!("{error:#}")).as_deref());
-    // An empty message is left out of the JSON, and a merge patch would keep the old one.
-    let mut patch = json!({"status": status});
-    patch["status"]["message"] = status.message.into();
-    repositories.patch_status(name, patch).await?;
-    outcome
+/// The state that a repository was left in.
+pub(crate) struct Health {
+    findings: Findings,
+    /// What each damaged backup lacks, by its name.
+    backups: BTreeMap<String, String>,
+    read_data: bool,
 }
 
-async fn maintain(env: &Env, namespace: &str, spec: &api::BackupRepositorySpec) -> Result<()> {
-    let path = spec.restic_identifier.as_str();
-    if !path.starts_with("plugins/ark/") {
-        bail!("resticIdentifier {path:?} is not one of Ark's repositories; pruning another program's could destroy it");
+impl Health {
+    /// What a repair would put right.
+    pub(crate) fn faults(&self) -> Option<String> {
+        let faults = &self.findings.faults;
+        (!faults.is_empty()).then(|| format!("{}; run `ark repo repair`", some_of(faults, ", ")))
     }
-    let store = repository::connect(env, namespace, &spec.backup_storage_location).await?;
-    let access = Access { cluster: &env.cluster, namespace, store: &store, path, password_file: "", stop: &env.cancel };
-    let (deadline, read_only) = (Instant::now() + PATIENCE, store.read_only());
-    access
-        .open(|repository| async move {
-            while !read_only && !repository.prune().await? {
-                if Instant::now() > deadline {
-                    bail!("backups kept it busy for {}, so it was not pruned", api::Duration::from(PATIENCE));
-                }
-                env.cancel.run_until_cancelled(tokio::time::sleep(PAUSE)).await.context("maintenance was stopped")?;
-            }
-            repository.check().await
-        })
-        .await
+
+    /// A repair has done its work even if data is lost for good. Any other action then reports a failure.
+    pub(crate) fn satisfies(&self, action: Option<RepositoryAction>) -> bool {
+        self.findings.faults.is_empty() && (self.backups.is_empty() || action == Some(RepositoryAction::Repair))
+    }
+
+    pub(crate) fn summary(&self) -> String {
+        let mut lines = Vec::from_iter(self.faults());
+        if !self.backups.is_empty() {
+            let each: Vec<_> = self.backups.iter().map(|(name, damage)| format!("backup {name}: {damage}")).collect();
+            lines.push(some_of(&each, "\n"));
+            lines.push("a new backup stores again what the volumes still hold, which may make these whole".to_owned());
+        }
+        if lines.is_empty() {
+            let how = if self.read_data { "were read and are whole" } else { "are there at their recorded sizes" };
+            lines.push(format!(
+                "{} snapshots, whose {} packs {how}",
+                self.findings.snapshots.len(),
+                self.findings.packs
+            ));
+        }
+        lines.join("\n")
+    }
+}
+
+fn some_of(entries: &[String], between: &str) -> String {
+    match entries.split_at_checked(NAMED) {
+        Some((named, rest @ [_, ..])) => format!("{}{between}and {} more", named.join(between), rest.len()),
+        _ => entries.join(between),
+    }
+}
+
+/// Without an `action` it does the regular maintenance: a prune, which repairs on its way. Each ends in a check, whose
+/// findings are recorded in the bucket.
+pub(crate) async fn run(
+    env: &Env,
+    namespace: &str,
+    store: &Store,
+    path: &str,
+    action: Option<RepositoryAction>,
+) -> Result<Health> {
+    ensure!(
+        repository::is_arks(path),
+        "{path:?} is not one of Ark's repositories; pruning another program's could destroy it"
+    );
+    let goal = match action {
+        None => Some(Goal::Prune).filter(|_| !store.read_only()),
+        Some(RepositoryAction::Repair) if store.read_only() => {
+            bail!("location {} is read-only; set its accessMode to ReadWrite to repair it", store.name())
+        }
+        Some(RepositoryAction::Repair) => Some(Goal::Repair),
+        Some(_) => None,
+    };
+    let access = Access { cluster: &env.cluster, namespace, store, path, password_file: "", stop: &env.cancel };
+    let repository = open(access).await?;
+    if let Some(goal) = goal {
+        rewrite(env, &repository, goal).await?;
+    }
+    let read_data = action == Some(RepositoryAction::CheckData);
+    let findings = repository.check(read_data).await?;
+    let backups = damage::record(store, path, &findings.snapshots).await?;
+    Ok(Health { findings, backups, read_data })
+}
+
+/// A repository that has lost its key has lost every snapshot, and that is recorded.
+pub(super) async fn open(access: Access<'_>) -> Result<Repository> {
+    let Access { store, path, .. } = access;
+    let opened = access.open().await;
+    if let Err(error) = &opened
+        && error.is::<Damage>()
+        && repository::is_arks(path)
+    {
+        let ids = snapshot_ids(store.objects().as_ref(), path).await?;
+        damage::record(store, path, &ids.into_iter().map(|id| (id, Some(error.to_string()))).collect()).await?;
+    }
+    opened
+}
+
+async fn rewrite(env: &Env, repository: &Repository, goal: Goal) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while !repository.rewrite(goal, Timestamp::now()).await? {
+        ensure!(
+            Instant::now() < deadline,
+            "backups kept it busy for {}; try again later",
+            api::Duration::from(PATIENCE)
+        );
+        // Two clusters that prune one bucket must not come back together.
+        let pause = tokio::time::sleep(Duration::from_millis(rand::random_range(PAUSE_MILLIS)));
+        env.cancel.run_until_cancelled(pause).await.context("maintenance was stopped")?;
+    }
+    Ok(())
 }

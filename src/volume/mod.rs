@@ -13,15 +13,20 @@
 mod cleanup;
 mod copy;
 mod csi;
+pub(crate) mod damage;
+mod empty_dir;
 mod fill;
 mod foreign;
 mod gate;
 pub(crate) mod helper;
 mod holder;
 mod keys;
+mod lease;
 mod ledger;
+mod limit_range;
 pub(crate) mod maintain;
 mod mount;
+mod mount_check;
 pub(crate) mod mover;
 mod objects;
 mod placement;
@@ -30,7 +35,7 @@ mod policy;
 mod quantity;
 mod record;
 mod repo;
-mod repository;
+pub(crate) mod repository;
 mod save;
 mod snapshotter;
 
@@ -38,8 +43,8 @@ use std::fmt::Display;
 
 use anyhow::Result;
 
-pub(crate) use self::cleanup::{delete_data, discard, remove_helpers, verify_data};
-pub(crate) use self::fill::{AWAITS_DATA, Filler};
+pub(crate) use self::cleanup::{delete_data, discard, remove_helpers, together, verify_data};
+pub(crate) use self::fill::{AWAITS_DATA, FILL, Filler};
 pub(crate) use self::gate::strip as strip_gate;
 use self::record::{Subject, Volume};
 pub(crate) use self::save::Saver;
@@ -48,9 +53,6 @@ use crate::api::{BackupSpec, Duration, RestoreSpec};
 use crate::archive::Reader;
 use crate::run::{Outcome, Run};
 use crate::store::StoredBackup;
-
-const PODS: &str = "pods";
-const CLAIMS: &str = "persistentvolumeclaims";
 
 /// The default of `csiSnapshotTimeout`.
 pub(crate) const CSI_SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(600);

@@ -7,17 +7,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use super::ledger::Ledger;
+use super::ledger::{self, Ledger};
+use super::mount_check::Mounted;
 use super::objects::{Kind, Objects};
-use super::record::{Data, Files};
-use super::repo::{self, Load, Save, Tally};
+use super::repo::{self, Load, NotEmpty, OldFiles, Save, Tally};
 use super::repository::{self, Access};
 use crate::api::{self, PodVolumeBackupSpec, PodVolumeRestoreSpec, VolumeCopy, VolumeCopyPhase, VolumeCopyStatus};
 use crate::json::text;
 use crate::run::Env;
-use crate::store::Store;
+use crate::store::{Damage, Store};
 
 /// Tags of a PodVolumeBackup that say whose ledger its snapshot goes into.
 pub(super) const BACKUP_TAG: &str = "backup";
@@ -27,65 +28,52 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) async fn backup(env: &Env, namespace: &str, name: &str) -> Result<()> {
     let (mover, spec) = Mover::claim::<PodVolumeBackupSpec>(env, Kind::PodVolumeBackup, namespace, name).await?;
+    let (repository, mut written) = (&spec.copy.repo_identifier, None);
+    let ledger = |store| Some(Ledger::new(store, spec.tags.get(BACKUP_TAG)?, Some(spec.tags.get(ATTEMPT_TAG)?)));
+    let store = OnceCell::new();
     let saved = mover.supervise(async {
-        let store = repository::connect(env, namespace, &spec.copy.backup_storage_location).await?;
-        let (folder, tags) = (mover.folder(&spec.copy), &spec.tags);
-        let save = || Save { folder: folder.clone(), identity: spec.snapshot_path.clone(), tags: tags.clone() };
-        let snapshot = mover
-            .access(namespace, &store, &spec.copy, "")
-            .open(|repository| {
-                let (save, tally) = (save(), mover.tally.clone());
-                async move {
-                    repository.ensure().await?;
-                    repository.save(save, tally).await
-                }
-            })
-            .await?;
-        if let (Some(backup), Some(attempt)) = (tags.get(BACKUP_TAG), tags.get(ATTEMPT_TAG)) {
-            Ledger::new(&store, backup, Some(attempt)).add(&ledger_entry(&spec.copy, &snapshot.id)).await?;
+        let folder = mover.folder(&spec.copy);
+        let mounted = Mounted::prove(&folder, &spec.copy)?;
+        let store =
+            store.get_or_try_init(|| repository::connect(env, namespace, &spec.copy.backup_storage_location)).await?;
+        let save = Save { folder, identity: spec.snapshot_path.clone(), tags: spec.tags.clone() };
+        let opened = mover.access(namespace, store, &spec.copy, "").open_or_create().await?;
+        let snapshot = written.insert(opened.save(save, mover.tally.clone(), mover.go(&spec.copy, &mounted)).await?);
+        mounted.confirm()?;
+        if let Some(ledger) = ledger(store) {
+            ledger.add(&ledger::file_copy(repository, &snapshot.id)).await?;
         }
-        Ok((store, snapshot))
+        Ok((snapshot.id.clone(), snapshot.uploaded))
     });
     let saved = saved.await;
     let mut status = mover.outcome(&saved);
-    if let Ok((_, snapshot)) = &saved {
-        (status.snapshot_id, status.incremental_bytes) = (snapshot.id.clone(), snapshot.uploaded);
-    }
-    if mover.write(&status).await? {
-        return verdict(&status);
-    }
-    // The run gave up on this copy while it was finishing, so nothing will ever refer to the snapshot.
-    if let Ok((store, snapshot)) = saved {
-        repo::forget(store.objects().as_ref(), &spec.copy.repo_identifier, &snapshot.id).await?;
-        if let (Some(backup), Some(attempt)) = (spec.tags.get(BACKUP_TAG), spec.tags.get(ATTEMPT_TAG)) {
-            Ledger::new(&store, backup, Some(attempt)).remove(&ledger_entry(&spec.copy, &snapshot.id)).await?;
+    (status.snapshot_id, status.incremental_bytes) = saved.unwrap_or_default();
+    let is_wanted = mover.write(&status).await?;
+    // Nothing will ever refer to the snapshot of a copy that failed at its end, or that the run gave up on meanwhile.
+    if let Some((store, snapshot)) = store.get().zip(written).filter(|_| !is_wanted || status.snapshot_id.is_empty()) {
+        repo::forget(store.objects().as_ref(), repository, &snapshot.id).await?;
+        if let Some(ledger) = ledger(store) {
+            ledger.remove(&ledger::file_copy(repository, &snapshot.id)).await?;
         }
     }
-    bail!("the copy was cancelled")
-}
-
-fn ledger_entry(copy: &VolumeCopy, snapshot: &str) -> Data {
-    Data::Files(Files { repository: copy.repo_identifier.clone(), snapshot: snapshot.to_owned(), ..Files::default() })
+    if is_wanted { verdict(&status) } else { bail!("the copy was cancelled") }
 }
 
 pub(crate) async fn restore(env: &Env, namespace: &str, name: &str) -> Result<()> {
     let (mover, spec) = Mover::claim::<PodVolumeRestoreSpec>(env, Kind::PodVolumeRestore, namespace, name).await?;
     let loaded = mover.supervise(async {
+        let folder = mover.folder(&spec.copy);
+        let mounted = Mounted::prove(&folder, &spec.copy)?;
         let store = repository::connect(env, namespace, &spec.copy.backup_storage_location).await?;
-        let PodVolumeRestoreSpec { snapshot_id, replace, sparse, .. } = &spec;
-        let load = || Load {
-            snapshot: snapshot_id.clone(),
-            folder: mover.folder(&spec.copy),
-            replace: *replace,
-            sparse: *sparse,
+        let old_files = match (spec.replace, spec.restart) {
+            (true, _) => OldFiles::Replace,
+            (false, true) => OldFiles::Discard,
+            (false, false) => OldFiles::Refuse,
         };
-        let access = mover.access(namespace, &store, &spec.copy, &spec.password_file);
-        access
-            .open(|repository| {
-                let (load, tally) = (load(), mover.tally.clone());
-                async move { repository.load(load, tally).await }
-            })
-            .await
+        let load = Load { snapshot: spec.snapshot_id.clone(), folder, old_files, sparse: spec.sparse };
+        let opened = mover.access(namespace, &store, &spec.copy, &spec.password_file).open().await?;
+        opened.load(load, mover.tally.clone(), mover.go(&spec.copy, &mounted)).await?;
+        mounted.confirm()
     });
     let status = mover.outcome(&loaded.await);
     if mover.write(&status).await? { verdict(&status) } else { bail!("the copy was cancelled") }
@@ -146,6 +134,24 @@ impl<'a> Mover<'a> {
         }
     }
 
+    /// Ends when the mover may touch the volume. The Job's deadline is the limit of this wait.
+    async fn go(&self, copy: &VolumeCopy, mounted: &Mounted) -> Result<()> {
+        if !copy.paused {
+            return Ok(());
+        }
+        let resumed = async {
+            self.write(&VolumeCopyStatus { prepared: true, ..self.status(VolumeCopyPhase::InProgress) }).await?;
+            loop {
+                let copy = self.copies.require(self.name).await?;
+                if copy["spec"]["paused"] != true {
+                    return mounted.confirm();
+                }
+                self.copies.await_change(&copy, REPORT_EVERY).await;
+            }
+        };
+        self.stop.run_until_cancelled(resumed).await.context("the copy was stopped")?
+    }
+
     /// Reports progress while `work` runs, and stops it when the copy is cancelled or deleted.
     async fn supervise<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let watch = async {
@@ -170,21 +176,26 @@ impl<'a> Mover<'a> {
     }
 
     fn outcome<T>(&self, result: &Result<T>) -> VolumeCopyStatus {
-        let mut status = self.status(VolumeCopyPhase::Failed);
-        match (result, self.tally.failures()) {
-            (Err(_), _) if self.stop.is_cancelled() => {
+        let (mut status, files) = (self.status(VolumeCopyPhase::Failed), self.tally.troubles());
+        match result {
+            Err(_) if self.stop.is_cancelled() => {
                 status.phase = VolumeCopyPhase::Canceled;
                 status.message =
                     "the mover was stopped: it was cancelled or evicted, or ran past --restic-timeout".into();
             }
-            (Err(error), _) => status.message = api::clip(&format!("{error:#}"), 1024),
-            (Ok(_), (0, _)) => status.phase = VolumeCopyPhase::Completed,
-            (Ok(_), (count, files)) => {
-                status.message = format!("{count} files could not be copied");
-                status.failed_file_count = count;
-                status.failed_files = files.iter().map(|file| api::clip(file, 320)).collect();
+            Err(error) => {
+                (status.not_empty, status.repository_damaged) = (error.is::<NotEmpty>(), error.is::<Damage>());
+                status.message = api::clip(&format!("{error:#}"), 1024);
+            }
+            Ok(_) if files.failed == 0 => status.phase = VolumeCopyPhase::Completed,
+            Ok(_) => {
+                status.message = format!("{} files could not be copied", files.failed);
+                (status.failed_file_count, status.changing_file_count) = (files.failed, files.changing);
+                status.failed_files = files.named;
             }
         }
+        status.repository_damaged |= self.tally.met_damage();
+        status.skipped_folders = files.skipped;
         status.conclude();
         status
     }

@@ -61,7 +61,7 @@ impl Rules {
         let opted_in = uses.iter().any(|usage| usage.opted_in && !usage.opted_out);
         let opted_out = uses.iter().any(|usage| usage.opted_out);
         let copy = if block { Method::Impossible("a raw block volume has no files to copy") } else { Method::Copy };
-        match self.policies.action(&volume["spec"], claim) {
+        let method = match self.policies.action(&volume["spec"], claim) {
             Some(Action::Skip) => Method::Skip("a volume policy skips it"),
             Some(Action::FsBackup) => copy,
             Some(Action::Snapshot) if csi => Method::Snapshot { demanded: true },
@@ -76,7 +76,10 @@ impl Rules {
                 "no file copy or snapshot applies to it; use --default-volumes-to-fs-backup, or name it in the \
                  pod annotation backup.ark.heptio.com/backup-volumes",
             ),
-        }
+        };
+        // The snapshot controller takes no snapshot of a claim that is being deleted.
+        let is_deleted = !claim["metadata"]["deletionTimestamp"].is_null();
+        if is_deleted && csi && !block && matches!(method, Method::Snapshot { .. }) { Method::Copy } else { method }
     }
 
     /// A generic ephemeral volume is judged by its claim, but only a file copy can bring it back with its pod.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::quantity::quantity;
@@ -54,12 +54,38 @@ pub(super) enum Action {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Conditions {
     capacity: String,
-    storage_class: Vec<String>,
+    #[serde(deserialize_with = "written")]
+    storage_class: Option<Vec<String>>,
+    #[serde(deserialize_with = "written")]
     csi: Option<Csi>,
+    #[serde(deserialize_with = "written")]
     nfs: Option<Nfs>,
-    volume_types: Vec<String>,
-    pvc_labels: BTreeMap<String, String>,
-    pvc_phase: Vec<String>,
+    #[serde(deserialize_with = "written")]
+    volume_types: Option<Vec<String>>,
+    #[serde(deserialize_with = "written")]
+    pvc_labels: Option<BTreeMap<String, String>>,
+    #[serde(deserialize_with = "written")]
+    pvc_phase: Option<Vec<String>>,
+}
+
+/// A condition that is written without a value is still a condition: `nfs:` means NFS volumes, not all.
+fn written<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
+    Ok(Some(Option::deserialize(value)?.unwrap_or_default()))
+}
+
+/// The fields of a pod's volume, and of a PersistentVolume, that say what backs it.
+const VOLUME_TYPES: &str = "awsElasticBlockStore azureDisk azureFile cephfs cinder configMap csi downwardAPI emptyDir \
+    ephemeral fc flexVolume flocker gcePersistentDisk gitRepo glusterfs hostPath image iscsi local nfs \
+    photonPersistentDisk portworxVolume projected quobyte rbd scaleIO secret storageos vsphereVolume";
+const CLAIM_PHASES: &str = "Pending Bound Lost";
+
+/// Gives each value the letter case that Kubernetes uses.
+fn respell(field: &str, values: &mut Option<Vec<String>>, known: &str) -> Result<()> {
+    for value in values.iter_mut().flatten() {
+        let spelt = known.split(' ').find(|known| known.eq_ignore_ascii_case(value.trim()));
+        *value = spelt.with_context(|| format!("{field} names {value:?}, which is none of: {known}"))?.to_owned();
+    }
+    Ok(())
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -78,9 +104,10 @@ struct Nfs {
 
 impl Policies {
     pub(super) fn from_config_map(config_map: &Value) -> Result<Self> {
-        let values: Vec<_> = config_map["data"].as_object().into_iter().flat_map(|data| data.values()).collect();
-        let [Value::String(yaml)] = values.as_slice() else { bail!("it must have exactly one data key") };
-        let mut policies: Self = serde_saphyr::from_str(yaml.trim_start_matches('\u{feff}'))?;
+        let [(_, yaml)] = &crate::text::of_config_map(config_map)?[..] else {
+            bail!("it must have exactly one data key")
+        };
+        let mut policies: Self = serde_saphyr::from_str(yaml)?;
         ensure!(policies.version == "v1", "its version is {:?}, and must be v1", policies.version);
         if let Some(lists) = policies.include_exclude_policy.take() {
             if let Some(unknown) = lists.keys().find(|key| !SCOPED_LISTS.contains(&key.as_str())) {
@@ -88,8 +115,8 @@ impl Policies {
             }
             policies.scoped_lists = Some(serde_json::from_value(serde_json::to_value(lists)?)?);
         }
-        for policy in &policies.volume_policies {
-            policy.conditions.capacity_range()?;
+        for (policy, number) in policies.volume_policies.iter_mut().zip(1..) {
+            policy.conditions.check().with_context(|| format!("volume policy {number}"))?;
         }
         Ok(policies)
     }
@@ -102,6 +129,18 @@ impl Policies {
 }
 
 impl Conditions {
+    fn check(&mut self) -> Result<()> {
+        let lists =
+            [("storageClass", &self.storage_class), ("volumeTypes", &self.volume_types), ("pvcPhase", &self.pvc_phase)];
+        let lengths = lists.into_iter().map(|(field, list)| (field, list.as_ref().map(Vec::len)));
+        for (field, length) in lengths.chain([("pvcLabels", self.pvc_labels.as_ref().map(BTreeMap::len))]) {
+            ensure!(length != Some(0), "{field} is empty; give it a value, or remove it to match every volume");
+        }
+        respell("volumeTypes", &mut self.volume_types, VOLUME_TYPES)?;
+        respell("pvcPhase", &mut self.pvc_phase, CLAIM_PHASES)?;
+        self.capacity_range().map(drop)
+    }
+
     fn capacity_range(&self) -> Result<Option<(u64, u64)>> {
         if self.capacity.trim().is_empty() {
             return Ok(None);
@@ -116,15 +155,17 @@ impl Conditions {
     }
 
     fn hold(&self, source: &Value, claim: &Value) -> bool {
-        let among = |wanted: &[String], found: &str| wanted.is_empty() || wanted.iter().any(|one| one == found);
+        let among = |wanted: &Option<Vec<String>>, found: &str| {
+            wanted.as_ref().is_none_or(|all| all.iter().any(|one| one == found))
+        };
         let is = |wanted: &str, path| wanted.is_empty() || wanted == text(source, path);
         let has_all = |wanted: &BTreeMap<String, String>, found: &Value| wanted.iter().all(|(k, v)| found[k] == *v);
         let capacity = quantity(text(source, "capacity/storage")).unwrap_or_default();
         self.capacity_range().ok().flatten().is_none_or(|(low, high)| (low..=high).contains(&capacity))
             && among(&self.storage_class, text(source, "storageClassName"))
             && among(&self.pvc_phase, text(claim, "status/phase"))
-            && has_all(&self.pvc_labels, &claim["metadata"]["labels"])
-            && (self.volume_types.is_empty() || self.volume_types.iter().any(|kind| source[kind].is_object()))
+            && self.pvc_labels.as_ref().is_none_or(|labels| has_all(labels, &claim["metadata"]["labels"]))
+            && self.volume_types.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| source[kind].is_object()))
             && self.csi.as_ref().is_none_or(|csi| {
                 source["csi"].is_object()
                     && is(&csi.driver, "csi/driver")
@@ -164,11 +205,34 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn a_condition_is_neither_dead_for_its_letter_case_nor_lost_for_being_empty() {
+        let (local, share) = (json!({"local": {}}), json!({"nfs": {}}));
+        for conditions in ["{volumeTypes: [NFS]}", "{nfs: }", "{nfs: null, pvcPhase: [bound]}"] {
+            let policies = parse(&format!("[{{conditions: {conditions}, action: {{type: skip}}}}]")).unwrap();
+            let action = |source| policies.action(source, &json!({"status": {"phase": "Bound"}}));
+            assert_eq!([&local, &share].map(action), [None, Some(Action::Skip)], "{conditions}");
+        }
+    }
+
+    #[test]
+    fn a_file_in_utf_16_is_read() {
+        use base64::prelude::{BASE64_STANDARD, Engine};
+        let file =
+            "\u{feff}version: v1\r\nvolumePolicies: [{action: {type: skip}}]".encode_utf16().flat_map(u16::to_le_bytes);
+        let config_map = json!({"binaryData": {"policy.yaml": BASE64_STANDARD.encode(Vec::from_iter(file))}});
+        assert_eq!(Policies::from_config_map(&config_map).unwrap().volume_policies.len(), 1);
+    }
+
+    #[test]
     fn what_is_not_understood_is_refused_by_name() {
         for (policies, named) in [
             ("[{conditions: {storageClas: [a]}, action: {type: skip}}]", "storageClas"),
             ("[{action: {type: custom}}]", "custom"),
             ("[{conditions: {capacity: '5Gi'}, action: {type: skip}}]", "5Gi"),
+            ("[{conditions: {volumeTypes: [disk]}, action: {type: skip}}]", "disk"),
+            ("[{conditions: {pvcPhase: [Ready]}, action: {type: skip}}]", "Ready"),
+            ("[{conditions: {storageClass: []}, action: {type: skip}}]", "storageClass is empty"),
+            ("[{conditions: {pvcLabels: }, action: {type: skip}}]", "pvcLabels is empty"),
             ("[]\nincludeExcludePolicy: {includedNamespaces: [a]}", "includedNamespaces"),
         ] {
             assert!(format!("{:#}", parse(policies).unwrap_err()).contains(named), "{named}");

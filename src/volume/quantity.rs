@@ -1,7 +1,12 @@
-//! Sizes as Kubernetes writes them.
+//! Sizes and amounts as Kubernetes writes them.
 
 /// A Kubernetes quantity such as `10Gi`, `1.5G` or `1e3`, in bytes.
 pub(super) fn quantity(text: &str) -> Option<u64> {
+    amount(text).map(|bytes| bytes.ceil() as u64)
+}
+
+/// The same with its fraction, as for `100m` of a CPU.
+pub(super) fn amount(text: &str) -> Option<f64> {
     let text = text.trim();
     let scaled = |suffixes: [&str; 6], base: f64| {
         let mut powers = suffixes.into_iter().zip(1..);
@@ -11,8 +16,7 @@ pub(super) fn quantity(text: &str) -> Option<u64> {
         .or_else(|| scaled(["k", "M", "G", "T", "P", "E"], 1000.0))
         .or_else(|| Some((text.strip_suffix('m')?, 0.001)))
         .unwrap_or((text, 1.0));
-    let bytes = number.parse::<f64>().ok()? * scale;
-    (bytes.is_finite() && bytes >= 0.0).then_some(bytes.ceil() as u64)
+    Some(number.parse::<f64>().ok()? * scale).filter(|amount| amount.is_finite() && *amount >= 0.0)
 }
 
 #[cfg(test)]

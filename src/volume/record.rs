@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::DiskSnapshot;
 use crate::archive::ItemKey;
+use crate::kinds::{CLAIMS, PODS};
 use crate::store::{File, StoredBackup};
 
 /// Far above the list of any real cluster.
@@ -46,8 +47,8 @@ impl Subject {
 
     pub(super) fn key(&self) -> ItemKey {
         match self {
-            Self::Claim { namespace, claim } => ItemKey::new(super::CLAIMS, namespace, claim),
-            Self::PodVolume { namespace, pod, .. } => ItemKey::new(super::PODS, namespace, pod),
+            Self::Claim { namespace, claim } => ItemKey::new(CLAIMS, namespace, claim),
+            Self::PodVolume { namespace, pod, .. } => ItemKey::new(PODS, namespace, pod),
         }
     }
 
@@ -95,6 +96,14 @@ pub(super) struct Files {
     pub(super) bytes: u64,
     /// Files that the backup could not read.
     pub(super) missing_files: u64,
+    /// Files that kept changing while the backup read them.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(super) changing_files: u64,
+}
+
+/// A ledger entry is named by the hash of its JSON, which a new field must therefore leave as it is.
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -14,13 +14,14 @@ rules:
   - apiGroups: [""]
     resources: [namespaces] # in a Role, this namespace alone
     verbs: [get, patch]
+  # Only the pre-delete hook needs the rest.
   - apiGroups: [ark.heptio.com]
     resources: [backups, restores]
     verbs: [list, patch]
   - apiGroups: [apps]
     resources: [deployments]
     resourceNames: [ark]
-    verbs: [delete]
+    verbs: [get, delete]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [deletecollection]

@@ -4,6 +4,7 @@
 //! admission, start a pod, and have each location checked afresh. One that cannot be made counts as failed.
 
 mod admission;
+mod backups;
 mod crds;
 mod image;
 mod installation;
@@ -32,14 +33,15 @@ const POD_SECURITY: &str = "Pod Security";
 const IMAGE: &str = "Image";
 const SERVER: &str = "Server";
 const LOCATIONS: &str = "Locations";
+const BACKUPS: &str = "Backups";
 
 /// How many entries of a list a finding spells out.
 const NAMED: usize = 4;
 
 /// Check that the installation can do its work, and say how to fix what cannot
 ///
-/// It checks the CRDs, the accounts' rights, Pod Security, the image, the server and the locations. To do so it runs
-/// one short Job and syncs each location. It exits with an error if a check fails or cannot be made.
+/// It checks the CRDs, the accounts' rights, Pod Security, the image, the server, the locations and the backups. To do
+/// so it runs one short Job and syncs each location. It exits with an error if a check fails or cannot be made.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ark doctor")]
 pub(super) struct Doctor {
@@ -171,6 +173,11 @@ impl Doctor {
             report.skip(&[LOCATIONS], "the server's Jobs check them, so mend the above first");
         } else {
             report.add(LOCATIONS, locations::check(cx, installation.as_ref(), limit).await);
+        }
+        if report.has_failed(&[CRDS]) {
+            report.skip(&[BACKUPS], "they cannot be read without their CRDs");
+        } else {
+            report.add(BACKUPS, backups::check(cx).await);
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use anyhow::{Context as _, Result};
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::contents::Contents;
 use super::plan::{Mark, print_changes, print_item};
@@ -17,7 +18,7 @@ use super::{Patterns, live, modern};
 use crate::archive::{Entry, ItemKey, Reader};
 use crate::cli::context::Context;
 use crate::cli::output::{self, Format, out};
-use crate::json::text;
+use crate::json::{self, parse_without, text};
 use crate::restore::convert;
 use crate::restore::object::compare::{accept_settled, hash, meaning, parse_to_compare};
 use crate::restore::object::{diff, skip};
@@ -85,8 +86,8 @@ impl Diff {
         let mut comparison = Comparison::new(reader, patterns)?;
         match newer {
             Some(newer) => entries(&newer).try_for_each(|entry| {
-                let (key, object) = parse(entry?)?;
-                comparison.meet(modern(&key), object, true)
+                let Entry { key, json } = entry?;
+                comparison.meet(modern(&key), &json, true)
             })?,
             None => live::compare(&cx.cluster().await?, cx.namespace(), &older.backup.spec, &mut comparison).await?,
         }
@@ -103,18 +104,29 @@ fn counts(patterns: &Patterns, key: &ItemKey, object: &Value) -> bool {
     patterns.allow(key) && skip::whole_type(&key.resource).is_none() && skip::derived(key, object).is_none()
 }
 
-fn parse(entry: Entry) -> Result<(ItemKey, Value)> {
-    let object =
-        parse_to_compare(&entry.key.resource, &entry.json).with_context(|| format!("{} is not JSON", entry.key))?;
-    Ok((entry.key, object))
+/// An object that is nested past the parser's limit has digests for its deep fields, so it still shows as changed or not.
+fn parse(resource: &str, json: &[u8]) -> Value {
+    parse_to_compare(resource, json).unwrap_or_else(|_| {
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json).unwrap_or_default();
+        let version = fields.get("apiVersion").and_then(|version| serde_json::from_str::<String>(version.get()).ok());
+        let metadata = fields
+            .get("metadata")
+            .and_then(|metadata| parse_without(metadata.get().as_bytes(), &["managedFields"]).ok());
+        fields.retain(|name, _| !["apiVersion", "kind", "metadata", "status"].contains(&name.as_str()));
+        let digest = |field: &RawValue| format!("too deeply nested to show; digest {:016x}", hash(&field.get()));
+        let fields = fields
+            .into_iter()
+            .map(|(name, field)| (name, json::parse(field.get().as_bytes()).unwrap_or_else(|_| digest(field).into())));
+        fields.chain([("apiVersion".to_owned(), version.into()), ("metadata".to_owned(), metadata.into())]).collect()
+    })
 }
 
 impl Comparison {
     fn new(older: Reader, patterns: Patterns) -> Result<Self> {
         let noted = Mutex::<(HashMap<_, _>, BTreeSet<_>, BTreeMap<_, _>)>::default();
         entries(&older).par_bridge().try_for_each(|entry| -> Result<()> {
-            let (key, object) = parse(entry?)?;
-            let key = modern(&key);
+            let entry = entry?;
+            let (key, object) = (modern(&entry.key), parse(&entry.key.resource, &entry.json));
             if counts(&patterns, &key, &object) {
                 let version = text(&object, "apiVersion").to_owned();
                 let prints = (hash(&key), hash(&meaning(&key.resource, object, false)));
@@ -130,8 +142,8 @@ impl Comparison {
     }
 
     /// Takes one object of the newer side. Unless it is `in_scope`, the older side's lack of it says nothing.
-    pub(super) fn meet(&mut self, key: ItemKey, object: Value, in_scope: bool) -> Result<()> {
-        let older = self.unmet.remove(&hash(&key));
+    pub(super) fn meet(&mut self, key: ItemKey, json: &[u8], in_scope: bool) -> Result<()> {
+        let (object, older) = (parse(&key.resource, json), self.unmet.remove(&hash(&key)));
         if !counts(&self.patterns, &key, &object) {
             return Ok(());
         }
@@ -152,7 +164,8 @@ impl Comparison {
     fn changes(&self, key: &ItemKey, new: &Value, version: String) -> Result<Vec<Change>> {
         let names = self.older.resources().into_iter().filter(|(name, _)| convert::successor(name) == key.resource);
         let mut saved = names.map(|(name, _)| self.older.get(&ItemKey::new(name, &key.namespace, &key.name)));
-        let (_, mut old) = parse(saved.find_map(Result::transpose).with_context(|| format!("{key} is gone"))??)?;
+        let saved = saved.find_map(Result::transpose).with_context(|| format!("{key} is gone"))??;
+        let mut old = parse(&key.resource, &saved.json);
         convert::to_served(&key.resource, &mut old, &[version]);
         let mut old = meaning(&key.resource, old, false);
         accept_settled(&key.resource, new, &mut old);

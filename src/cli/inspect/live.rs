@@ -10,8 +10,8 @@ use crate::api::BackupSpec;
 use crate::archive::ItemKey;
 use crate::backup::{Namespaces, Scope};
 use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, PARALLEL_LISTS, RawObject, ResourceType};
-use crate::restore::object::compare::parse_to_compare;
-use crate::restore::object::kinds::{NAMESPACES, group};
+use crate::kinds::{NAMESPACES, group};
+use crate::related;
 use crate::restore::object::skip;
 use crate::run::Locations;
 
@@ -75,11 +75,11 @@ fn types_to_list(discovery: &Discovery, listed: &HashSet<String>, comparison: &C
 }
 
 fn meet(comparison: &mut Comparison, key: ItemKey, object: &RawObject, in_scope: bool) -> Result<()> {
-    if object.deleting {
+    // A claim that is being deleted is still there for the workload that uses it, and is saved with that.
+    if object.deleting && !related::outlives_deletion(&key.resource) {
         return Ok(());
     }
-    let parsed = parse_to_compare(&key.resource, &object.json).with_context(|| format!("{key} is not JSON"))?;
-    comparison.meet(key, parsed, in_scope)
+    comparison.meet(key, &object.json, in_scope && !object.deleting)
 }
 
 async fn each_object(

@@ -95,8 +95,7 @@ impl Cat {
                     .with_context(|| format!("{key} is in the backup's index, but not in its archive"))?
             }
         };
-        let object: Value =
-            serde_json::from_slice(&entry.json).with_context(|| format!("{} is not JSON", entry.key))?;
+        let object: Value = crate::json::parse(&entry.json).with_context(|| format!("{} is not JSON", entry.key))?;
         output::print(self.output, &object)
     }
 

@@ -24,6 +24,7 @@ use super::context::{Context, refusal, until};
 use super::object::{Key, Kind, Object, name_prefix};
 use super::view::{Folder, View};
 use crate::api::{self, labels};
+use crate::cluster::Involved;
 
 /// Annotation on a Job and its pod: the object that it works for, as `Kind/name`.
 const OBJECT: &str = "ark.heptio.com/object";
@@ -122,7 +123,7 @@ impl Context {
 
     async fn launch(&mut self, task: &Task<'_>, name: &str, with_folders: bool) -> Result<Standing> {
         let key = &task.object.key;
-        if !self.admit(key, task.verb, task.node()) {
+        if !self.admit(task) {
             return Ok(Standing::Queued);
         }
         let folders = if with_folders { self.folders(task.location.as_deref()).await? } else { Vec::new() };
@@ -207,6 +208,25 @@ impl Context {
         let podless = self.world.pods_of(name).is_empty();
         match &mut state {
             Some(JobState::Stuck(cause)) if podless => *cause = format!("{cause}: {}", self.why_no_pod(name).await),
+            // The kubelet says only there why it cannot make a pod's sandbox or mount its volumes.
+            Some(JobState::Stuck(cause)) => {
+                let pods = self
+                    .world
+                    .of_kind(Kind::Pod)
+                    .filter(|(_, pod)| matches!(&pod.view, View::Pod(pod) if pod.job == name));
+                let namespace = self.namespace.clone();
+                let pod = pods.last().map(|(key, pod)| Involved {
+                    kind: "Pod",
+                    namespace,
+                    name: key.name.clone(),
+                    uid: pod.uid.clone(),
+                });
+                if let Some(pod) = pod
+                    && let Some(event) = self.cluster.last_event(&pod).await
+                {
+                    *cause = format!("{cause}; the last Event of its pod is {event}");
+                }
+            }
             Some(JobState::Starting { obstacle, .. })
                 if podless && age.is_some_and(|age| age.unsigned_abs() >= POD_EXPECTED_WITHIN) =>
             {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Pool, Verb};
+use super::{Pool, Task};
 use crate::controller::context::Context;
 use crate::controller::object::Key;
 
@@ -16,10 +16,10 @@ impl Context {
         usize::from(limit).saturating_sub(busy.count())
     }
 
-    pub(super) fn admit(&mut self, key: &Key, verb: Verb, node: &str) -> bool {
-        let Some(pool) = verb.pool(node) else { return true };
+    pub(super) fn admit(&mut self, task: &Task<'_>) -> bool {
+        let Some(pool) = task.verb.pool(task.node()) else { return true };
         let free = self.free_slots(&pool);
-        let admitted = self.line.admit(key, &pool, free);
+        let admitted = self.line.admit(&task.object.key, &pool, task.object.json["spec"]["urgent"] == true, free);
         self.turned_away = !admitted;
         self.gauges_stale = true;
         admitted

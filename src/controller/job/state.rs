@@ -212,9 +212,8 @@ fn obstacle(container: &Value) -> Option<Obstacle> {
 fn death(pod: &Object, terminated: &Value) -> Option<String> {
     if terminated["reason"] == "OOMKilled" {
         let limit = pod.text("spec/containers/0/resources/limits/memory");
-        return Some(format!(
-            "the runner ran out of memory (OOMKilled) at its limit of {limit}; raise it with --job-memory or in the Job template"
-        ));
+        let advice = pod.label(labels::VERB).and_then(Verb::parse).map_or("raise it", Verb::memory_advice);
+        return Some(format!("the runner ran out of memory (OOMKilled) at its limit of {limit}; {advice}"));
     }
     if !pod.text("status/reason").is_empty() {
         let (reason, message) = (pod.text("status/reason"), pod.text("status/message"));
@@ -245,7 +244,7 @@ mod tests {
 
     fn state(end: Option<JobEnd>, pod_status: Value, age_seconds: i64) -> JobState {
         let container = json!({"resources": {"limits": {"memory": "128Mi"}}});
-        let pod = json!({"metadata": {"name": "p"}, "spec": {"containers": [container]}, "status": pod_status});
+        let pod = json!({"metadata": {"name": "p", "labels": {labels::VERB: "volume-restore"}}, "spec": {"containers": [container]}, "status": pod_status});
         let pod = PodView::of(&Object::new(Kind::Pod, serde_json::from_value(pod).unwrap()));
         let job = JobView { verb: Some(Verb::Backup), deadline_seconds: 60, end, ..JobView::default() };
         let now = Timestamp::from_second(age_seconds).unwrap();
@@ -265,7 +264,11 @@ mod tests {
         let ended = |state| container("Failed", json!({"terminated": state}));
         let disruption = json!({"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"});
         for (end, pod, expected) in [
-            (failed(), ended(json!({"reason": "OOMKilled", "exitCode": 137})), "(OOMKilled) at its limit of 128Mi"),
+            (
+                failed(),
+                ended(json!({"reason": "OOMKilled", "exitCode": 137})),
+                "(OOMKilled) at its limit of 128Mi; raise it in the Job template mover.yaml",
+            ),
             (failed(), ended(json!({"exitCode": 1, "message": "first\nlast\n"})), "code 1: last"),
             (failed(), json!({"phase": "Failed", "reason": "Evicted", "message": "disk"}), "(Evicted): disk"),
             (failed(), json!({"phase": "Failed", "conditions": [disruption]}), "evicted (PreemptionByScheduler)"),

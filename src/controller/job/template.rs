@@ -80,11 +80,12 @@ impl Templates {
     }
 
     fn load(&self, (file, shipped): (&str, &str)) -> Result<Value> {
-        let custom = match self.overrides.as_ref().map(|folder| std::fs::read_to_string(folder.join(file))) {
+        let custom = match self.overrides.as_ref().map(|folder| std::fs::read(folder.join(file))) {
             Some(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => None,
             other => other.transpose().with_context(|| format!("reading the Job template {file}"))?,
         };
-        parse(custom.as_deref().unwrap_or(shipped)).with_context(|| format!("the Job template {file} is not valid"))
+        parse(custom.as_deref().unwrap_or(shipped.as_bytes()))
+            .with_context(|| format!("the Job template {file} is not valid"))
     }
 }
 
@@ -93,7 +94,7 @@ impl Templates {
 pub(crate) fn samples(custom: &Value, settings: &Settings) -> Vec<(&'static str, Result<Value>)> {
     let sample = |file: &str, shipped: &str| {
         let text = custom[file].as_str().unwrap_or(shipped);
-        let mut job = parse(text).with_context(|| format!("the Job template {file} is not valid"))?;
+        let mut job = parse(text.as_bytes()).with_context(|| format!("the Job template {file} is not valid"))?;
         let pod = &mut job["spec"]["template"]["spec"];
         set_image(&mut pod["containers"][0], &settings.image);
         if file == MOVER.0 {
@@ -125,8 +126,8 @@ fn add_plugins(pod: &mut Value, plugin_images: &[String], plugin_dir: &Path) {
 }
 
 /// Checks every place that rendering writes to, since indexing JSON of the wrong shape panics.
-fn parse(text: &str) -> Result<Value> {
-    let job: Value = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))
+fn parse(file: &[u8]) -> Result<Value> {
+    let job: Value = serde_saphyr::from_str(&crate::text::decode(file)?)
         .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))?;
     ensure!(job["kind"] == "Job", "its kind must be Job");
     const POD: &str = "/spec/template/spec";

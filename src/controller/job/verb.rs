@@ -62,6 +62,17 @@ impl Verb {
         }
     }
 
+    pub(super) fn memory_advice(self) -> &'static str {
+        match self {
+            Self::Backup | Self::Restore => "raise it with --job-memory, or in the Job template run.yaml",
+            Self::VolumeBackup | Self::VolumeRestore => {
+                "raise it in the Job template mover.yaml, or the chart's jobs.resources.mover"
+            }
+            Self::Finalize => "raise it in the Job template",
+            _ => "raise it in the Job template upkeep.yaml, or the chart's jobs.resources.upkeep",
+        }
+    }
+
     pub(super) fn deadline_advice(self) -> &'static str {
         match self {
             Self::Backup | Self::Restore => "raise it with --job-timeout",

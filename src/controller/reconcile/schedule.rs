@@ -31,7 +31,7 @@ pub(crate) fn validate(spec: &api::ScheduleSpec) -> Vec<String> {
     [cron, cancel, empty, deadline].into_iter().flatten().chain(template).collect()
 }
 
-/// The Backup that `schedule` makes at `time`.
+/// A Backup from the template of `schedule`, named after `time`.
 pub(crate) fn backup_from(schedule: &api::Schedule, time: Timestamp) -> api::Backup {
     let (name, spec) = (schedule.name_any(), &schedule.spec);
     let mut backup = api::Backup::new(&backup_name(&name, time), spec.template.clone());
@@ -45,9 +45,6 @@ pub(crate) fn backup_from(schedule: &api::Schedule, time: Timestamp) -> api::Bac
     annotations.retain(|key, _| !key.starts_with("kubectl.kubernetes.io/") && key != "argocd.argoproj.io/tracking-id");
     if spec.verify {
         annotations.insert(labels::VERIFY.to_owned(), VERIFY_TOKEN.to_owned());
-    }
-    if spec.retention.is_some() {
-        annotations.insert(labels::RETAINED.to_owned(), "true".to_owned());
     }
     if spec.use_owner_references_in_backup == Some(true) {
         backup.owner_references_mut().extend(kube::Resource::controller_owner_ref(schedule, &()));
@@ -172,7 +169,10 @@ async fn advance(
 fn running_backups(cx: &Context, schedule: &str, due: Option<Timestamp>) -> Vec<Key> {
     let (label, own) = (labels::value(schedule), due.map(|tick| backup_name(schedule, tick)));
     let backups = cx.world.runs(Kind::Backup).filter(|(key, _, run)| {
-        !run.phase.is_final() && !run.synced && run.schedule == label && Some(&key.name) != own.as_ref()
+        // Whoever made a manual one by hand may never come back to run it.
+        let is_unclaimed = run.ad_hoc && run.manual && run.phase == api::Phase::New;
+        let is_under_way = !run.phase.is_final() && !is_unclaimed;
+        is_under_way && !run.synced && run.schedule == label && Some(&key.name) != own.as_ref()
     });
     backups.map(|(key, ..)| key.clone()).collect()
 }
@@ -180,10 +180,16 @@ fn running_backups(cx: &Context, schedule: &str, due: Option<Timestamp>) -> Vec<
 async fn fire(cx: &mut Context, schedule: &api::Schedule, tick: Timestamp, running: &[Key]) -> Result<()> {
     if schedule.spec.concurrency_policy == ConcurrencyPolicy::Replace {
         for key in running {
+            if cx.world.run(key).is_some_and(|run| run.ad_hoc) {
+                continue;
+            }
             cx.patch(key, json!({"spec": {"cancel": true}})).await?;
         }
     }
-    let backup = backup_from(schedule, tick);
+    let mut backup = backup_from(schedule, tick);
+    let retained = schedule.spec.retention.as_ref().map(|_| (labels::RETAINED.to_owned(), "true".to_owned()));
+    let tick = (labels::TICK.to_owned(), backup.name_any());
+    backup.annotations_mut().extend(retained.into_iter().chain([tick]));
     if cx.create(Kind::Backup, json!(backup)).await? {
         let key = Kind::Schedule.named(&schedule.name_any());
         cx.event(&key, false, "Fired", &format!("created Backup {}", backup.name_any()));

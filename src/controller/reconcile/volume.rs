@@ -1,11 +1,12 @@
-//! Launches a mover for each volume copy, and `maintain` for each repository that is due.
+//! Launches a mover for each volume copy, and `maintain` for each repository that is due or has been asked for a check or repair.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
 
-use crate::api::{self, VolumeCopyPhase, VolumeCopyStatus};
+use super::RESTORE_ONLY;
+use crate::api::{self, RepositoryAction, VolumeCopyPhase, VolumeCopyStatus};
 use crate::controller::context::Context;
 use crate::controller::job::state::JobState;
 use crate::controller::job::{Standing, Task, Verb};
@@ -38,6 +39,10 @@ pub(super) async fn copy(cx: &mut Context, object: &mut Object) -> Result<()> {
 
 pub(super) async fn maintain(cx: &mut Context, object: &mut Object) -> Result<()> {
     let repository: api::BackupRepository = object.parse()?;
+    let requests = repository.pending_requests();
+    if !requests.is_empty() {
+        return answer(cx, object, requests).await;
+    }
     let Some(due) = repository.maintenance_due_at() else { return Ok(()) };
     let name = object.text("spec/backupStorageLocation");
     let writable = cx.world.locations().any(|(other, location)| other == name && !location.read_only);
@@ -48,6 +53,26 @@ pub(super) async fn maintain(cx: &mut Context, object: &mut Object) -> Result<()
     let task = Task { round: due.to_string(), ..Task::new(Verb::Maintain, object, location(object)) };
     let Standing::Failed(cause) = cx.drive(&task).await? else { return Ok(()) };
     let record = |status: &mut api::BackupRepositoryStatus| status.record_maintenance(api::now(), Some(&cause));
+    cx.edit_status(object, record).await?;
+    cx.wake(&object.key, Duration::ZERO);
+    Ok(())
+}
+
+/// The Job records each result itself. What it cannot is recorded here.
+async fn answer(cx: &mut Context, object: &mut Object, mut requests: Vec<(RepositoryAction, String)>) -> Result<()> {
+    let is_repair = |(action, _): &(RepositoryAction, String)| *action == RepositoryAction::Repair;
+    let cause = if cx.options.restore_only && requests.iter().any(is_repair) {
+        requests.retain(is_repair);
+        format!("repairs are switched off: {RESTORE_ONLY}")
+    } else {
+        let round = requests.iter().map(|(action, token)| format!("{action}={token}/")).collect();
+        let task = Task { round, ..Task::new(Verb::Maintain, object, location(object)) };
+        let Standing::Failed(cause) = cx.drive(&task).await? else { return Ok(()) };
+        cause
+    };
+    let record = |status: &mut api::BackupRepositoryStatus| {
+        requests.iter().for_each(|(action, token)| status.record_request(*action, token, false, &cause));
+    };
     cx.edit_status(object, record).await?;
     cx.wake(&object.key, Duration::ZERO);
     Ok(())

@@ -20,8 +20,8 @@ use crate::api::Restore;
 use crate::archive::{Entry, ItemKey};
 use crate::cluster::Discovery;
 use crate::json::{self, text};
+use crate::kinds::{CLAIMS, VOLUMES};
 use crate::restore::convert::successor;
-use crate::restore::object::kinds::{CLAIMS, VOLUMES};
 use crate::restore::object::skip;
 use crate::restore::plan::{Item, Selection, Stage};
 use crate::run::{Outcome, Run};
@@ -122,7 +122,7 @@ impl Restorer {
         if !actions.applies(&wanted.key, &wanted.object) || lock(acted).contains_key(&wanted.source) {
             return Ok(self.plugins.recall(wanted));
         }
-        let archived = serde_json::from_slice(&entry.json).unwrap_or_default();
+        let archived = crate::json::parse(&entry.json).unwrap_or_default();
         let (item, by) = (wanted.object.take(), &wanted.key);
         let bring = |key, forced| self.bring(key, forced, by);
         let applied = Box::pin(actions.apply(by, item, &archived, &bring)).await;
@@ -153,7 +153,7 @@ impl Restorer {
                 );
                 return Ok(false);
             };
-            let object = serde_json::from_slice(&entry.json)?;
+            let object = crate::json::parse(&entry.json)?;
             let never =
                 skip::arks_own(&source, &object, &self.run.namespace).or_else(|| skip::object(&source, &object));
             if let Some(reason) = never {
@@ -176,7 +176,7 @@ impl Restorer {
         }
         self.run.progress.add_total(1);
         let pass = Pass { round: Round::Last, started: Instant::now(), listing: Arc::default() };
-        let stage = self.take_turn(entry, Item { stage: Stage::Due, dependency: true }, &pass).await;
+        let stage = self.take_turn(entry, Item { stage: Stage::Due, dependency: true, needed: true }, &pass).await;
         lock(&self.plugins.turns).insert(source.clone(), stage);
         Ok(self.target.find(target).await.is_ok_and(|found| found.is_some()))
     }

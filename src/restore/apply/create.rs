@@ -8,14 +8,15 @@ use super::item::Done;
 use super::pass::Pass;
 use super::refusal::{self, Refusal};
 use super::shape::Wanted;
+use super::storage::writable_shares;
 use super::target::{PLAIN, TRIAL};
 use crate::api::{ExistingResourcePolicy, labels};
 use crate::archive::ItemKey;
 use crate::cluster::WriteOptions;
 use crate::json::{at, list, set, text};
+use crate::kinds::*;
 use crate::restore::convert::Conversion;
-use crate::restore::object::fixes::drop_node_ports;
-use crate::restore::object::kinds::*;
+use crate::restore::object::fixes::{drop_injected, drop_node_ports};
 use crate::restore::plan::Item;
 use crate::run::Outcome;
 use crate::threads::lock;
@@ -29,7 +30,7 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn of(wanted: &Wanted) -> Self {
-        Self { body: wanted.object.clone(), warnings: Vec::new() }
+        Self { body: wanted.object.clone(), warnings: wanted.warnings.clone() }
     }
 }
 
@@ -57,16 +58,23 @@ impl Restorer {
         let mut draft = Draft::of(wanted);
         match wanted.resource() {
             VOLUMES => {
-                if let Some(reason) = self.draft_volume(wanted, &mut draft) {
+                if let Some(reason) = self.draft_volume(wanted, item, &mut draft).await? {
                     return Ok(Done::new(Outcome::Skipped, reason));
                 }
             }
             CLAIMS => self.draft_claim(wanted, &mut draft).await?,
+            resource if wanted.is_copy() && wanted.owners.is_empty() => {
+                let shares =
+                    pod_spec(resource).map(|spec| writable_shares(at(&wanted.object, spec))).unwrap_or_default();
+                let warn = |name| {
+                    format!("its volume {name} is its original's disk or share; change that with a resource modifier")
+                };
+                draft.warnings.extend(shares.into_iter().map(warn));
+            }
             _ => {}
         }
         if let Some(absent) = self.absent_prerequisite(wanted) {
-            self.note_new(&wanted.key);
-            draft.warnings.iter().for_each(|warning| self.warn(wanted, warning));
+            self.note_created(wanted, &draft);
             return Ok(Done::new(Outcome::Created, format!("not checked: {absent} does not exist yet")));
         }
         match self.create(wanted, draft, pass).await? {
@@ -106,6 +114,14 @@ impl Restorer {
         }
     }
 
+    fn note_created(&self, wanted: &Wanted, draft: &Draft) {
+        self.note_new(&wanted.key);
+        draft.warnings.iter().for_each(|warning| self.warn(wanted, warning));
+        if self.dry_run && wanted.resource() == CLAIMS {
+            self.filler.claim_restored(&wanted.source, &draft.body, true);
+        }
+    }
+
     /// Creates the object with all that goes with it. The inner error is the object that turned out to hold the name.
     pub(super) async fn create(&self, wanted: &Wanted, mut draft: Draft, pass: &Pass) -> Result<Result<Done, Value>> {
         // Under `recreate` an owner may yet be replaced, and would take its dependents with it.
@@ -117,14 +133,13 @@ impl Restorer {
         }
         if wanted.resource() == PODS {
             self.hooks.prepare_pod(&mut draft.body);
-            self.filler.prepare_pod(&wanted.source, &mut draft.body);
+            self.filler.prepare_pod(&wanted.source, &mut draft.body).await?;
         }
         let live = match self.post(wanted, &mut draft).await? {
             Posted::New(live) => live,
             Posted::Taken(live) => return Ok(Err(live)),
         };
-        self.note_new(&wanted.key);
-        draft.warnings.iter().for_each(|warning| self.warn(wanted, warning));
+        self.note_created(wanted, &draft);
         if !self.dry_run {
             self.complete(wanted, live, pass).await?;
         }
@@ -143,7 +158,7 @@ impl Restorer {
         Ok(Ok(Done { unlinked, ..Done::new(Outcome::Created, note) }))
     }
 
-    /// Sends the create, and once more for each of the two refusals that a smaller request gets past.
+    /// Sends the create, and once more for each refusal that a smaller request gets past.
     async fn post(&self, wanted: &Wanted, draft: &mut Draft) -> Result<Posted> {
         let mut options =
             WriteOptions { dry_run: self.dry_run, field_manager: wanted.fields.for_create().0, strict: true };
@@ -171,12 +186,13 @@ impl Restorer {
                 }
                 // A copy cannot have the ports that its original holds.
                 Refusal::PortTaken
-                    if wanted.key != wanted.source
-                        && !self.shaper.preserve_node_ports
-                        && has_node_ports(&draft.body) =>
+                    if wanted.is_copy() && !self.shaper.preserve_node_ports && has_node_ports(&draft.body) =>
                 {
                     drop_node_ports(&mut draft.body);
                     draft.warnings.push("its node ports are taken, so the copy was given new ones".to_owned());
+                }
+                Refusal::Invalid if wanted.resource() == PODS && drop_injected(&mut draft.body, &error.to_string()) => {
+                    self.run.report.info(format!("{}: what a webhook adds to every pod was left to it", wanted.key));
                 }
                 _ => return Err(error),
             }
@@ -200,7 +216,8 @@ impl Restorer {
                 self.filler.pod_created(&wanted.source, &live);
                 self.hooks.pod_created(&live);
             }
-            _ => {}
+            QUOTAS => self.await_enforced(wanted, live, pass.started).await?,
+            resource => self.hooks.workload_created(resource, &live, &wanted.owners),
         }
         Ok(())
     }

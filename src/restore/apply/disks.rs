@@ -4,6 +4,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::Restorer;
 use super::create::Draft;
@@ -11,8 +12,7 @@ use super::shape::Wanted;
 use super::target::{Address, PLAIN, TRIAL};
 use crate::archive::ItemKey;
 use crate::json::{remove, set, text};
-use crate::restore::object::compare::hash;
-use crate::restore::object::kinds::VOLUMES;
+use crate::kinds::VOLUMES;
 use crate::volume::DiskSnapshot;
 
 impl Restorer {
@@ -44,7 +44,7 @@ impl Restorer {
     async fn volume_for(&self, claim: &ItemKey, from: &DiskSnapshot) -> Result<(ItemKey, bool)> {
         let mut count = 0_u32;
         loop {
-            let key = ItemKey::new(VOLUMES, "", format!("ark-{:016x}", hash(&(claim, &from.snapshot_id, count))));
+            let key = ItemKey::new(VOLUMES, "", volume_name(claim, &from.snapshot_id, count));
             match self.target.find(&key).await? {
                 None => return Ok((key, false)),
                 Some(live) if is_reserved(&live, claim) => return Ok((key, true)),
@@ -66,7 +66,22 @@ impl Restorer {
     }
 }
 
+fn volume_name(claim: &ItemKey, snapshot: &str, count: u32) -> String {
+    let digest = Sha256::digest(format!("{}/{}/{snapshot}/{count}", claim.namespace, claim.name));
+    format!("ark-{}", hex::encode(&digest[..8]))
+}
+
 fn is_reserved(volume: &Value, claim: &ItemKey) -> bool {
     let holder = ["namespace", "name", "uid"].map(|field| text(&volume["spec"]["claimRef"], field));
     holder == [&*claim.namespace, &*claim.name, ""] && volume["metadata"]["deletionTimestamp"].is_null()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_volume_has_the_same_name_in_every_release() {
+        assert_eq!(volume_name(&ItemKey::new("", "shop", "data"), "snap-1", 0), "ark-5e47907a88396ac6");
+    }
 }

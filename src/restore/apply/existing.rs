@@ -15,9 +15,9 @@ use super::shape::Wanted;
 use super::target::{PLAIN, TRIAL};
 use crate::api::{ExistingResourcePolicy as Policy, labels};
 use crate::json::{merge_patch, set};
+use crate::kinds::*;
 use crate::restore::object::compare::{accept_settled, add_provenance, lost_nulls, meaning, meaning_of_fixed};
 use crate::restore::object::diff::{changes, summary};
-use crate::restore::object::kinds::*;
 use crate::restore::object::{extend, fields};
 use crate::restore::plan::Item;
 use crate::run::{Change, Outcome};
@@ -57,13 +57,15 @@ impl Restorer {
         }
         match wanted.resource() {
             CLAIMS => {
-                if self.dry_run {
-                    self.preview_overwrite(wanted);
-                }
                 self.filler.claim_restored(&wanted.source, &live, false);
                 if is_ours {
                     self.note_new_volume(wanted, &live);
                 }
+            }
+            // An earlier restore left it waiting for its volumes, so its hooks have yet to run too.
+            PODS if self.filler.pod_found(&wanted.source, &live) && !self.dry_run => {
+                self.hooks.prepare_pod(&mut wanted.object.clone());
+                self.hooks.pod_created(&live);
             }
             CRDS if !self.dry_run => {
                 let crd =

@@ -15,7 +15,7 @@ use super::owners::controller;
 use super::shape::Wanted;
 use crate::archive::ItemKey;
 use crate::json::{self, at, list, text};
-use crate::restore::object::kinds::{CLAIMS, pod_spec};
+use crate::kinds::{CLAIMS, PODS, pod_spec};
 use crate::restore::plan::{Stage, Step};
 use crate::run::Outcome;
 use crate::threads::lock;
@@ -34,6 +34,7 @@ impl Restorer {
         if !self.filler.goes_without_data() {
             lacking.extend(left_out.iter().cloned());
         }
+        self.hold_unfillable_pods(steps).await?;
         for step in steps {
             let stages: &[Stage] = match &*step.resource {
                 _ if lacking.is_empty() && left_out.is_empty() => break,
@@ -52,8 +53,24 @@ impl Restorer {
                     }
                 }
                 if let Some(claim) = claim {
-                    self.hold(wanted, &claim.name).await?;
+                    self.hold(wanted, &format!("claim {} is missing or lacks its data", claim.name)).await?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    async fn hold_unfillable_pods(&self, steps: &[Step]) -> Result<()> {
+        let Some(pods) = steps.iter().find(|step| step.resource == PODS && self.filler.has_pod_data()) else {
+            return Ok(());
+        };
+        let mut entries = self.read(pods, &[Stage::Due]);
+        while let Some((_, entry)) = entries.try_next().await? {
+            let Ok(pod) = self.shaper.shape(&entry, None) else { continue };
+            if let Some(reason) = self.filler.unfillable_volume(&pod.source, &pod.object)
+                && self.running_controller(&pod).await?.is_none()
+            {
+                self.hold(pod, &reason).await?;
             }
         }
         Ok(())
@@ -75,9 +92,9 @@ impl Restorer {
     }
 
     /// Holds an object and its chain of controllers, since an operator would only make the workload again.
-    async fn hold(&self, wanted: Wanted, claim: &str) -> Result<()> {
+    async fn hold(&self, wanted: Wanted, reason: &str) -> Result<()> {
         let Wanted { source: mut key, mut owners, .. } = wanted;
-        while lock(&self.notes).held.insert(key.clone(), claim.to_owned()).is_none() {
+        while lock(&self.notes).held.insert(key.clone(), reason.to_owned()).is_none() {
             let Some(owner) = controller(&owners) else { break };
             let Some(kind) = self.target.kind_of_reference(owner) else { break };
             key = ItemKey::new(&kind.resource, if kind.namespaced { &key.namespace } else { "" }, text(owner, "name"));
@@ -88,9 +105,9 @@ impl Restorer {
 
     /// The outcome of an object that must be neither created nor changed.
     pub(super) fn held_back(&self, wanted: &Wanted) -> Option<Done> {
-        let claim = lock(&self.notes).held.get(&wanted.source)?.clone();
+        let reason = lock(&self.notes).held.get(&wanted.source)?.clone();
         let message = format!(
-            "it was held back, since claim {claim} is missing or lacks its data; mend that and restore again, or, if \
+            "it was held back, since {reason}; mend that and restore again, or, if \
              only the data is at fault, go without it with --restore-volumes=false"
         );
         Some(Done::new(Outcome::Failed, message))

@@ -14,8 +14,8 @@ use super::shape::Wanted;
 use super::wait::{StillTerminating, holders};
 use crate::api::{self, ExistingResourcePolicy};
 use crate::archive::{Entry, ItemKey};
+use crate::kinds::{CLAIMS, CRDS, NAMESPACES, group};
 use crate::restore::convert::{Conversion, successor};
-use crate::restore::object::kinds::{CLAIMS, CRDS, NAMESPACES, group};
 use crate::restore::plan::{Item, Stage};
 use crate::run::{Change, Outcome, Record};
 use crate::threads::lock;
@@ -55,6 +55,7 @@ impl Restorer {
             Ok(wanted) => wanted,
             Err(done) => return self.record(&key, done),
         };
+        self.hooks.note_selected(wanted.resource(), &wanted.object);
         let result = loop {
             let result = if kind.is_some() { self.settle(&wanted, item, pass).await } else { self.unserved(&wanted) };
             let is_early =

@@ -13,9 +13,9 @@ use super::target::Kind;
 use crate::archive::{Entry, ItemKey};
 use crate::cluster::PARALLEL_LISTS;
 use crate::json::{list, text};
+use crate::kinds::{CLAIMS, CRDS, PODS, VOLUMES, pod_spec};
 use crate::restore::object::compare::{fingerprint, hash, meaning, meaning_of_fixed, parse_to_compare};
 use crate::restore::object::fields;
-use crate::restore::object::kinds::{CLAIMS, CRDS, VOLUMES};
 use crate::restore::plan::{Stage, Step};
 use crate::threads::lock;
 
@@ -87,8 +87,12 @@ impl Restorer {
 
     pub(super) async fn list_live(&self, step: &Step) -> Result<Listing> {
         // There is more to do for these than to compare them.
-        let is_comparable =
-            !matches!(&*step.resource, CLAIMS | CRDS | VOLUMES) && self.target.kind(&step.resource).is_some();
+        let is_comparable = match &*step.resource {
+            CLAIMS | CRDS | VOLUMES => false,
+            PODS if self.filler.has_pod_data() => false,
+            workload if pod_spec(workload).is_some() && self.hooks.has_sets() => false,
+            resource => self.target.kind(resource).is_some(),
+        };
         let busy = step
             .namespaces
             .iter()
@@ -112,7 +116,7 @@ impl Restorer {
     /// Objects can only be compared in one version.
     async fn archived_version(&self, step: &Step) -> Result<String> {
         let first = self.read(step, &[Stage::Due]).next().await.transpose()?;
-        let object: Value = first.and_then(|(_, entry)| serde_json::from_slice(&entry.json).ok()).unwrap_or_default();
+        let object: Value = first.and_then(|(_, entry)| crate::json::parse(&entry.json).ok()).unwrap_or_default();
         Ok(text(&object, "apiVersion").to_owned())
     }
 

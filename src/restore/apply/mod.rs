@@ -16,6 +16,7 @@ mod pass;
 mod recreate;
 mod refusal;
 mod shape;
+mod storage;
 mod target;
 mod volumes;
 mod wait;
@@ -26,18 +27,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 pub(super) use self::actions::Plugins;
 use self::pass::Round;
 pub(super) use self::shape::Shaper;
 pub(super) use self::target::Target;
-use super::object::kinds::{CLAIMS, NAMESPACES, pod_spec};
 use super::order::Tier;
 use super::plan::{Plan, Servers, Stage, Step};
 use crate::api::{ExistingResourcePolicy, RestoreSpec};
 use crate::archive::{Entry, ItemKey, Reader};
 use crate::hook::RestoreHooks;
+use crate::kinds::{CLAIMS, NAMESPACES, pod_spec};
 use crate::run::Run;
 use crate::threads::{blocking, lock};
 use crate::volume::Filler;
@@ -53,11 +55,11 @@ pub(super) struct Restorer {
     shaper: Arc<Shaper>,
     policy: ExistingResourcePolicy,
     dry_run: bool,
-    overwrite_claims: Vec<String>,
     filler: Filler,
     hooks: RestoreHooks,
     plugins: Plugins,
     servers: Servers,
+    storage: OnceCell<storage::Storage>,
     owners: Mutex<owners::Cache>,
     notes: Mutex<Notes>,
 }
@@ -75,7 +77,7 @@ struct Notes {
     reprovisioned: Vec<(ItemKey, String)>,
     /// Claims whose outcome is a failure.
     failed_claims: Vec<ItemKey>,
-    /// What would start without its data, by its name in the archive, and the claim that lacks it.
+    /// What would start without its data, by its name in the archive, and why.
     held: HashMap<ItemKey, String>,
     /// The restored servers that objects wait for.
     awaited: BTreeSet<String>,
@@ -96,8 +98,8 @@ impl Restorer {
             run: run.clone(),
             policy: spec.existing_resource_policy,
             dry_run: spec.dry_run,
-            overwrite_claims: spec.overwrite_claims.clone(),
             servers: Servers::default(),
+            storage: OnceCell::new(),
             owners: Mutex::default(),
             notes: Mutex::default(),
             reader,
@@ -115,21 +117,40 @@ impl Restorer {
             return self.preview(&mut steps).await;
         }
         let result = self.restore(&mut steps).await;
-        // Both clean up after themselves, so they run after a failure or a cancel too.
-        tokio::join!(self.filler.finish(), self.hooks.finish(), self.finish_operations(result.is_ok()));
+        // These clean up after themselves, so they run after a failure or a cancel too.
+        let pods = async {
+            let waiting = self.filler.fill_pods().await;
+            tokio::join!(self.filler.finish(), self.hooks.finish(&waiting))
+        };
+        tokio::join!(pods, self.finish_operations(result.is_ok()));
         result?;
+        self.report_idle_rules();
         self.run.until_cancelled(self.reinstate_volumes()).await
     }
 
     async fn preview(&self, steps: &mut [Step]) -> Result<()> {
         let workloads = first_workload(steps);
-        for place in 0..steps.len() {
-            if place == workloads {
-                self.find_held(steps).await?;
-            }
-            self.pass(&mut steps[place], Round::Preview).await?;
+        for step in &mut steps[..workloads] {
+            self.pass(step, Round::Preview).await?;
         }
+        self.fill_volumes(steps).await?;
+        self.find_held(steps).await?;
+        for step in &mut steps[workloads..] {
+            self.pass(step, Round::Preview).await?;
+        }
+        self.filler.finish().await;
+        self.report_idle_rules();
         Ok(())
+    }
+
+    /// A rule that matched nothing has left undone what the user relies on.
+    fn report_idle_rules(&self) {
+        for rule in self.shaper.changes.idle_rules() {
+            self.run.report.error(format!(
+                "resource modifier {rule} changed no restored object; mend its conditions, or remove it"
+            ));
+        }
+        self.hooks.report_idle_sets(self.dry_run);
     }
 
     async fn restore(&self, steps: &mut [Step]) -> Result<()> {
@@ -208,7 +229,7 @@ impl Restorer {
     /// An archived object, or null.
     async fn archived(&self, key: ItemKey) -> Result<Value> {
         let entry = self.entry(key).await?;
-        Ok(entry.and_then(|entry| serde_json::from_slice(&entry.json).ok()).unwrap_or_default())
+        Ok(entry.and_then(|entry| crate::json::parse(&entry.json).ok()).unwrap_or_default())
     }
 }
 

@@ -13,7 +13,7 @@ use super::target::PLAIN;
 use super::{Restorer, refusal};
 use crate::archive::ItemKey;
 use crate::json::{list, set, text};
-use crate::restore::object::kinds::NAMESPACES;
+use crate::kinds::NAMESPACES;
 use crate::threads::lock;
 
 /// Entries that the cache holds before it starts afresh.

@@ -16,8 +16,8 @@ use super::target::TRIAL;
 use crate::archive::ItemKey;
 use crate::cluster::WriteOptions;
 use crate::json::{each, list, remove, text};
+use crate::kinds::{CLAIMS, PODS, SERVICES, has_disposable_dependents};
 use crate::restore::convert::Conversion;
-use crate::restore::object::kinds::{CLAIMS, PODS, SERVICES, has_disposable_dependents};
 use crate::run::{Outcome, Report};
 
 const OWNERS: &str = "metadata/ownerReferences";

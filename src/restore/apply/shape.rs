@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::target::{Address, Kind};
@@ -10,11 +10,12 @@ use crate::api::labels;
 use crate::archive::{Entry, ItemKey};
 use crate::filter::NameFilter;
 use crate::json::{self, at, list, set, text};
+use crate::kinds;
 use crate::restore::changes::Changes;
 use crate::restore::convert::{self, Conversion};
 use crate::restore::object::fields::FieldOwners;
 use crate::restore::object::mapping::Mapping;
-use crate::restore::object::{fixes, kinds};
+use crate::restore::object::{fixes, helm};
 
 const RESTORE_STATUS: &str = "ark.heptio.com/restore-status";
 
@@ -22,6 +23,8 @@ const RESTORE_STATUS: &str = "ark.heptio.com/restore-status";
 #[derive(Debug)]
 pub(in crate::restore) struct Shaper {
     pub(in crate::restore) mapping: Mapping,
+    /// What Helm's manifests may hold.
+    pub(in crate::restore) kinds: helm::Kinds,
     pub(in crate::restore) changes: Changes,
     /// Storage classes that are mapped to, but are neither in the cluster nor in the backup.
     pub(in crate::restore) missing_classes: BTreeSet<String>,
@@ -50,6 +53,8 @@ pub(super) struct Wanted {
     pub(super) unmapped_subjects: Vec<Value>,
     /// A volume's claim reference as it was archived.
     pub(super) source_claim: Value,
+    /// What is to be said if it is created.
+    pub(super) warnings: Vec<String>,
 }
 
 impl Wanted {
@@ -61,16 +66,21 @@ impl Wanted {
         &self.key.resource
     }
 
+    /// Whether it goes to another namespace, or by another name.
+    pub(super) fn is_copy(&self) -> bool {
+        self.key != self.source
+    }
+
     /// Whether a copy shares this object with its original: it refers to a mapped namespace, but is not in one.
     pub(super) fn is_shared(&self) -> bool {
-        self.mapped && self.key == self.source
+        self.mapped && !self.is_copy()
     }
 }
 
 impl Shaper {
     /// `kind` is absent only in a dry run, for a type whose CRD has not been created.
     pub(super) fn shape(&self, entry: &Entry, kind: Option<&Kind>) -> Result<Wanted> {
-        self.shape_parsed(entry, serde_json::from_slice(&entry.json)?, kind)
+        self.shape_parsed(entry, crate::json::parse(&entry.json)?, kind)
     }
 
     pub(super) fn shape_parsed(&self, entry: &Entry, mut object: Value, kind: Option<&Kind>) -> Result<Wanted> {
@@ -93,6 +103,7 @@ impl Shaper {
         fixes::disarm(resource, &mut object);
         self.change(&source, &mut object)?;
         let unmapped_subjects = list(&object, "subjects").to_vec();
+        let warnings = self.map_release(&source, &mut object)?.into_iter().collect();
         let mapped = self.mapping.apply(resource, &mut object);
         set(&mut object, "metadata/labels", labels::BACKUP_NAME, self.backup_label.as_str());
         set(&mut object, "metadata/labels", labels::RESTORE_NAME, self.restore_label.as_str());
@@ -110,7 +121,25 @@ impl Shaper {
             mapped,
             unmapped_subjects,
             source_claim,
+            warnings,
         })
+    }
+
+    /// Gives the warning for a Helm release of which the copy does not get everything.
+    fn map_release(&self, source: &ItemKey, object: &mut Value) -> Result<Option<String>> {
+        if !self.mapping.moves(&source.namespace) || !helm::is_record(&source.resource, object) {
+            return Ok(None);
+        }
+        let removed = helm::map_record(&source.resource, object, &self.mapping, &self.kinds)
+            .context("Helm would change the original through this record, and it cannot be mapped")?;
+        let is_history = json::label(object, "status") == Some("superseded");
+        Ok((!removed.is_empty() && !is_history).then(|| {
+            format!(
+                "the copy's Helm release does not own {}, which the original keeps; turn that off in the chart's values \
+                 before you upgrade the copy",
+                removed.join(", ")
+            )
+        }))
     }
 
     fn change(&self, source: &ItemKey, object: &mut Value) -> Result<()> {

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use crate::archive::ItemKey;
 use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, Lister, ResourceType, WriteOptions, query};
 use crate::json::{as_go_writes, text};
+use crate::kinds::holds_raw_json;
 use crate::restore::convert::successor;
 use crate::restore::object::fields::MANAGER;
-use crate::restore::object::kinds::holds_raw_json;
 use crate::threads::lock;
 
 /// A real write, under Ark's own name.
@@ -120,6 +120,17 @@ impl Target {
         Ok(self.cluster.list(&self.resolve(resource, api_version)?, namespace, ListOptions::default()))
     }
 
+    /// What `pick` keeps of each object of a cluster-scoped type.
+    pub(super) async fn all(&self, resource: &str, pick: impl Fn(Value) -> Option<Value>) -> Result<Vec<Value>> {
+        let (mut lister, mut picked) = (self.list(resource, "", "")?, Vec::new());
+        while let Some(page) = lister.next_page().await? {
+            for object in page {
+                picked.extend(pick(object.value()?));
+            }
+        }
+        Ok(picked)
+    }
+
     pub(super) async fn create(&self, at: Address<'_>, object: &Value, options: WriteOptions<'_>) -> Result<Value> {
         let of = self.resolve(&at.key.resource, at.api_version)?;
         if !holds_raw_json(&at.key.resource) {
@@ -132,7 +143,7 @@ impl Target {
         ]);
         let path = of.path(&at.key.namespace, "") + &query;
         let reply = self.cluster.send(Method::POST, &path, "application/json", as_go_writes(object)).await?;
-        serde_json::from_slice(&reply).context("the API server's reply is not JSON")
+        crate::json::parse(&reply).context("the API server's reply is not JSON")
     }
 
     pub(super) async fn patch(&self, at: Address<'_>, patch: &Value, options: WriteOptions<'_>) -> Result<Value> {
@@ -148,7 +159,7 @@ impl Target {
         let patch: Value =
             pointers.iter().map(|pointer| json!({"op": "add", "path": pointer, "value": null})).collect();
         let reply = self.cluster.send(Method::PATCH, &path, "application/json-patch+json", patch.to_string()).await?;
-        serde_json::from_slice(&reply).context("the API server's reply is not JSON")
+        crate::json::parse(&reply).context("the API server's reply is not JSON")
     }
 
     /// A merge patch carries no resource version, so it cannot conflict with the object's controller.

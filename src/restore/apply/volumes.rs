@@ -4,103 +4,137 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::Restorer;
 use super::create::Draft;
-use super::refusal::Refusal;
 use super::shape::Wanted;
+use super::storage::{Binding, POLICY, PROVISIONED_BY, Storage, binding};
 use super::target::{Address, PLAIN};
 use crate::archive::ItemKey;
-use crate::json::{annotation, list, remove, set, text};
-use crate::restore::object::compare::hash;
-use crate::restore::object::fixes;
-use crate::restore::object::kinds::{CLAIMS, PODS, VOLUMES};
-use crate::restore::plan::{Stage, Step};
+use crate::cluster::Involved;
+use crate::json::{self, annotation, list, remove, set, text};
+use crate::kinds::{CLAIMS, NODES, PODS, STORAGE_CLASSES, VOLUMES};
+use crate::restore::plan::{Item, Stage, Step};
 use crate::run::Outcome;
-use crate::threads::lock;
+use crate::threads::{blocking, lock};
 
-const POLICY: &str = "spec/persistentVolumeReclaimPolicy";
 /// How long the end of a restore waits for new claims to be bound. One that no pod uses may never be.
 const BINDING: Duration = Duration::from_secs(60);
 
-/// What a claim without saved data does about the volume that it was bound to.
-#[derive(Debug, PartialEq, Eq)]
-enum Binding {
-    /// The volume is free for it.
-    Keep,
-    /// The volume outlived the claim, and still holds the old one's UID.
-    Rebind,
-    /// Another claim has the volume, and nobody can write to it, so both can use the same storage.
-    Share,
-    /// It needs a new volume, for this reason.
-    Empty(String),
-}
-
-fn binding(claim: &ItemKey, class: Option<&str>, volume: Option<&Value>) -> Binding {
-    let Some(volume) = volume.filter(|volume| volume["metadata"]["deletionTimestamp"].is_null()) else {
-        return Binding::Empty("is gone".to_owned());
-    };
-    let holder = &volume["spec"]["claimRef"];
-    let (namespace, name) = (text(holder, "namespace"), text(holder, "name"));
-    let is_own = namespace == claim.namespace && name == claim.name;
-    match () {
-        () if class.is_some_and(|class| class != text(volume, "spec/storageClassName")) => {
-            Binding::Empty("is of another storage class".to_owned())
-        }
-        () if name.is_empty() || (is_own && text(holder, "uid").is_empty()) => Binding::Keep,
-        () if is_own && text(volume, POLICY) == "Retain" => Binding::Rebind,
-        () if is_own => Binding::Empty("is being reclaimed".to_owned()),
-        () if volume["spec"]["accessModes"] == json!(["ReadOnlyMany"]) => Binding::Share,
-        () => Binding::Empty(format!("belongs to claim {namespace}/{name}")),
-    }
-}
-
 impl Restorer {
+    async fn storage(&self) -> &Storage {
+        let read = || async {
+            let reader = self.reader.clone();
+            let classes =
+                blocking(move || reader.entries(STORAGE_CLASSES).map(|class| Ok(json::parse(&class?.json)?)).collect());
+            Storage::read(&self.target, classes.await.unwrap_or_default()).await
+        };
+        self.storage.get_or_init(read).await
+    }
+
     /// Prepares a volume that is not in the cluster, or says why it is not restored.
-    pub(super) fn draft_volume(&self, wanted: &Wanted, draft: &mut Draft) -> Option<&'static str> {
-        let claim = &wanted.source_claim;
+    pub(super) async fn draft_volume(
+        &self,
+        wanted: &Wanted,
+        item: Item,
+        draft: &mut Draft,
+    ) -> Result<Option<&'static str>> {
+        let (holder, storage) = (&wanted.source_claim, self.storage().await);
+        let claim = ItemKey::new(CLAIMS, text(holder, "namespace"), text(holder, "name"));
         let was_released = matches!(text(&wanted.status, "phase"), "Released" | "Failed");
-        if !was_released && self.filler.has_data(text(claim, "namespace"), text(claim, "name")) {
-            return Some("its data is restored into a new volume");
+        let has_data = !was_released && self.filler.has_data(&claim.namespace, &claim.name);
+        let is_out_of_reach = storage.is_out_of_reach(&wanted.object);
+        let skip = match () {
+            () if self.shaper.mapping.moves(&claim.namespace) => {
+                Some("a copy of its claim never gets the original's disk")
+            }
+            () if has_data => (!self.is_static(&claim).await?).then_some("its data is restored into a new volume"),
+            () if !holder.is_null() && text(&wanted.object, POLICY) == "Delete" => {
+                Some("its reclaim policy is Delete, so its disk is presumed gone")
+            }
+            () if item.needed => None,
+            () if is_out_of_reach => Some("no restored claim needs it, and no node here matches its node affinity"),
+            () if holder.is_null() && self.is_on_other_machines(&wanted.object).await? => {
+                Some("no restored claim needs it, and its folder was on a node that is not in this cluster")
+            }
+            () => None,
+        };
+        if skip.is_some() {
+            return Ok(skip);
         }
-        if !claim.is_null() && text(&wanted.object, POLICY) == "Delete" {
-            return Some("its reclaim policy is Delete, so its disk is presumed gone");
+        if is_out_of_reach {
+            draft
+                .warnings
+                .push("no node here matches its node affinity, so no pod can use it until one does".to_owned());
         }
         if was_released {
             // It stays Released, instead of handing its old data to the next claim of that name.
-            set(&mut draft.body, "spec/claimRef", "uid", claim["uid"].clone());
+            set(&mut draft.body, "spec/claimRef", "uid", holder["uid"].clone());
         }
         // Noted before it is tried: should it be refused, its claim must wait for it rather than start empty.
         self.note_new(&wanted.key);
-        None
+        Ok(None)
+    }
+
+    /// Whether a saved claim's data goes into the volume that it had.
+    async fn is_static(&self, source: &ItemKey) -> Result<bool> {
+        let mut claim = self.archived(source.clone()).await?;
+        let mut volume = self.archived(ItemKey::new(VOLUMES, "", text(&claim, "spec/volumeName"))).await?;
+        if volume.is_null() && !text(&claim, "spec/volumeName").is_empty() {
+            volume = self
+                .target
+                .find(&ItemKey::new(VOLUMES, "", text(&claim, "spec/volumeName")))
+                .await?
+                .unwrap_or_default();
+        }
+        // Whoever gives it another class, or another volume, wants another disk.
+        let saved_name = claim["spec"]["volumeName"].clone();
+        self.shaper.changes.map_storage_classes(CLAIMS, &mut claim);
+        self.shaper.changes.modify(source, &mut claim)?;
+        Ok(self.filler.has_files(source)
+            && claim["spec"]["volumeName"] == saved_name
+            && self.storage().await.is_static(&claim, &volume))
+    }
+
+    /// A new cluster's nodes often have the old ones' names, and none of their folders. Such a volume would take new
+    /// claims away from those that work.
+    async fn is_on_other_machines(&self, volume: &Value) -> Result<bool> {
+        let storage = self.storage().await;
+        let is_folder = volume["spec"]["local"].is_object() || volume["spec"]["hostPath"].is_object();
+        let knows_nodes = self.reader.resources().iter().any(|(resource, _)| resource == NODES);
+        let has_other = storage.has_other(text(volume, "spec/storageClassName"), json::name(volume));
+        let Some(nodes) = storage.nodes_of(volume).filter(|_| is_folder && knows_nodes && has_other) else {
+            return Ok(false);
+        };
+        for node in nodes {
+            if json::uid(&self.archived(ItemKey::new(NODES, "", json::name(node))).await?) == json::uid(node) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub(super) async fn draft_claim(&self, wanted: &Wanted, draft: &mut Draft) -> Result<()> {
         let ItemKey { namespace, name, .. } = &wanted.source;
-        let volume = ItemKey::new(VOLUMES, "", text(&wanted.object, "spec/volumeName"));
         if let Some(snapshot) = self.filler.disk_snapshot(&wanted.source) {
+            self.filler.prepare_claim(&wanted.source, &mut draft.body, false);
             return Box::pin(self.draft_from_disk(wanted, draft, snapshot)).await;
         }
-        if self.filler.has_data(namespace, name) {
-            self.filler.prepare_claim(&wanted.source, &mut draft.body);
-            return Ok(());
-        }
-        let unreadable = self.filler.unreadable(namespace, name);
+        let (volume, has_data) =
+            (ItemKey::new(VOLUMES, "", text(&wanted.object, "spec/volumeName")), self.filler.has_data(namespace, name));
         let live = if volume.name.is_empty() { None } else { self.target.find(&volume).await? };
+        let is_saved_volume = text(&self.archived(wanted.source.clone()).await?, "spec/volumeName") == volume.name;
         let binding = match &live {
+            _ if wanted.is_copy() && is_saved_volume => Binding::New(format!("belongs to claim {namespace}/{name}")),
+            _ if has_data && is_saved_volume && !self.is_static(&wanted.source).await? => Binding::New(String::new()),
             None if lock(&self.notes).new.contains(&volume) => Binding::Keep,
             live => binding(&wanted.key, wanted.object["spec"]["storageClassName"].as_str(), live.as_ref()),
         };
-        match (&binding, unreadable) {
-            // An empty claim would pass for a restored one, and be in the way of whatever can read the data.
-            (Binding::Empty(_), Some(reason)) => bail!("it was not created, since it would be empty: {reason}"),
-            (_, Some(reason)) if self.dry_run => self.run.report.item(&wanted.key, Outcome::Error, reason),
-            _ => {}
-        }
+        self.filler.prepare_claim(&wanted.source, &mut draft.body, !matches!(binding, Binding::New(_)));
         match (binding, live) {
             (Binding::Rebind, Some(live)) if !self.dry_run => {
                 let claim = json!({"uid": null, "resourceVersion": null});
@@ -108,46 +142,47 @@ impl Restorer {
                 self.target.patch(Address { api_version: "v1", key: &volume }, &patch, PLAIN).await?;
                 self.run.report.info(format!("{}: bound again to its retained volume {}", wanted.key, volume.name));
             }
-            (Binding::Share, Some(live)) => {
-                set(&mut draft.body, "spec", "volumeName", self.clone_volume(wanted, live).await?)
-            }
-            (Binding::Empty(cause), _) if !volume.name.is_empty() => {
-                remove(&mut draft.body, "spec", &["volumeName"]);
-                let volume = &volume.name;
-                draft.warnings.push(format!(
-                    "it gets an empty volume: no data of it is restored, and its old volume {volume} {cause}"
-                ));
-            }
+            (Binding::New(cause), _) => self.draft_for_new_volume(wanted, draft, &volume, &cause).await?,
             _ => {}
         }
         Ok(())
     }
 
-    /// Makes a second volume object for the same storage. Its name follows from the claim, so a rerun finds it.
-    async fn clone_volume(&self, claim: &Wanted, mut volume: Value) -> Result<String> {
-        let original = text(&volume, "metadata/name").to_owned();
-        let key = ItemKey::new(VOLUMES, "", format!("ark-clone-{:016x}", hash(&(&original, &claim.key))));
-        fixes::apply(VOLUMES, &mut volume, false);
-        set(&mut volume, "metadata", "name", key.name.as_str());
-        set(&mut volume, "metadata/annotations", "ark.heptio.com/original-pv-name", original);
-        set(&mut volume, "spec", "claimRef", json!({"namespace": claim.key.namespace, "name": claim.key.name}));
-        // Deleting the copy must not delete the original's disk.
-        set(&mut volume, "spec", "persistentVolumeReclaimPolicy", "Retain");
-        let options = crate::cluster::WriteOptions { dry_run: self.dry_run, ..PLAIN };
-        match self.target.create(Address { api_version: "v1", key: &key }, &volume, options).await {
-            Err(error) if Refusal::of(&error) != Refusal::Exists => {
-                Err(error.context("cannot clone its read-only volume"))
-            }
-            _ => Ok(key.name),
+    /// `cause` says why it cannot have its `old` one.
+    async fn draft_for_new_volume(&self, wanted: &Wanted, draft: &mut Draft, old: &ItemKey, cause: &str) -> Result<()> {
+        let ItemKey { namespace, name, .. } = &wanted.source;
+        // An empty claim would pass for a restored one, and be in the way of whatever can read the data.
+        if let Some(reason) = self.filler.unreadable(namespace, name) {
+            bail!("it was not created, since it would be empty: {reason}");
         }
-    }
-
-    /// Of all that a dry run can foresee, this destroys the most.
-    pub(super) fn preview_overwrite(&self, claim: &Wanted) {
-        let is_named = self.overwrite_claims.contains(&format!("{}/{}", claim.key.namespace, claim.key.name));
-        if is_named && self.filler.has_data(&claim.source.namespace, &claim.source.name) {
-            self.warn(claim, "its files would be replaced by those in the backup");
+        if old.name.is_empty() {
+            return Ok(());
         }
+        remove(&mut draft.body, "spec", &["volumeName"]);
+        let (storage, class) = (self.storage().await, wanted.object["spec"]["storageClassName"].as_str());
+        if wanted.is_copy()
+            && let Some(twin) = storage.twin_of(&self.archived(old.clone()).await?, class.unwrap_or_default())
+        {
+            bail!(
+                "it was not created, since it could be bound to volume {twin}, which is its original's disk; reserve or delete that volume"
+            );
+        }
+        if self.filler.has_data(namespace, name) {
+            ensure!(
+                class != Some("") || storage.has_other("", &old.name),
+                "it was not created: it has no storage class, it cannot have its old volume {}, and no other is Available; \
+                 create a PersistentVolume for it, or give it a class with a resource modifier",
+                old.name
+            );
+            return Ok(());
+        }
+        let lack = if self.filler.goes_without_data() {
+            "no data of it is restored"
+        } else {
+            "the backup holds no data for it"
+        };
+        draft.warnings.push(format!("it gets an empty volume: {lack}, and its old volume {} {cause}", old.name));
+        Ok(())
     }
 
     pub(super) fn claim_created(&self, wanted: &Wanted, live: &Value) {
@@ -188,7 +223,7 @@ impl Restorer {
         let (claims, since) = (std::mem::take(&mut lock(&self.notes).reprovisioned), Instant::now());
         for (claim, old) in claims {
             let old = self.archived(ItemKey::new(VOLUMES, "", old)).await?;
-            if annotation(&old, "pv.kubernetes.io/provisioned-by").is_some()
+            if annotation(&old, PROVISIONED_BY).is_some()
                 && let Err(error) = self.reinstate_volume(&claim, &old, since).await
             {
                 let what = format!(
@@ -213,7 +248,15 @@ impl Restorer {
             let live = self.target.find(claim).await?.unwrap_or_default();
             match text(&live, "spec/volumeName") {
                 "" if !matters => return Ok(()),
-                "" => ensure!(self.back_off(since, limit).await?, "the claim is not bound yet"),
+                "" if self.back_off(since, limit).await? => {}
+                "" => {
+                    let unbound = Err(anyhow!("the claim is not bound yet"));
+                    return self
+                        .run
+                        .cluster
+                        .quoting_events(unbound, &[Involved::of("PersistentVolumeClaim", &live)])
+                        .await;
+                }
                 name => break ItemKey::new(VOLUMES, "", name),
             }
         };
@@ -223,31 +266,5 @@ impl Restorer {
             set(&mut patch, "spec", "persistentVolumeReclaimPolicy", "Retain");
         }
         self.target.patch(Address { api_version: "v1", key: &volume }, &patch, PLAIN).await.map(drop)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_volume_is_taken_only_if_it_is_free_or_was_left_by_the_same_claim() {
-        let claim = ItemKey::new(CLAIMS, "shop", "data");
-        let decide = |namespace, uid, policy, mode| {
-            let holder = json!({"namespace": namespace, "name": "data", "uid": uid});
-            binding(
-                &claim,
-                None,
-                Some(
-                    &json!({"spec": {"claimRef": holder, "persistentVolumeReclaimPolicy": policy, "accessModes": [mode]}}),
-                ),
-            )
-        };
-        assert_eq!(decide("shop", "", "Retain", "ReadWriteOnce"), Binding::Keep);
-        assert_eq!(decide("shop", "old", "Retain", "ReadWriteOnce"), Binding::Rebind);
-        assert_eq!(decide("other", "live", "Retain", "ReadOnlyMany"), Binding::Share);
-        assert!(matches!(decide("other", "live", "Retain", "ReadWriteMany"), Binding::Empty(_)));
-        assert!(matches!(decide("shop", "old", "Delete", "ReadWriteOnce"), Binding::Empty(_)));
-        assert!(matches!(binding(&claim, None, None), Binding::Empty(_)));
     }
 }

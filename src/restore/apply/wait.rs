@@ -15,6 +15,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How far discovery may lag behind an Established CRD.
 const DISCOVERY_LAG: Duration = Duration::from_secs(30);
+/// How long the quota controller gets to notice a new quota.
+const QUOTA_LAG: Duration = Duration::from_secs(30);
 
 /// The object stayed in the cluster for as long as a restore may wait. Trying again would only wait again.
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +90,18 @@ impl Restorer {
             (wanted.key.name.clone(), format!("{}/{}", text(&crd, "spec/group"), text(version, "name")))
         });
         lock(&self.notes).established.extend(types);
+        Ok(())
+    }
+
+    /// Admission goes by a quota's status, so until that is written controllers could start any number of pods.
+    pub(super) async fn await_enforced(&self, wanted: &Wanted, mut quota: Value, since: Instant) -> Result<()> {
+        while quota["spec"]["hard"].is_object() && quota["status"]["hard"].is_null() {
+            if !self.back_off(since, QUOTA_LAG).await? {
+                self.warn(wanted, "it is not in force yet, so workloads may exceed it; check kube-controller-manager");
+                break;
+            }
+            quota = self.target.get(wanted.address()).await?.unwrap_or_default();
+        }
         Ok(())
     }
 

@@ -13,10 +13,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::modifiers::Rule;
-use super::object::kinds::*;
 use crate::api::labels;
 use crate::archive::ItemKey;
 use crate::json::{each, list, name, text};
+use crate::kinds::*;
 
 /// The label that marks a ConfigMap of settings, in Ark's spelling.
 pub(super) const SETTINGS_LABEL: &str = "ark.heptio.com/plugin-config";
@@ -35,7 +35,7 @@ impl Changes {
     /// Adds a YAML or JSON file that holds modifier rules, ConfigMaps, or both.
     pub(crate) fn add_file(&mut self, path: &Path) -> Result<()> {
         let add = |changes: &mut Self| {
-            let documents: Vec<Value> = yaml(&std::fs::read_to_string(path)?)?;
+            let documents: Vec<Value> = yaml(&crate::text::decode(&std::fs::read(path)?)?)?;
             if documents.iter().all(Value::is_null) {
                 bail!("it is empty");
             }
@@ -63,7 +63,7 @@ impl Changes {
     /// Adds the ConfigMap that `spec.resourceModifier` names.
     pub(super) fn add_modifiers(&mut self, config_map: &Value) -> Result<()> {
         let add = |changes: &mut Self| {
-            let values: Vec<_> = data(config_map).collect();
+            let values = crate::text::of_config_map(config_map)?;
             let [(_, rules)] = values.as_slice() else {
                 bail!("it has {} data keys; it needs exactly one, which holds the rules", values.len());
             };
@@ -147,6 +147,20 @@ impl Changes {
         }
         Ok(())
     }
+
+    /// `resolve` gives the type that a typed name stands for.
+    pub(super) fn resolve(&mut self, resolve: impl Fn(&str) -> Option<String>) -> Result<()> {
+        (1..).zip(&mut self.rules).try_for_each(|(number, rule)| {
+            rule.resolve(&resolve)
+                .with_context(|| format!("nothing was restored, because of resource modifier rule {number}"))
+        })
+    }
+
+    /// The rules that no object has met so far.
+    pub(super) fn idle_rules(&self) -> impl Iterator<Item = String> {
+        let idle = (1..).zip(&self.rules).filter(|(_, rule)| !rule.was_applied());
+        idle.map(|(number, rule)| format!("rule {number} (groupResource {})", rule.written))
+    }
 }
 
 fn data(config_map: &Value) -> impl Iterator<Item = (&str, &str)> {
@@ -156,7 +170,7 @@ fn data(config_map: &Value) -> impl Iterator<Item = (&str, &str)> {
 /// Parses YAML documents. An unquoted `no` stays a string, and errors quote no line, as one may hold a password.
 fn yaml<T: DeserializeOwned>(text: &str) -> Result<Vec<T>> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    Ok(serde_saphyr::from_multiple_with_options(text.trim_start_matches('\u{feff}'), options)?)
+    Ok(serde_saphyr::from_multiple_with_options(text, options)?)
 }
 
 #[cfg(test)]
@@ -165,7 +179,7 @@ mod tests {
 
     use super::*;
 
-    fn load(text: &str) -> Result<Changes> {
+    fn load(text: impl AsRef<[u8]>) -> Result<Changes> {
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, text)?;
         let mut changes = Changes::default();
@@ -188,7 +202,9 @@ resourceModifierRules:
 - conditions: {groupResource: '*.apps'}
   patches: [{operation: add, path: /spec/replicas, value: 0}]
 ";
-        let changes = load(&text.replace('\n', "\r\n")).unwrap();
+        let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(load(utf16).unwrap().rules.len(), 1);
+        let changes = load(text.replace('\n', "\r\n")).unwrap();
         let set = |class, image| {
             json!({"spec": {
                 "volumeClaimTemplates": [{"spec": {"storageClassName": class}}],

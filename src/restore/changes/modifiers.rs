@@ -1,5 +1,8 @@
 //! Velero's resource modifiers: conditions that choose objects, and patches to apply to them.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use globset::{GlobBuilder, GlobMatcher};
 use json_patch::PatchOperation;
@@ -10,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{strategic, yaml};
 use crate::archive::ItemKey;
-use crate::filter::{Selector, labels_of, validate_selectors};
+use crate::filter::{Selector, is_glob, labels_of, validate_selectors};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -56,12 +59,15 @@ struct PatchData {
 
 #[derive(Clone, Debug)]
 pub(super) struct Rule {
+    /// The `groupResource`, as it was written.
+    pub(super) written: String,
     resource: GlobMatcher,
     name: Regex,
     namespaces: Vec<String>,
     selector: Selector,
     matches: Vec<Operation>,
     patches: Patches,
+    was_applied: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Debug)]
@@ -82,9 +88,7 @@ impl Rule {
     fn new(written: &Value) -> Result<Self> {
         let WrittenRule { conditions, patches, merge_patches, strategic_patches } = WrittenRule::deserialize(written)?;
         ensure!(!conditions.group_resource.is_empty(), "conditions.groupResource is missing");
-        // A `*` stops at dots, as it stops at the slashes of a path.
-        let resource = GlobBuilder::new(&as_path(&conditions.group_resource)).literal_separator(true).build();
-        let resource = resource.context("conditions.groupResource is not a glob")?.compile_matcher();
+        let resource = glob(&conditions.group_resource)?;
         let name = Regex::new(&conditions.resource_name_regex).context("conditions.resourceNameRegex is not valid")?;
         let mistakes = validate_selectors(conditions.label_selector.as_ref(), &[]);
         ensure!(mistakes.is_empty(), "conditions.{}", mistakes.join("; "));
@@ -97,7 +101,22 @@ impl Rule {
         };
         let tests = conditions.matches.into_iter().map(|test| Operation { operation: "test".into(), ..test }.checked());
         let matches = tests.collect::<Result<_>>().context("conditions.matches")?;
-        Ok(Self { resource, name, namespaces: conditions.namespaces, selector, matches, patches })
+        let (written, namespaces) = (conditions.group_resource.trim().to_owned(), conditions.namespaces);
+        Ok(Self { written, resource, name, namespaces, selector, matches, patches, was_applied: Arc::default() })
+    }
+
+    /// Takes a `groupResource` that is no pattern as any name of a type, as the filters do.
+    pub(super) fn resolve(&mut self, resolve: &impl Fn(&str) -> Option<String>) -> Result<()> {
+        if !is_glob(&self.written) && !self.written.contains('{') {
+            let unknown =
+                || format!("groupResource {} is a type that neither the backup nor the cluster has", self.written);
+            self.resource = glob(&resolve(&self.written).with_context(unknown)?)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn was_applied(&self) -> bool {
+        self.was_applied.load(Ordering::Relaxed)
     }
 
     pub(super) fn matches(&self, key: &ItemKey, object: &Value) -> bool {
@@ -124,8 +143,15 @@ impl Rule {
             Patches::Merge(patches) => patches.iter().for_each(|patch| json_patch::merge(object, patch)),
             Patches::Strategic(patches) => patches.iter().try_for_each(|patch| strategic::merge(object, patch))?,
         }
+        self.was_applied.store(true, Ordering::Relaxed);
         Ok(())
     }
+}
+
+/// A `*` stops at dots, as it stops at the slashes of a path.
+fn glob(resource: &str) -> Result<GlobMatcher> {
+    let glob = GlobBuilder::new(&as_path(resource)).literal_separator(true).build();
+    Ok(glob.context("conditions.groupResource is not a glob")?.compile_matcher())
 }
 
 fn as_path(resource: &str) -> String {

@@ -9,8 +9,8 @@ mod crd;
 
 use serde_json::{Value, json};
 
-use super::object::kinds::*;
 use crate::json::{at, each, remove, set, set_default, take, text};
+use crate::kinds::*;
 
 /// How an object reached the version that it is restored in.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,9 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::{Value, json};
 
 use super::fixes::{self, LAST_APPLIED};
-use super::kinds::*;
 use crate::api::labels;
 use crate::json::{at, each, list, parse_without, remove, set, set_default, text};
+use crate::kinds::*;
 
 /// Labels that restores write, Ark's old ones and Velero's included.
 const RESTORE_LABELS: [&str; 5] =
@@ -36,9 +36,9 @@ const TOKEN_VOLUME: &str = "kube-api-access-";
 /// and matter to that only in a Service, where they say who chose a node port.
 pub(crate) fn parse_to_compare(resource: &str, json: &[u8]) -> serde_json::Result<Value> {
     match resource {
-        SERVICES => serde_json::from_slice(json),
+        SERVICES => crate::json::parse(json),
         // The full parser takes any shape, and so its errors never quote a value.
-        _ => parse_without(json, &["metadata", "managedFields"]).or_else(|_| serde_json::from_slice(json)),
+        _ => parse_without(json, &["metadata", "managedFields"]),
     }
 }
 

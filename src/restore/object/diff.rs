@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::kinds::SECRETS;
+use crate::kinds::SECRETS;
 use crate::run::Change;
 
 const MASK: &str = "(hidden)";

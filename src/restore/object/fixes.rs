@@ -5,9 +5,9 @@
 
 use serde_json::{Value, json};
 
-use super::kinds::*;
 use super::skip::is_token_of;
 use crate::json::{annotation, at, each, list, name, remove, retain, set, text};
+use crate::kinds::*;
 use crate::volume;
 
 /// Metadata that belongs to one life of an object. Owners and field owners are put back after it is created.
@@ -81,7 +81,7 @@ fn claim(claim: &mut Value) {
         remove(claim, "spec", &["dataSource", "dataSourceRef"]);
     }
     remove(claim, "metadata/annotations", &BINDING_ANNOTATIONS);
-    remove(claim, "metadata/annotations", &[volume::AWAITS_DATA]);
+    remove(claim, "metadata/annotations", &[volume::AWAITS_DATA, volume::FILL]);
 }
 
 /// A controller fills in the rules of an aggregated role, from the roles that this cluster has.
@@ -168,6 +168,27 @@ fn pod(pod: &mut Value) {
     for containers in CONTAINER_LISTS {
         retain(pod, &format!("spec/{containers}/*/volumeMounts"), keep);
     }
+}
+
+/// Removes what a webhook adds to every pod, and so has added twice. `refusal` is the API server's message, which names
+/// each duplicate. Says whether the pod had any of them.
+pub(crate) fn drop_injected(pod: &mut Value, refusal: &str) -> bool {
+    let before = pod["spec"].clone();
+    let is_named = |field: &str, value: &str| {
+        let complaints = [format!("Duplicate value: {value:?}"), format!("Invalid value: {value:?}: must be unique")];
+        complaints.iter().flat_map(|complaint| refusal.match_indices(complaint)).any(|(at, _)| {
+            let path = refusal[..at].trim_end().rsplit(' ').next().unwrap_or_default();
+            path.to_ascii_lowercase().contains(field)
+        })
+    };
+    retain(pod, "spec/volumes", |volume| !is_named("spec.volumes[", text(volume, "name")));
+    for containers in CONTAINER_LISTS {
+        retain(pod, &format!("spec/{containers}"), |container| !is_named("containers[", text(container, "name")));
+        retain(pod, &format!("spec/{containers}/*/volumeMounts"), |mount| {
+            !is_named("mountpath", text(mount, "mountPath"))
+        });
+    }
+    pod["spec"] != before
 }
 
 /// The token controller issues a new token, but deletes a Secret that names another account UID.
@@ -265,6 +286,22 @@ mod tests {
         let ports =
             json!([{"port": 1, "nodePort": 30001}, {"port": 2, "protocol": "UDP", "nodePort": 30002}, {"port": 3}]);
         assert_eq!(fixed(SERVICES, service)["spec"], json!({"ports": ports}));
+    }
+
+    #[test]
+    fn only_what_the_refusal_names_as_a_duplicate_is_dropped() {
+        let app = |mounts: Value| json!({"name": "app", "volumeMounts": mounts});
+        let mut pod = json!({"spec": {
+            "containers": [app(json!([{"mountPath": "/certs"}, {"mountPath": "/data"}])), {"name": "proxy"}],
+            "volumes": [{"name": "app"}, {"name": "proxy"}],
+        }});
+        let refusal = r#"Pod "web" is invalid: [spec.volumes[2].name: Duplicate value: "app", spec.containers[0].volumeMounts[2].mountPath: Invalid value: "/certs": must be unique, spec.containers[2].name: Duplicate value: "proxy"]"#;
+        assert!(drop_injected(&mut pod, refusal));
+        assert_eq!(
+            pod["spec"],
+            json!({"containers": [app(json!([{"mountPath": "/data"}]))], "volumes": [{"name": "proxy"}]})
+        );
+        assert!(!drop_injected(&mut pod, refusal));
     }
 
     #[test]

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::kinds::*;
 use crate::archive::ItemKey;
-use crate::json::{each, text};
+use crate::json::{each, set, text};
+use crate::kinds::*;
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+/// Helm changes or deletes only objects that this annotation gives to its release.
+const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
 /// Source namespaces and the targets that they are restored into.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +19,11 @@ pub(crate) struct Mapping(pub(crate) BTreeMap<String, String>);
 impl Mapping {
     pub(crate) fn target<'a>(&'a self, source: &'a str) -> &'a str {
         self.0.get(source).map_or(source, String::as_str)
+    }
+
+    /// Whether what is in this namespace is restored as a copy.
+    pub(crate) fn moves(&self, source: &str) -> bool {
+        self.target(source) != source
     }
 
     /// Where the object that an archive holds under `source` goes.
@@ -31,6 +38,12 @@ impl Mapping {
             return false;
         }
         let mut edit = Edit { mapping: self, changed: false };
+        // An object that the copy shares with its original stays the original release's.
+        if self.moves(text(object, if resource == NAMESPACES { "metadata/name" } else { "metadata/namespace" })) {
+            each(object, "metadata/annotations", |all| {
+                all.get_mut(HELM_NAMESPACE).into_iter().for_each(|name| edit.names(name, ""));
+            });
+        }
         edit.names(object, "metadata/namespace");
         for path in references(resource) {
             edit.names(object, path);
@@ -45,6 +58,8 @@ impl Mapping {
             NAMESPACES => each(object, "metadata/labels", |labels| edit.name_label(labels)),
             ROLE_BINDINGS | CLUSTER_ROLE_BINDINGS => each(object, "subjects/*", |subject| edit.subject(subject)),
             SERVICES => each(object, "spec/externalName", |host| edit.service_host(host)),
+            // Deleting the copy must not delete the original's snapshot.
+            SNAPSHOT_CONTENTS if edit.changed => set(object, "spec", "deletionPolicy", "Retain"),
             STORAGE_CLASSES => each(object, "parameters", |parameters| edit.secret_parameters(parameters)),
             _ => {}
         }
@@ -85,7 +100,7 @@ fn references(resource: &str) -> &'static [&'static str] {
         "ipaddresses.networking.k8s.io" => &["spec/parentRef/namespace"],
         "mutatingadmissionpolicybindings.admissionregistration.k8s.io"
         | "validatingadmissionpolicybindings.admissionregistration.k8s.io" => &["spec/paramRef/namespace"],
-        "volumesnapshotcontents.snapshot.storage.k8s.io" => &["spec/volumeSnapshotRef/namespace"],
+        SNAPSHOT_CONTENTS => &["spec/volumeSnapshotRef/namespace"],
         _ => &[],
     }
 }

@@ -7,6 +7,6 @@ pub(crate) mod diff;
 pub(super) mod extend;
 pub(super) mod fields;
 pub(super) mod fixes;
-pub(crate) mod kinds;
+pub(super) mod helm;
 pub(super) mod mapping;
 pub(crate) mod skip;

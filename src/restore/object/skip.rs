@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::kinds::*;
 use crate::archive::ItemKey;
 use crate::filter::{is_arks_own, labels_of};
 use crate::json::{annotation, at, label, list, text};
+use crate::kinds::*;
 
 pub(crate) const DERIVED: &str = "Kubernetes maintains it";
 

@@ -1,10 +1,9 @@
 //! The plan of a restore: which archived objects are due, type by type, in order.
 //!
-//! A plan holds no object. It keeps two bytes for each entry of the archive, in the archive's own order, and every pass
+//! A plan holds no object. It keeps three bytes for each entry of the archive, in the archive's own order, and every pass
 //! reads the entries again beside them.
 
 pub(crate) mod names;
-mod related;
 mod selection;
 mod survey;
 
@@ -54,6 +53,8 @@ pub(super) struct Item {
     pub(super) stage: Stage,
     /// It was not asked for, but something that was needs it. It is created if it is missing, and never updated.
     pub(super) dependency: bool,
+    /// A claim or volume that another object of the restore needs, or that was asked for by name.
+    pub(super) needed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,8 +9,8 @@ use serde_json::Value;
 use crate::archive::ItemKey;
 use crate::filter::slips;
 use crate::json::{list, name, text};
+use crate::kinds::is_custom;
 use crate::restore::convert::successor;
-use crate::restore::object::kinds::is_custom;
 
 const SHORT_NAMES: [(&str, &str); 24] = [
     ("cj", "cronjobs"),

@@ -8,8 +8,8 @@ use crate::api::RestoreSpec;
 use crate::archive::ItemKey;
 use crate::cluster::Discovery;
 use crate::filter::{NameFilter, Selector, is_glob, labels_of};
+use crate::kinds::NAMESPACES;
 use crate::restore::convert::successor;
-use crate::restore::object::kinds::NAMESPACES;
 
 /// Resolves typed resource names against the archive first, and then against the cluster.
 pub(in crate::restore) struct Resolver<'a> {
@@ -20,15 +20,16 @@ pub(in crate::restore) struct Resolver<'a> {
 impl Resolver<'_> {
     /// A name that does not resolve stays: dropping it could empty a list, which would then mean everything.
     pub(in crate::restore) fn all(&self, typed: &[String]) -> Vec<String> {
-        let resolve = |typed: &String| match self.names.resolve(typed) {
-            Some(archived) => successor(archived).to_owned(),
-            None => self.discovery.resolve(typed).map_or_else(|| typed.to_lowercase(), |served| served.id()),
-        };
-        typed.iter().map(resolve).collect()
+        typed.iter().map(|typed| self.one(typed).unwrap_or_else(|| typed.to_lowercase())).collect()
+    }
+
+    pub(in crate::restore) fn one(&self, typed: &str) -> Option<String> {
+        let archived = self.names.resolve(typed).map(|archived| successor(archived).to_owned());
+        archived.or_else(|| self.discovery.resolve(typed).map(|served| served.id()))
     }
 
     fn is_unknown(&self, typed: &str) -> bool {
-        !is_glob(typed) && self.names.resolve(typed).is_none() && self.discovery.resolve(typed).is_none()
+        !is_glob(typed) && self.one(typed).is_none()
     }
 
     pub(in crate::restore) fn filter(&self, include: &[String], exclude: &[String]) -> NameFilter {

@@ -7,13 +7,14 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::selection::Choice;
-use super::{Item, Plan, Selection, Servers, Stage, Step, related};
+use super::{Item, Plan, Selection, Servers, Stage, Step};
 use crate::archive::{Entry, ItemKey, Reader};
 use crate::filter::slips;
-use crate::json::{annotation, label, list, text};
+use crate::json::{annotation, label, list, remove, text};
+use crate::kinds::*;
+use crate::related;
 use crate::restore::convert::successor;
 use crate::restore::object::compare::{hash, parse_to_compare};
-use crate::restore::object::kinds::*;
 use crate::restore::object::mapping::Mapping;
 use crate::restore::object::skip;
 use crate::restore::order::Order;
@@ -22,7 +23,7 @@ use crate::threads::{batches, for_each_ahead};
 
 /// About one frame of the archive.
 const READ_AHEAD_BYTES: usize = 768 << 10;
-const NOT_DUE: Item = Item { stage: Stage::Done, dependency: false };
+const NOT_DUE: Item = Item { stage: Stage::Done, dependency: false, needed: false };
 
 struct Survey<'a> {
     run: &'a Run,
@@ -125,7 +126,7 @@ impl Survey<'_> {
             for name in std::mem::take(&mut self.homes) {
                 let bare = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
                 step.invented.push(Entry { key: ItemKey::new(NAMESPACES, "", name), json: bare.to_string().into() });
-                step.items.push(Item { stage: Stage::Due, dependency: true });
+                step.items.push(Item { stage: Stage::Due, dependency: true, needed: false });
                 *step.namespaces.entry(String::new()).or_default() += 1;
             }
         } else if step.has(&[Stage::Due]) {
@@ -148,16 +149,22 @@ impl Survey<'_> {
         }
         self.note_near_misses(&key);
         let target = self.mapping.key(&key);
-        let object = match parse_to_compare(&key.resource, &entry.json) {
+        let mut object = match parse_to_compare(&key.resource, &entry.json) {
             Ok(object) => object,
             Err(error) => {
                 self.run.report.item(&target, Outcome::Failed, format!("the archived object is not JSON: {error}"));
                 return Ok(NOT_DUE);
             }
         };
+        let mut needed = related::outlives_deletion(&key.resource) && self.is_needed(&key, &object);
+        if needed {
+            // It was saved because a workload still used it, and comes back alive.
+            remove(&mut object, "metadata", &["deletionTimestamp"]);
+        }
         let dependency = match self.selection.choose(&key, &object) {
             Choice::Asked(patterns) => {
                 let is_named = !patterns.is_empty();
+                needed |= is_named;
                 self.matched.extend(patterns);
                 is_arks_setup(&key) || (!is_named && is_default_role(&key, &object))
             }
@@ -172,13 +179,14 @@ impl Survey<'_> {
         *step.namespaces.entry(target.namespace).or_default() += 1;
         step.owner_kinds
             .extend(list(&object, "metadata/ownerReferences").iter().map(|owner| text(owner, "kind").to_owned()));
-        Ok(Item { stage: Stage::Due, dependency })
+        Ok(Item { stage: Stage::Due, dependency, needed })
     }
 
     fn is_needed(&self, key: &ItemKey, object: &Value) -> bool {
         self.needed.contains(&hash(key))
+            || related::pattern_of(key).is_some_and(|pattern| self.needed.contains(&hash(&pattern)))
             || (key.resource == CLUSTER_ROLE_BINDINGS
-                && related::bound_accounts(object).any(|account| self.noted.contains(&hash(&account))))
+                && related::accounts_in(object).any(|account| self.noted.contains(&hash(&account))))
     }
 
     fn skip_reason(&self, key: &ItemKey, object: &Value) -> Option<&'static str> {
@@ -202,7 +210,7 @@ impl Survey<'_> {
         self.needed.extend(related::needs(key, object).iter().map(hash));
         let has_selector = object["spec"]["selector"].as_object().is_some_and(|selector| !selector.is_empty());
         match key.resource.as_str() {
-            ACCOUNTS | JOBS => drop(self.noted.insert(hash(key))),
+            ACCOUNTS | JOBS => self.noted.extend(related::pattern_of(key).iter().chain([key]).map(hash)),
             SERVICES if has_selector => drop(self.noted.insert(hash(key))),
             NAMESPACES => drop(self.homes.remove(&key.name)),
             API_SERVICES => drop(self.servers.groups.insert(text(object, "spec/group").to_owned())),

@@ -11,7 +11,7 @@ use super::config::{Key, Kind, Variables, is_server_url, is_word};
 use super::transport::{self, Connector};
 use super::{Access, bucket_name};
 use crate::store::bucket::Bucket;
-use crate::store::text;
+use crate::text;
 
 pub(super) const KEYS: &[Key] = &[
     ("storageAccount", Kind::Word),

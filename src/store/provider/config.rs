@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use ini::{Ini, ParseOption};
 
 use crate::api::{BackupStorageLocationSpec, Duration};
-use crate::store::text;
+use crate::text;
 
 pub(super) const AMBIENT: &str = "useAmbientIdentity";
 pub(super) const CREDENTIALS_FILE: &str = "credentialsFile";
@@ -140,7 +140,12 @@ impl Variables {
             let heading = heading.unwrap_or_default().trim();
             let section =
                 sections.entry(heading.strip_prefix("profile ").unwrap_or(heading).trim().to_owned()).or_default();
-            section.0.extend(settings.iter().collect::<Self>().0);
+            let settings: Self = settings.iter().collect();
+            // A session token belongs to the keys that it stands beside.
+            if settings.get("aws_access_key_id").is_some() {
+                section.0.remove("AWS_SESSION_TOKEN");
+            }
+            section.0.extend(settings.0);
         }
         Ok(sections)
     }

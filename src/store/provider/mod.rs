@@ -27,8 +27,8 @@ pub(super) use self::config::Variables;
 use self::config::{AMBIENT, CREDENTIALS_FILE, Config};
 pub(super) use self::s3::customer_key_secret;
 use super::bucket::{self, Bucket, PART_BYTES};
-use super::text;
 use crate::api::BackupStorageLocationSpec;
+use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Provider {

@@ -66,7 +66,8 @@ pub(super) fn files_in_home(environment: &Variables, config: Config<'_>) -> Resu
     }
     let settings = environment.file("AWS_CONFIG_FILE", Some(".aws/config"))?;
     let credentials = environment.file("AWS_SHARED_CREDENTIALS_FILE", Some(".aws/credentials"))?;
-    Ok(credentials.into_iter().chain(settings).reduce(|first, second| format!("{first}\n{second}")))
+    // Of two settings the later wins, and for AWS that is the one in the credentials file.
+    Ok(settings.into_iter().chain(credentials).reduce(|first, second| format!("{first}\n{second}")))
 }
 
 pub(super) async fn open(access: &Access<'_>) -> Result<Bucket> {

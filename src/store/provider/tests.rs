@@ -182,3 +182,16 @@ proptest! {
         }
     }
 }
+
+#[tokio::test]
+async fn the_credentials_file_wins_over_the_config_file() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::create_dir(home.path().join(".aws")).unwrap();
+    std::fs::write(home.path().join(".aws/credentials"), format!("[default]\n{KEYS}")).unwrap();
+    let stale = "[default]\nregion=mars-1\naws_access_key_id=OLD\naws_secret_access_key=old\naws_session_token=OLD\n";
+    std::fs::write(home.path().join(".aws/config"), stale).unwrap();
+    let (spec, environment) = (s3(json!({})), Variables::from_iter([("HOME", home.path().to_str().unwrap())]));
+    let files = s3::files_in_home(&environment, config::Config::of(&spec)).unwrap().unwrap();
+    let url = signed(&spec, files.as_bytes()).await;
+    assert!(url.contains("AKID") && url.contains("mars-1") && !url.contains("OLD"), "{url}");
+}

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 
 use crate::archive::{Keys, Source, sha256};
 use crate::store::record::FileRecord;
-use crate::store::{Store, bucket};
+use crate::store::{Damage, Store, bucket};
 use crate::threads::lock;
 
 /// For files that are read into memory. The results of two million objects take a fifth of it.
@@ -120,12 +120,13 @@ impl StoredFile {
     fn compare(&self, size: u64, sha256: &str) -> Result<()> {
         let Some(expected) = &self.expected else { return Ok(()) };
         let name = self.name();
-        ensure!(size >= expected.size, "{name} is damaged: it is cut short, at {size} of {} bytes", expected.size);
-        ensure!(sha256 == expected.sha256, "{name} is damaged: its checksum does not match the commit record");
+        let damage = |how: &str| Damage(format!("{name} is damaged: {how}"));
+        ensure!(size >= expected.size, damage(&format!("it is cut short, at {size} of {} bytes", expected.size)));
+        ensure!(sha256 == expected.sha256, damage("its checksum does not match the commit record"));
         Ok(())
     }
 
     fn missing(&self) -> anyhow::Error {
-        anyhow!("{} is missing from {}", self.key, self.store.bucket)
+        anyhow!(Damage(format!("{} is missing from {}", self.key, self.store.bucket)))
     }
 }

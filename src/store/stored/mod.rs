@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub(crate) use self::file::StoredFile;
 use super::record::{FileRecord, Record};
-use super::{File, Store, layout};
+use super::{Damage, File, Store, layout};
 use crate::api::Backup;
 use crate::archive::{self, Entry, ItemKey, Reader, Source};
 use crate::threads::blocking;
@@ -150,6 +150,12 @@ impl StoredBackup {
         Ok(side.len())
     }
 
+    /// The files that the commit record names.
+    pub(super) fn recorded_files(&self) -> Vec<StoredFile> {
+        let Origin::Ark { files, .. } = &*self.origin else { return Vec::new() };
+        files.values().filter_map(|file| self.recorded(file)).collect()
+    }
+
     /// Fails, without reading anything, if the backup is encrypted and no private key at hand opens it.
     pub(crate) fn require_key(&self) -> Result<()> {
         match &*self.origin {
@@ -174,7 +180,10 @@ impl StoredBackup {
         if salvage {
             return blocking(move || Reader::salvage(archive, index.ok().as_ref())).await;
         }
-        let index = intact.and(index).map_err(|error| anyhow!("{error:#}; {SALVAGE_ADVICE}"))?;
+        let index = intact.and(index).map_err(|error| match error.downcast() {
+            Ok(Damage(damage)) => anyhow!(Damage(format!("{damage}; {SALVAGE_ADVICE}"))),
+            Err(other) => other,
+        })?;
         blocking(move || Reader::open(archive, &index)).await.context("its archive is refused")
     }
 

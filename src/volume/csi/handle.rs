@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 use super::GROUP;
 use crate::api::labels;
 use crate::api::labels::annotation;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Involved};
 use crate::json::{self, remove, set, text};
 use crate::run::Run;
+use crate::store::Damage;
 use crate::volume::objects::{Kind, Objects};
 use crate::volume::quantity::quantity;
 use crate::volume::record::CsiSnapshot;
@@ -90,7 +91,7 @@ pub(in crate::volume) async fn verify(cluster: &Cluster, snapshot: &CsiSnapshot)
 }
 
 fn ensure_known(known: bool, snapshot: &CsiSnapshot) -> Result<()> {
-    ensure!(known, "driver {} no longer has snapshot {}", snapshot.driver, snapshot.handle);
+    ensure!(known, Damage(format!("driver {} no longer has snapshot {}", snapshot.driver, snapshot.handle)));
     Ok(())
 }
 
@@ -150,24 +151,25 @@ impl Source {
     pub(in crate::volume) async fn until_bound(
         &self,
         run: &Run,
-        claim: &str,
+        claim: &Value,
         mounted: bool,
         limit: Duration,
     ) -> Result<bool> {
         let claims = self.snapshots.of(Kind::Claim);
         let grace = Instant::now() + if mounted { SCHEDULING_GRACE } else { Duration::from_secs(3) };
-        poll("the claim to be provisioned from its snapshot (--item-operation-timeout)", limit, &run.cancel, || async {
-            let claim = claims.require(claim).await?;
+        let awaited = "the claim to be provisioned from its snapshot (--item-operation-timeout)";
+        let bound = poll(awaited, limit, &run.cancel, || async {
+            let claim = claims.require(json::name(claim)).await?;
             Ok(if text(&claim, "status/phase") == "Bound" {
                 Wait::Done(true)
             } else if annotation(&claim, "volume.kubernetes.io/storage-provisioner").is_none() && Instant::now() > grace
             {
                 Wait::Done(false)
             } else {
-                Wait::Not("it is pending; its events say why".to_owned())
+                Wait::Not("it is pending".to_owned())
             })
-        })
-        .await
+        });
+        run.cluster.quoting_events(bound.await, &[Involved::of("PersistentVolumeClaim", claim)]).await
     }
 
     /// The snapshot itself stays, since the content's policy is `Retain`.

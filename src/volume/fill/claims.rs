@@ -6,6 +6,7 @@ use futures::future::join_all;
 use serde_json::Value;
 
 use super::Filler;
+use super::plan::{AWAITS_DATA, FILL, FILL_FAILED, Fill, IF_EMPTY};
 use crate::api::labels::annotation;
 use crate::api::{Duration, labels};
 use crate::archive::ItemKey;
@@ -16,10 +17,6 @@ use crate::volume::mount::{Pod, claim_sketch};
 use crate::volume::record::{CsiSnapshot, Data, Subject};
 use crate::volume::{DiskSnapshot, ITEM_OPERATION_TIMEOUT, remark};
 
-/// Annotation on a claim that Ark made and has not filled: the snapshot's ID, so that a restore which is run
-/// again finishes the job. It is [`FILL_FAILED`] once the claim may hold other data, which only the user may give up.
-pub(crate) const AWAITS_DATA: &str = "ark.heptio.com/awaits-data";
-pub(super) const FILL_FAILED: &str = "failed";
 pub(super) const STAYS_INCOMPLETE: &str = "an earlier restore left it incomplete, and it stays so";
 
 /// A claim in the target cluster, and the data that it is to get.
@@ -27,13 +24,15 @@ pub(super) struct Waiting<T> {
     pub(super) source: ItemKey,
     pub(super) claim: Value,
     pub(super) data: T,
-    pub(super) existed: bool,
-    /// The user named it, as opposed to an interrupted restore having left it.
-    pub(super) replace: bool,
 }
 
 pub(super) fn subject_of(claim: &Value) -> Subject {
     Subject::claim(json::namespace(claim), json::name(claim))
+}
+
+/// As `overwriteClaims` names it.
+pub(super) fn path_of(claim: &Value) -> String {
+    format!("{}/{}", json::namespace(claim), json::name(claim))
 }
 
 impl Filler {
@@ -41,12 +40,16 @@ impl Filler {
         self.volumes.get(&Subject::claim(namespace, claim))
     }
 
-    /// Whether an archived claim gets a new volume with its data, so that its old PersistentVolume is not wanted.
+    /// Whether the backup holds data that can be restored into an archived claim.
     pub(crate) fn has_data(&self, namespace: &str, claim: &str) -> bool {
         matches!(
             self.data_of_claim(namespace, claim),
             Some(Data::Files(_) | Data::CsiSnapshot(_) | Data::DiskSnapshot(_))
         )
+    }
+
+    pub(crate) fn has_files(&self, source: &ItemKey) -> bool {
+        matches!(self.data_of_claim(&source.namespace, &source.name), Some(Data::Files(_)))
     }
 
     /// The snapshot that a plugin is to make an archived claim's new disk from.
@@ -75,14 +78,22 @@ impl Filler {
         self.state().incomplete.iter().map(Subject::key).collect()
     }
 
-    /// Readies a claim that is about to be created, and has its target namespace.
-    pub(crate) fn prepare_claim(&self, source: &ItemKey, claim: &mut Value) {
-        match self.data_of_claim(&source.namespace, &source.name) {
+    /// Readies a claim that is about to be created, and has its target namespace. With `keeps_volume` it gets its old
+    /// volume back, and else a new one if there is data for it.
+    pub(crate) fn prepare_claim(&self, source: &ItemKey, claim: &mut Value, keeps_volume: bool) {
+        let data = self.data_of_claim(&source.namespace, &source.name);
+        if self.was_incomplete(source) {
+            set(claim, "metadata/annotations", AWAITS_DATA, FILL_FAILED);
+        }
+        match data {
             Some(Data::Files(files)) => {
                 set(claim, "metadata/annotations", AWAITS_DATA, files.snapshot.as_str());
                 remove(claim, "spec", &["dataSource", "dataSourceRef"]);
+                if keeps_volume {
+                    return set(claim, "metadata/annotations", FILL, IF_EMPTY);
+                }
             }
-            Some(Data::CsiSnapshot(snapshot)) => {
+            Some(Data::CsiSnapshot(snapshot)) if !keeps_volume => {
                 // Provisioners refuse a claim with a selector.
                 remove(claim, "spec", &["selector"]);
                 Source::attach(claim, &self.run.uid, snapshot);
@@ -92,80 +103,97 @@ impl Filler {
         remove(claim, "spec", &["volumeName"]);
     }
 
-    /// Takes note of a claim that the restore has created, or has found in place.
+    pub(super) fn is_named(&self, claim: &Value) -> bool {
+        self.spec.overwrite_claims.contains(&path_of(claim))
+    }
+
+    /// Takes note of a claim that the restore has created, or has found in place. A dry run passes the one it would create.
     pub(crate) fn claim_restored(&self, source: &ItemKey, live: &Value, created: bool) {
-        let (subject, claim) = (subject_of(live), claim_sketch(live));
-        let named = format!("{}/{}", json::namespace(live), json::name(live));
-        let overwrite = self.spec.overwrite_claims.contains(&named);
-        let awaits = annotation(live, AWAITS_DATA);
-        self.state().awaiting.extend(awaits.map(|_| subject.clone()));
+        let (subject, claim, named) = (subject_of(live), claim_sketch(live), path_of(live));
+        let awaits = annotation(live, AWAITS_DATA).is_some();
+        self.state().awaiting.extend(awaits.then(|| subject.clone()));
         if created {
             self.state().created.insert(subject.clone(), claim.clone());
         }
-        let (source_key, existed) = (source.clone(), !created);
-        match self.data_of_claim(&source.namespace, &source.name) {
-            Some(Data::Files(files)) if created || overwrite || awaits == Some(&files.snapshot) => {
+        let (data, source) = (self.data_of_claim(&source.namespace, &source.name), source.clone());
+        match data {
+            Some(Data::Files(files)) if Fill::of(live, files, self.is_named(live)).is_some() => {
                 let mut state = self.state();
-                state.overwritten.extend(overwrite.then_some(named));
-                state.to_fill.push(Waiting {
-                    source: source_key,
-                    claim,
-                    data: files.clone(),
-                    existed,
-                    replace: overwrite && existed,
-                });
+                state.overwritten.extend(self.is_named(live).then_some(named));
+                return state.to_fill.push(Waiting { source, claim, data: files.clone() });
             }
-            None | Some(Data::NotSaved { .. }) if awaits.is_some() => {
-                remark(&self.run, &subject, Outcome::Warning, STAYS_INCOMPLETE);
-                self.state().abandoned.push(subject);
+            Some(Data::CsiSnapshot(snapshot)) if Source::is_awaited_by(live) && self.is_from_this_backup(live) => {
+                self.state().to_provision.push(Waiting { source: source.clone(), claim, data: snapshot.clone() });
             }
-            Some(data) if awaits.is_some() => {
-                let remedy = match data {
-                    Data::Files(_) => format!("use --overwrite-claims {named}"),
-                    Data::Unusable { reason } => reason.clone(),
-                    _ => "delete it and restore again".to_owned(),
-                };
-                let accept = format!("to accept it as it is, remove its annotation {AWAITS_DATA}");
-                self.fail(&subject, format_args!("an earlier restore left it incomplete; {remedy}; {accept}"));
+            Some(Data::Unusable { reason }) if !self.is_original(&source, live) => {
+                self.fail(&subject, reason);
                 self.state().incomplete.insert(subject);
+                return;
             }
-            Some(Data::CsiSnapshot(snapshot))
-                if created || (Source::is_awaited_by(live) && self.is_from_this_backup(live)) =>
-            {
-                self.state().to_provision.push(Waiting {
-                    source: source_key,
-                    claim,
-                    data: snapshot.clone(),
-                    existed,
-                    replace: false,
-                });
-            }
-            Some(Data::Unusable { reason }) if !self.is_original(source, live) => self.fail(&subject, reason),
             Some(Data::DiskSnapshot(_)) if created => {}
-            Some(Data::Files(_) | Data::CsiSnapshot(_) | Data::DiskSnapshot(_)) => {
-                let message = "it exists, so its data was left as it is; delete it first, or use --overwrite-claims for copied files";
-                if self.is_original(source, live) || self.is_from_this_backup(live) {
-                    self.run.report.info(format!("{subject}: {message}"));
-                } else {
-                    remark(&self.run, &subject, Outcome::Warning, message);
-                }
+            Some(Data::Files(_) | Data::CsiSnapshot(_) | Data::DiskSnapshot(_)) if !awaits => {
+                self.report_left_alone(live, data)
             }
             _ => {}
         }
+        match data {
+            _ if !awaits => {}
+            None | Some(Data::NotSaved { .. }) => {
+                remark(&self.run, &subject, Outcome::Warning, STAYS_INCOMPLETE);
+                self.state().abandoned.push(subject);
+            }
+            Some(_) if created => self.report_saved_incomplete(&subject),
+            Some(Data::Files(_)) => self.report_incomplete(&subject, &format!("use --overwrite-claims {named}")),
+            Some(Data::Unusable { reason }) => self.report_incomplete(&subject, reason),
+            Some(_) => self.report_incomplete(&subject, "delete it and restore again"),
+        }
+    }
+
+    pub(super) fn report_left_alone(&self, claim: &Value, data: Option<&Data>) {
+        let advice = match data {
+            Some(Data::CsiSnapshot(_) | Data::DiskSnapshot(_)) => {
+                "only a new volume can be made from its snapshot".to_owned()
+            }
+            _ => format!("to replace its files with the backup's, use --overwrite-claims {}", path_of(claim)),
+        };
+        let message = format!("its data was not restored: it has a volume, which was left as it is; {advice}");
+        remark(&self.run, &subject_of(claim), Outcome::Warning, message);
+    }
+
+    pub(super) fn report_incomplete(&self, claim: &Subject, remedy: &str) {
+        let accept = format!("to accept it as it is, remove its annotation {AWAITS_DATA}");
+        self.fail(claim, format_args!("an earlier restore left it incomplete; {remedy}; {accept}"));
+        self.state().incomplete.insert(claim.clone());
+    }
+
+    pub(super) fn report_saved_incomplete(&self, claim: &Subject) {
+        let advice = format!("restore an older backup over it, or accept it by removing its annotation {AWAITS_DATA}");
+        let message = format!("a restore had left it empty or half filled when it was saved; {advice}");
+        remark(&self.run, claim, Outcome::Error, message);
+        self.state().incomplete.insert(claim.clone());
+    }
+
+    /// The claim as it was saved, or null.
+    fn archived(&self, source: &ItemKey) -> Value {
+        let entry = self.archive.get(source).ok().flatten();
+        entry.and_then(|entry| json::parse(&entry.json).ok()).unwrap_or_default()
+    }
+
+    /// Whether a restore had left the claim incomplete when it was saved.
+    pub(super) fn was_incomplete(&self, source: &ItemKey) -> bool {
+        annotation(&self.archived(source), AWAITS_DATA).is_some()
     }
 
     /// Whether it is the very claim that was saved, and so has lost nothing.
     fn is_original(&self, source: &ItemKey, live: &Value) -> bool {
-        let archived = self.archive.get(source).ok().flatten();
-        let archived = archived.and_then(|entry| serde_json::from_slice::<Value>(&entry.json).ok());
-        archived.is_some_and(|archived| json::uid(&archived) == json::uid(live))
+        !json::uid(live).is_empty() && json::uid(&self.archived(source)) == json::uid(live)
     }
 
     fn is_from_this_backup(&self, live: &Value) -> bool {
         live["metadata"]["labels"][labels::BACKUP_NAME] == labels::value(&self.backup_name)
     }
 
-    /// Gives the claims their data. `pods` are those about to be created that name a claim.
+    /// Gives the claims their data, or in a dry run says what that would do. `pods` are those about to be created that name a claim.
     pub(crate) async fn fill(&self, pods: Vec<Value>) {
         let (to_provision, to_fill) = {
             let mut state = self.state();
@@ -175,6 +203,10 @@ impl Filler {
             }
             (std::mem::take(&mut state.to_provision), std::mem::take(&mut state.to_fill))
         };
+        let to_fill = self.plan_fills(to_fill).await;
+        if self.spec.dry_run {
+            return self.preview_fills(&to_fill);
+        }
         let abandoned = std::mem::take(&mut self.state().abandoned);
         for claim in &abandoned {
             self.note_filled(claim, false).await;
@@ -202,7 +234,7 @@ impl Filler {
         let (subject, source) = (subject_of(claim), Source::of(&self.run.cluster, claim));
         let mounted = self.state().mounted.contains(&subject);
         let limit = Duration::or_default(self.spec.item_operation_timeout, ITEM_OPERATION_TIMEOUT);
-        match source.until_bound(&self.run, json::name(claim), mounted, limit.get()).await {
+        match source.until_bound(&self.run, claim, mounted, limit.get()).await {
             Ok(true) => self.withdraw(&source).await,
             Ok(false) => {
                 let message = "it gets its data from the snapshot when a pod first uses it; keep the backup until then";

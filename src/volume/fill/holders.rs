@@ -6,40 +6,32 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Filler;
-use super::claims::{AWAITS_DATA, FILL_FAILED, Waiting, subject_of};
+use super::claims::subject_of;
+use super::writing::Planned;
 use crate::json::{self, list, set};
+use crate::kinds::PODS;
 use crate::threads::blocking;
 use crate::volume::holder::{self, Holder};
-use crate::volume::mount::{self, Pod};
-use crate::volume::objects::{Kind, Objects};
-use crate::volume::record::{Files, Subject};
-use crate::volume::{PODS, foreign, placement};
+use crate::volume::mount::Pod;
+use crate::volume::record::Subject;
+use crate::volume::{foreign, placement};
 
 /// Claims that no pod mounts may outnumber the pods that the cluster has room for.
 const LONE_CLAIMS_IN_FLIGHT: usize = 8;
 
-type Unfilled = BTreeMap<Subject, Waiting<Files>>;
+type Unfilled = BTreeMap<Subject, Planned>;
 
 struct Assignment {
     holder: Holder,
-    claims: Vec<Waiting<Files>>,
+    claims: Vec<Planned>,
 }
 
 impl Filler {
-    pub(super) async fn fill_through_holders(&self, claims: Vec<Waiting<Files>>, pods: Vec<Value>) {
-        let mut unfilled = Unfilled::new();
-        for waiting in claims {
-            if json::annotation(&waiting.claim, AWAITS_DATA).is_some() {
-                self.state().incomplete.insert(subject_of(&waiting.claim));
-            }
-            match self.ensure_replaceable(&waiting).await {
-                Ok(()) => drop(unfilled.insert(subject_of(&waiting.claim), waiting)),
-                Err(error) => self.fail(&subject_of(&waiting.claim), format_args!("{error:#}")),
-            }
-        }
+    pub(super) async fn fill_through_holders(&self, claims: Vec<Planned>, pods: Vec<Value>) {
+        let mut unfilled: Unfilled = claims.into_iter().map(|planned| (subject_of(&planned.claim), planned)).collect();
         let mut held = BTreeMap::new();
         let mut assignments: Vec<_> =
             pods.iter().filter_map(|pod| self.assign(pod, &mut unfilled, &mut held)).collect();
@@ -49,37 +41,12 @@ impl Filler {
         }
         self.fill_together(assignments).await;
 
-        let alone = |waiting: Waiting<Files>| {
+        let alone = |waiting: Planned| {
             let holder = Holder::new(&self.run, json::namespace(&waiting.claim), &[&waiting.claim], &Value::Null);
             self.fill_together(vec![Assignment { holder, claims: vec![waiting] }])
         };
         let lone: Vec<_> = unfilled.into_values().map(alone).collect();
         stream::iter(lone).buffer_unordered(LONE_CLAIMS_IN_FLIGHT).count().await;
-    }
-
-    /// A claim that existed is emptied first, so it must be idle, and the snapshot must be able to take its place.
-    async fn ensure_replaceable(&self, waiting: &Waiting<Files>) -> Result<()> {
-        if !waiting.existed {
-            return Ok(());
-        }
-        let (namespace, name) = (json::namespace(&waiting.claim), json::name(&waiting.claim));
-        let missing = waiting.data.missing_files;
-        if waiting.replace && missing > 0 {
-            anyhow::bail!(
-                "the backup lacks {missing} of its files, which overwriting would lose; restore into another namespace"
-            );
-        }
-        let users = mount::users(&self.run.cluster, namespace, name).await?;
-        let in_the_way = |pod: &Pod| !waiting.replace || !pod.finished();
-        let Some(pod) = users.iter().map(Pod::new).find(in_the_way) else { return Ok(()) };
-        if !waiting.replace {
-            // It may hold new data by now, so no later restore may pick it up unasked.
-            self.mark(&subject_of(&waiting.claim), Some(FILL_FAILED)).await?;
-        }
-        anyhow::bail!(
-            "pod {} uses it; stop the workload, then restore with --overwrite-claims {namespace}/{name}",
-            pod.name
-        )
     }
 
     /// Where the restore creates no pod for a claim, the pod that last used it still shows where it belongs.
@@ -145,51 +112,6 @@ impl Filler {
         let pod = holder.start(&self.run, Holder::limit(&self.run)).await.map(|pod| Pod::new(&pod));
         let fills: Vec<_> = claims.iter().map(|waiting| self.fill_claim(waiting, &pod)).collect();
         join_all(fills).await;
-    }
-
-    async fn fill_claim(&self, waiting: &Waiting<Files>, holder: &Result<Pod>) {
-        let (subject, name) = (subject_of(&waiting.claim), json::name(&waiting.claim));
-        let filled = match holder {
-            Ok(pod) => {
-                // From here on the old data cannot be trusted, however the run ends.
-                if waiting.replace {
-                    if let Err(error) = self.mark(&subject, Some(FILL_FAILED)).await {
-                        return self.fail(&subject, format_args!("{error:#}"));
-                    }
-                    self.state().incomplete.insert(subject.clone());
-                }
-                self.copy(&subject, pod, pod.volume_of(name), &waiting.data, waiting.existed).await
-            }
-            Err(error) => {
-                self.fail(&subject, format_args!("{error:#}"));
-                false
-            }
-        };
-        if filled {
-            self.state().incomplete.remove(&subject);
-            return self.note_filled(&subject, true).await;
-        }
-        if waiting.replace || self.run.cancel.is_cancelled() {
-            return;
-        }
-        // Its workload is held back, so the next restore may pick it up, unless a pod was there all along.
-        if !mount::users(&self.run.cluster, subject.namespace(), name).await.is_ok_and(|users| users.is_empty()) {
-            self.note_filled(&subject, false).await;
-        }
-    }
-
-    /// Notes on a claim whether it has its data. Either way, no later restore fills it unasked.
-    pub(super) async fn note_filled(&self, claim: &Subject, filled: bool) {
-        if let Err(error) = self.mark(claim, (!filled).then_some(FILL_FAILED)).await {
-            self.run.report.error(format!(
-                "{claim}: remove its annotation {AWAITS_DATA}, or a later restore fills it again: {error:#}"
-            ));
-        }
-    }
-
-    async fn mark(&self, claim: &Subject, awaits: Option<&str>) -> Result<()> {
-        let claims = Objects::new(&self.run.cluster, Kind::Claim, claim.namespace());
-        claims.patch(&claim.key().name, json!({"metadata": {"annotations": {AWAITS_DATA: awaits}}})).await
     }
 }
 

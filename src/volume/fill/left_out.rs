@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 
 use super::Filler;
-use super::claims::{AWAITS_DATA, STAYS_INCOMPLETE, subject_of};
+use super::claims::{STAYS_INCOMPLETE, subject_of};
+use super::plan::AWAITS_DATA;
 use crate::archive::ItemKey;
 use crate::cluster::{ApiError, PARALLEL_LISTS, Places};
 use crate::json::annotation;

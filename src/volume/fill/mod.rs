@@ -4,31 +4,33 @@
 mod claims;
 mod holders;
 mod left_out;
+mod plan;
+mod pods;
+mod writing;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use futures::future::join_all;
 use serde_json::Value;
 
-pub(crate) use self::claims::AWAITS_DATA;
 use self::claims::Waiting;
-use super::copy::{Copier, failed_files};
-use super::holder::{Holder, why_not_running};
+use self::plan::Fill;
+pub(crate) use self::plan::{AWAITS_DATA, FILL};
+use self::pods::Gated;
+use super::copy::Copier;
+use super::lease::Lease;
 use super::ledger::Ledger;
 use super::mount::{Pod, PodVolume};
-use super::objects::{Kind, Objects};
+use super::objects::Kind;
 use super::record::{Data, Files, Subject};
-use super::{NEEDS_BUILT_IN_STORE, NEEDS_SERVER, gate, remark};
-use crate::api::{PodVolumeRestoreSpec, Restore, RestoreSpec};
-use crate::archive::{ItemKey, Reader};
-use crate::json;
+use super::{NEEDS_BUILT_IN_STORE, NEEDS_SERVER, remark, repository};
+use crate::api::{PodVolumeRestoreSpec, Restore, RestoreSpec, VolumeCopy};
+use crate::archive::Reader;
 use crate::run::{Outcome, Run};
 use crate::store::StoredBackup;
 use crate::threads::lock;
-use crate::wait::{Wait, poll};
 
 pub(crate) struct Filler {
     run: Run,
@@ -60,7 +62,9 @@ struct State {
     mounted: BTreeSet<Subject>,
     /// The entries of `overwriteClaims` that matched a claim.
     overwritten: BTreeSet<String>,
-    gated: Vec<(Pod, Vec<(String, Files)>)>,
+    gated: Vec<Gated>,
+    /// Held until the workloads have been created, or another restore could empty a claim as they start.
+    leases: BTreeMap<Subject, Arc<Lease>>,
 }
 
 impl Filler {
@@ -99,53 +103,14 @@ impl Filler {
         lock(&self.state)
     }
 
-    /// The saved data of an archived pod's own volumes, by volume name.
-    fn data_of_pod<'a>(&'a self, source: &'a ItemKey) -> impl Iterator<Item = (&'a str, &'a Data)> {
-        self.volumes.range(Subject::pod_volume(&source.namespace, &source.name, "")..).map_while(|entry| match entry {
-            (Subject::PodVolume { namespace, pod, volume }, data)
-                if *namespace == source.namespace && *pod == source.name =>
-            {
-                Some((volume.as_str(), data))
-            }
-            _ => None,
-        })
-    }
-
-    /// Readies a pod that is about to be created. Call it last, so that its init container comes first.
-    pub(crate) fn prepare_pod(&self, source: &ItemKey, pod: &mut Value) {
-        let fillable =
-            |(name, data): (&str, &Data)| matches!(data, Data::Files(_)) && own_volume(&Pod::new(pod), name).is_some();
-        if self.data_of_pod(source).any(fillable) {
-            gate::add(pod, &self.run.settings.image, &self.run.uid);
-        }
-    }
-
-    pub(crate) fn pod_created(&self, source: &ItemKey, live: &Value) {
-        let pod = Pod::new(live);
-        let mut wanted = Vec::new();
-        for (name, data) in self.data_of_pod(source) {
-            let subject = Subject::pod_volume(&pod.namespace, &pod.name, name);
-            match data {
-                Data::Files(files) if own_volume(&pod, name).is_some() => wanted.push((name.to_owned(), files.clone())),
-                Data::NotSaved { .. } => {}
-                Data::Unusable { reason } => self.fail(&subject, reason),
-                _ => self.fail(&subject, "only claims and mounted emptyDir volumes can be filled"),
-            }
-        }
-        if !wanted.is_empty() {
-            self.state().gated.push((pod, wanted));
-        }
-    }
-
-    /// Fills the volumes of the pods that were held back and lets them start, and waits for snapshots' claims.
+    /// Waits for the claims that are provisioned from snapshots, and gives up the leases.
     pub(crate) async fn finish(&self) {
-        let (gated, provisioning) = {
+        let (leases, provisioning) = {
             let mut state = self.state();
-            (std::mem::take(&mut state.gated), std::mem::take(&mut state.provisioning))
+            (std::mem::take(&mut state.leases), std::mem::take(&mut state.provisioning))
         };
-        let pods: Vec<_> = gated.iter().map(|(pod, wanted)| self.fill_pod(pod, wanted)).collect();
-        let claims: Vec<_> = provisioning.iter().map(|claim| self.await_provisioning(claim)).collect();
-        tokio::join!(join_all(pods), join_all(claims));
+        join_all(leases.into_values().filter_map(Arc::into_inner).map(|lease| self.release(lease))).await;
+        join_all(provisioning.iter().map(|claim| self.await_provisioning(claim))).await;
         let state = self.state();
         for claim in self.spec.overwrite_claims.iter().filter(|claim| !state.overwritten.contains(*claim)) {
             if !self.run.cancel.is_cancelled() {
@@ -156,31 +121,9 @@ impl Filler {
         }
     }
 
-    async fn fill_pod(&self, pod: &Pod, wanted: &[(String, Files)]) {
-        let pods = Objects::new(&self.run.cluster, Kind::Pod, &pod.namespace);
-        let awaited = format!("pod {} to mount it", pod.name);
-        let waiting = poll(&awaited, Holder::limit(&self.run), &self.run.cancel, || async {
-            let Some(live) = pods.get(&pod.name).await?.filter(|live| json::uid(live) == pod.uid) else {
-                bail!("pod {} was deleted", pod.name);
-            };
-            Ok(if gate::is_waiting(&live) { Wait::Done(Pod::new(&live)) } else { Wait::Not(why_not_running(&live)) })
-        });
-        let waiting = waiting.await;
-        for (name, files) in wanted {
-            let subject = Subject::pod_volume(&pod.namespace, &pod.name, name);
-            match &waiting {
-                Ok(pod) => drop(self.copy(&subject, pod, own_volume(pod, name), files, false).await),
-                Err(error) => self.fail(&subject, format_args!("{error:#}")),
-            }
-        }
-        // These volumes start empty whenever the pod is replaced, so it is better off running than stuck.
-        if let Err(error) = gate::open(&pods, &pod.name).await {
-            self.run.report.error(format!(
-                "pod {}/{} still waits for {}: {error:#}",
-                pod.namespace,
-                pod.name,
-                gate::READY
-            ));
+    async fn release(&self, lease: Lease) {
+        if let Err(error) = lease.release().await {
+            self.run.report.warn(format!("a Lease is left behind, and lapses in two minutes: {error:#}"));
         }
     }
 
@@ -188,49 +131,70 @@ impl Filler {
         remark(&self.run, subject, Outcome::Error, format!("its data was not restored: {why}"));
     }
 
-    /// Reports what went wrong, and returns whether all of the snapshot is in place.
+    /// Has a mover make its checks, awaits `before_writing`, and lets it write. Reports what went wrong, and says
+    /// whether all of the snapshot is in place. `None` if the volume holds files, which were therefore left as they are.
     async fn copy(
         &self,
         subject: &Subject,
         pod: &Pod,
         volume: Option<&PodVolume>,
         files: &Files,
-        replace: bool,
-    ) -> bool {
-        let limit: Duration = self.run.settings.restic_timeout.get();
+        fill: Fill,
+        before_writing: impl Future<Output = Result<()>>,
+    ) -> Option<bool> {
+        let limit = self.run.settings.restic_timeout.get();
         let copied = async {
+            let _turn = self.copier.turn().await?;
+            let volume = volume.context("its pod does not mount it")?;
             let spec = PodVolumeRestoreSpec {
-                copy: self
-                    .copier
-                    .locate(pod, volume.context("its pod does not mount it")?, &files.repository, limit)
-                    .await?,
+                copy: VolumeCopy { paused: true, ..self.copier.locate(pod, volume, &files.repository, limit).await? },
                 snapshot_id: files.snapshot.clone(),
-                source_namespace: files.repository.rsplit('/').next().unwrap_or_default().to_owned(),
+                source_namespace: repository::namespace_of(&files.repository).to_owned(),
                 password_file: if self.run.store.encrypted() { self.password_file.clone() } else { String::new() },
-                replace,
+                replace: fill == Fill::Overwrite,
+                restart: fill == Fill::Restart,
                 sparse: self.spec.uploader_config.as_ref().and_then(|config| config.write_sparse_files) != Some(false),
             };
-            self.copier.copy(pod, spec, limit).await
-        };
-        let status = match copied.await {
-            Ok(status) => status,
-            Err(error) => {
-                self.fail(subject, format_args!("{error:#}"));
-                return false;
+            let copy = self.copier.start(pod, spec, limit).await?;
+            match async { if self.copier.until_prepared(&copy).await? { before_writing.await } else { Ok(()) } }.await {
+                Ok(()) => self.copier.finish(copy).await,
+                Err(error) => Err(self.copier.abandon(copy, error).await),
             }
         };
-        let lost = (files.missing_files > 0)
-            .then(|| format!("{} files are missing, as the backup could not read them", files.missing_files));
-        for failure in failed_files(&status, "restore").into_iter().chain(lost) {
-            remark(&self.run, subject, Outcome::Error, failure);
+        let status = match copied.await {
+            Ok(status) if status.not_empty => return self.report_old_files(subject, fill, &status.message),
+            copied => copied.and_then(|status| self.copier.report(subject, &status).map(|()| status)),
+        };
+        let Ok(status) = status.inspect_err(|error| self.fail(subject, format_args!("{error:#}"))) else {
+            return Some(false);
+        };
+        for (count, what) in [
+            (files.missing_files, "are missing, as the backup could not read them"),
+            (files.changing_files, "may be inconsistent, as they kept changing while the backup read them"),
+        ] {
+            if count > 0 {
+                remark(&self.run, subject, Outcome::Error, format!("{count} files {what}"));
+            }
         }
         self.run
             .report
             .info(format!("{subject}: restored {} bytes from snapshot {}", status.progress.bytes_done, files.snapshot));
-        status.failed_file_count == 0
+        Some(status.failed_file_count == 0)
     }
-}
 
-fn own_volume<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodVolume> {
-    pod.volumes.iter().find(|volume| volume.name == name && volume.is_private() && volume.mounted)
+    fn report_old_files(&self, subject: &Subject, fill: Fill, found: &str) -> Option<bool> {
+        let advice = match subject {
+            Subject::Claim { namespace, claim } => {
+                format!("to replace them, use --overwrite-claims {namespace}/{claim}")
+            }
+            Subject::PodVolume { .. } => "delete the pod, and give its claim an empty volume".to_owned(),
+        };
+        if fill != Fill::IfEmpty {
+            self.fail(subject, format_args!("{found}; {advice}"));
+            return Some(false);
+        }
+        let message = format!("its data was not restored: it has its old volume back, whose files were kept; {advice}");
+        remark(&self.run, subject, Outcome::Warning, message);
+        None
+    }
 }

@@ -5,9 +5,10 @@ use aes256ctr_poly1305aes::{Aes256CtrPoly1305Aes, Nonce, Tag};
 use anyhow::{Context, Result, anyhow};
 use rustic_core::repofile::MasterKey;
 
-pub(super) struct Cipher(Aes256CtrPoly1305Aes);
+/// The bytes before the ciphertext, and as many after it.
+pub(super) const MARGIN: usize = 16;
 
-pub(super) struct Sealed([u8; 16], Vec<u8>, [u8; 16]);
+pub(super) struct Cipher(Aes256CtrPoly1305Aes);
 
 impl Cipher {
     pub(super) fn new(key: MasterKey) -> Result<Self> {
@@ -15,26 +16,20 @@ impl Cipher {
         Ok(Self(Aes256CtrPoly1305Aes::new(&key.ok().context("the volume repository's key is malformed")?.into())))
     }
 
-    pub(super) fn seal(&self, mut content: Vec<u8>) -> Result<Sealed> {
-        let nonce: [u8; 16] = rand::random();
+    pub(super) fn seal(&self, mut content: Vec<u8>) -> Result<Vec<u8>> {
+        let nonce: [u8; MARGIN] = rand::random();
         let tag = self.0.encrypt_in_place_detached(&Nonce::from(nonce), &[], &mut content);
-        Ok(Sealed(nonce, content, tag.map_err(|_| anyhow!("cannot encrypt a blob"))?.into()))
+        content.reserve_exact(2 * MARGIN);
+        content.splice(..0, nonce);
+        content.extend(tag.map_err(|_| anyhow!("cannot encrypt a blob"))?);
+        Ok(content)
     }
 
     /// Decrypts in place. `None` if the bytes were changed, or sealed with another key.
     pub(super) fn open<'a>(&self, sealed: &'a mut [u8]) -> Option<&'a [u8]> {
-        let (nonce, rest) = sealed.split_first_chunk_mut::<16>()?;
-        let (content, tag) = rest.split_last_chunk_mut::<16>()?;
+        let (nonce, rest) = sealed.split_first_chunk_mut::<MARGIN>()?;
+        let (content, tag) = rest.split_last_chunk_mut::<MARGIN>()?;
         self.0.decrypt_in_place_detached(&Nonce::from(*nonce), &[], content, &Tag::from(*tag)).ok()?;
         Some(content)
-    }
-}
-
-impl Sealed {
-    /// Gives the number of bytes appended.
-    pub(super) fn append_to(&self, out: &mut Vec<u8>) -> Result<u32> {
-        let parts = [&self.0[..], &self.1, &self.2];
-        parts.iter().for_each(|part| out.extend_from_slice(part));
-        Ok(parts.iter().map(|part| part.len()).sum::<usize>().try_into()?)
     }
 }

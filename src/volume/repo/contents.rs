@@ -1,140 +1,230 @@
-//! Reads the trees and file contents of an open repository.
+//! Reads the snapshots, trees and file contents of an open repository. Every call blocks.
 
-use std::collections::HashSet;
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rayon::prelude::*;
-use rustic_core::repofile::{BlobType, Node};
-use rustic_core::{DataId, Id, IndexedFullStatus, OpenStatus, TreeId};
+use rustic_core::repofile::{BlobType, Node, SnapshotFile};
+use rustic_core::{Id, TreeId};
 use sha2::{Digest, Sha256};
 use zstd::bulk::Decompressor;
 
-use super::backend::Backend;
-use super::cipher::Cipher;
-use super::explain;
-use super::stretches::{Piece, stretches};
+use super::backend::{Backend, FileType};
+use super::cipher::{Cipher, MARGIN};
+use super::format::{decode_file, id_of};
+use super::index::{Entry, Index};
+use super::key::Key;
+use super::ranges::{Piece, ranges};
+use super::tree::Nodes;
+use crate::store::Damage;
 use crate::threads::lock;
 
-/// Restic's blobs of file content have at most 8 MiB. This bounds what a damaged index can make Ark allocate.
-const MAX_BLOB_BYTES: u32 = 64 << 20;
+/// A longer blob is never expanded in memory. Only the tree of a large folder is: file contents have at most 8 MiB.
+const MAX_EXPANDED_BYTES: u32 = 16 << 20;
 
 pub(super) struct Contents {
-    repository: rustic_core::Repository<IndexedFullStatus>,
     pub(super) backend: Backend,
-    pub(super) cipher: Cipher,
+    pub(super) key: Arc<Key>,
+    pub(super) index: Index,
     idle: Mutex<Vec<Opener>>,
 }
 
 /// What opening a blob takes. It is used again, as fresh memory costs more than decrypting into it.
 #[derive(Default)]
-struct Opener {
+pub(super) struct Opener {
     zstd: Decompressor<'static>,
-    stored: Vec<u8>,
+    pub(super) stored: Vec<u8>,
     expanded: Vec<u8>,
 }
 
 impl Contents {
-    pub(super) fn load(repository: rustic_core::Repository<OpenStatus>, backend: Backend) -> Result<Self> {
-        let (cipher, repository) = (Cipher::new(repository.key())?, repository.to_indexed().map_err(explain)?);
-        Ok(Self { repository, backend, cipher, idle: Mutex::default() })
+    /// For `unlisted`, see [`Index::load`].
+    pub(super) fn load(backend: Backend, key: Arc<Key>, unlisted: bool) -> Result<Self> {
+        let index = Index::load(&backend, &key.cipher, unlisted)?;
+        Ok(Self { backend, key, index, idle: Mutex::default() })
     }
 
-    pub(super) fn has(&self, kind: BlobType, id: Id) -> bool {
-        match kind {
-            BlobType::Tree => self.repository.get_index_entry(&TreeId::from(id)).is_ok(),
-            BlobType::Data => self.repository.get_index_entry(&DataId::from(id)).is_ok(),
+    pub(super) fn snapshot(&self, id: &Id) -> Result<SnapshotFile> {
+        let stored = self.backend.get(FileType::Snapshot, id)?.into();
+        let decoded = decode_file::<SnapshotFile>(&self.key.cipher, id, stored);
+        let snapshot = decoded.ok_or_else(|| Damage(format!("snapshot file {id} is corrupt")))?;
+        Ok(SnapshotFile { id: (*id).into(), ..snapshot })
+    }
+
+    /// Velero recorded only the first eight digits of an ID.
+    pub(super) fn find_snapshot(&self, id: &str) -> Result<SnapshotFile> {
+        super::check_snapshot_id(id)?;
+        if let Ok(id) = id.parse() {
+            return self.snapshot(&id);
+        }
+        let mut all = self.backend.list(FileType::Snapshot)?.into_keys();
+        let mut next = || all.find(|other| other.to_hex().as_str().starts_with(id));
+        match (next(), next()) {
+            (Some(only), None) => self.snapshot(&only),
+            (None, _) => bail!(Damage(format!("snapshot {id} is missing"))),
+            _ => bail!("several snapshots start with {id}"),
         }
     }
 
-    pub(super) fn nodes(&self, tree: &TreeId) -> Result<Vec<Node>> {
-        Ok(self.repository.get_tree(tree).map_err(explain)?.nodes)
+    /// The best copy of a blob, unless not even that one is in the store.
+    fn locate(&self, kind: BlobType, id: Id) -> Result<&Entry> {
+        let (_, best) = self.index.best(kind, id).ok_or_else(|| in_no_pack(id))?;
+        let mut copies = std::iter::once(best).chain(self.index.copies(kind, id).map(|(_, entry)| entry));
+        copies.find(|entry| self.is_stored(entry)).ok_or_else(|| self.damage(best))
     }
 
-    /// Hands over each blob of a file with its offset, several at once and roughly in order. Gives the file's size.
-    pub(super) fn each_blob(&self, file: &Node, take: impl Fn(u64, &[u8]) -> Result<()> + Sync) -> Result<u64> {
+    fn is_stored(&self, entry: &Entry) -> bool {
+        self.index.pack(entry).size.is_some_and(|size| u64::from(entry.offset) + u64::from(entry.length) <= size)
+    }
+
+    fn damage(&self, entry: &Entry) -> anyhow::Error {
+        anyhow!(Damage(self.index.pack(entry).fault().unwrap_or_else(|| format!("blob {} is corrupt", entry.id))))
+    }
+
+    /// Reads one blob into `opener`, and gives the copy that it came from.
+    pub(super) fn read_blob(&self, kind: BlobType, id: Id, opener: &mut Opener) -> Result<Entry> {
+        let entry = self.locate(kind, id)?;
+        let mut stream = self.backend.stream(&self.index.pack(entry).id, entry.offset, entry.length)?;
+        stream.next_into(entry.length as usize, &mut opener.stored)?;
+        self.open(kind, entry, opener)
+    }
+
+    /// Opens what was read for `entry`. If that fails it reads each copy afresh, as the fault may have been the
+    /// connection's, and notes the packs that are corrupt.
+    fn open(&self, kind: BlobType, entry: &Entry, opener: &mut Opener) -> Result<Entry> {
+        if opener.open(&self.key.cipher, entry) {
+            return Ok(*entry);
+        }
+        let others = self.index.copies(kind, entry.id).map(|(_, copy)| copy).filter(|copy| *copy != entry);
+        for copy in std::iter::once(entry).chain(others).filter(|copy| self.is_stored(copy)) {
+            let pack = self.index.pack(copy);
+            opener.stored = self.backend.get_range(&pack.id, copy.offset.into(), copy.length.into())?.into();
+            if opener.open(&self.key.cipher, copy) {
+                return Ok(*copy);
+            }
+            pack.set_corrupt(true);
+        }
+        Err(self.damage(entry))
+    }
+
+    /// The entries of a folder. The tree has been checked against its hash by the time this returns.
+    pub(super) fn nodes(&self, tree: &TreeId) -> Result<Nodes> {
+        let mut opener = lock(&self.idle).pop().unwrap_or_default();
+        let entry = self.read_blob(BlobType::Tree, **tree, &mut opener)?;
+        if entry.content_length() > MAX_EXPANDED_BYTES {
+            return Nodes::stream(opener.into_reader(&entry)?);
+        }
+        let nodes = Nodes::parse(opener.content(&entry));
+        lock(&self.idle).push(opener);
+        nodes
+    }
+
+    /// Hands over each blob of a file with its ID and offset, several at once and roughly in order. Gives the file's size.
+    pub(super) fn each_blob(&self, file: &Node, take: impl Fn(Id, u64, &[u8]) -> Result<()> + Sync) -> Result<u64> {
         let (mut size, mut pieces) = (0, Vec::new());
-        for &id in file.content.iter().flatten() {
-            let listed =
-                self.repository.get_index_entry(&id).ok().with_context(|| format!("blob {id} is in no index"))?;
-            let (place, length) = (listed.location, listed.data_length());
-            ensure!(place.length.max(length) <= MAX_BLOB_BYTES, "blob {id} is too large");
-            let (pack, start, stored, compressed) =
-                (*listed.pack, place.offset, place.length, place.uncompressed_length.is_some());
-            pieces.push(Piece { id: *id, pack, start, stored, compressed, offset: size, length });
-            size += u64::from(length);
+        for id in file.content.iter().flatten() {
+            let entry = *self.locate(BlobType::Data, **id)?;
+            ensure!(entry.content_length() <= MAX_EXPANDED_BYTES, "blob {id} is too large");
+            pieces.push(Piece { entry, offset: size });
+            size += u64::from(entry.content_length());
         }
-        match &stretches(&mut pieces)[..] {
-            [only] => self.read_stretch(only, &take)?,
-            many => many.iter().par_bridge().try_for_each(|pieces| self.read_stretch(pieces, &take))?,
+        match &ranges(&mut pieces)[..] {
+            [only] => self.read_range(only, &take)?,
+            many => many.iter().par_bridge().try_for_each(|pieces| self.read_range(pieces, &take))?,
         }
         Ok(size)
     }
 
-    /// `rustic_core` can read blobs too, but asks for each by itself, sets up zstd anew and copies the blob five times.
-    fn read_stretch(&self, pieces: &[Piece], take: &impl Fn(u64, &[u8]) -> Result<()>) -> Result<()> {
-        let Some((first, last)) = pieces.first().zip(pieces.last()) else { return Ok(()) };
-        let length = last.start - first.start + last.stored;
-        let mut stretch = self.backend.stretch(&first.pack, first.start, length).map_err(explain)?;
+    fn read_range(&self, pieces: &[Piece], take: &impl Fn(Id, u64, &[u8]) -> Result<()>) -> Result<()> {
+        let (Some(Piece { entry: first, .. }), Some(Piece { entry: last, .. })) = (pieces.first(), pieces.last())
+        else {
+            return Ok(());
+        };
+        let length = last.offset - first.offset + last.length;
+        let mut stream = self.backend.stream(&self.index.pack(first).id, first.offset, length)?;
         let mut opener = lock(&self.idle).pop().unwrap_or_default();
-        for uses in pieces.chunk_by(|one, next| one.id == next.id) {
-            stretch.next_into(uses[0].stored as usize, &mut opener.stored).map_err(explain)?;
-            let blob = opener.open(&self.cipher, &uses[0])?;
-            uses.iter().try_for_each(|piece| take(piece.offset, blob))?;
+        for uses in pieces.chunk_by(|one, next| one.entry.id == next.entry.id) {
+            stream.next_into(uses[0].entry.length as usize, &mut opener.stored)?;
+            let entry = self.open(BlobType::Data, &uses[0].entry, &mut opener)?;
+            uses.iter().try_for_each(|piece| take(entry.id, piece.offset, opener.content(&entry)))?;
         }
         lock(&self.idle).push(opener);
         Ok(())
     }
 
-    fn each_file(&self, root: TreeId, mut visit: impl FnMut(Node) -> Result<()>) -> Result<()> {
+    /// Visits every entry of a snapshot. An error names the path that it was met at.
+    pub(super) fn each_node(&self, root: TreeId, mut visit: impl FnMut(Node) -> Result<()>) -> Result<()> {
+        let at = |path: &Path| format!("at {path:?}");
         let mut folders = vec![(PathBuf::from("/"), root)];
-        while let Some((path, tree)) = folders.pop() {
-            let at = |path: &Path| format!("at {path:?}");
-            for node in self.nodes(&tree).with_context(|| at(&path))?.into_iter().rev() {
-                let path = path.join(node.name());
-                match node.subtree {
-                    Some(subtree) => folders.push((path, subtree)),
-                    None => visit(node).with_context(|| at(&path))?,
-                }
+        while let Some((folder, tree)) = folders.pop() {
+            for node in self.nodes(&tree).with_context(|| at(&folder))? {
+                let node = node.with_context(|| at(&folder))?;
+                let path = folder.join(node.name());
+                folders.extend(node.subtree.map(|subtree| (path.clone(), subtree)));
+                visit(node).with_context(|| at(&path))?;
             }
         }
         Ok(())
     }
 
-    /// The size of a snapshot's files. It reads every tree and no content.
-    pub(super) fn size(&self, root: TreeId) -> Result<u64> {
-        let mut size = 0_u64;
-        self.each_file(root, |file| {
-            size = size.saturating_add(file.meta.size);
-            Ok(())
-        })?;
-        Ok(size)
+    /// Brings the repository's record of corrupt packs up to date with what this process has read.
+    pub(super) fn record_corrupt_packs(&self) -> Result<()> {
+        for pack in &self.index.packs {
+            match (pack.recorded, pack.is_corrupt()) {
+                (false, true) => self.backend.put(FileType::CorruptPack, &pack.id, Vec::new())?,
+                (true, false) => self.backend.delete(FileType::CorruptPack, &pack.id)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn in_no_pack(blob: Id) -> Damage {
+    Damage(format!("blob {blob} is in no pack"))
+}
+
+impl Opener {
+    /// Decrypts and expands the blob in `stored`, and says whether it is the one that was written.
+    pub(super) fn open(&mut self, cipher: &Cipher, entry: &Entry) -> bool {
+        let Some(plain) = cipher.open(&mut self.stored) else { return false };
+        let Some(length) = entry.uncompressed_length else { return id_of(plain) == entry.id };
+        self.expanded.clear();
+        if length.get() > MAX_EXPANDED_BYTES {
+            return hash_expanded(plain, length.get()).is_ok_and(|id| id == entry.id);
+        }
+        self.expanded.reserve(length.get() as usize);
+        let expanded = self.zstd.decompress_to_buffer(plain, &mut self.expanded);
+        expanded.is_ok_and(|bytes| bytes == length.get() as usize) && id_of(&self.expanded) == entry.id
     }
 
-    /// Reads every blob of a snapshot once, and checks it against its hash.
-    pub(super) fn verify(&self, root: TreeId) -> Result<()> {
-        let mut seen = HashSet::new();
-        self.each_file(root, |mut file| {
-            file.content.iter_mut().for_each(|blobs| blobs.retain(|id| seen.insert(*id)));
-            self.each_blob(&file, |_, _| Ok(())).map(drop)
+    /// The blob that was opened, decrypted and still compressed.
+    pub(super) fn plain(&self) -> &[u8] {
+        &self.stored[MARGIN..self.stored.len() - MARGIN]
+    }
+
+    fn content(&self, entry: &Entry) -> &[u8] {
+        if entry.uncompressed_length.is_some() { &self.expanded } else { self.plain() }
+    }
+
+    fn into_reader(self, entry: &Entry) -> Result<Box<dyn Read + Send>> {
+        let length = self.plain().len() as u64;
+        let mut stored = Cursor::new(self.stored);
+        stored.set_position(MARGIN as u64);
+        Ok(match entry.uncompressed_length {
+            Some(_) => Box::new(zstd::Decoder::with_buffer(stored.take(length))?),
+            None => Box::new(stored.take(length)),
         })
     }
 }
 
-impl Opener {
-    /// Decrypts, expands and checks the blob in `stored`.
-    fn open(&mut self, cipher: &Cipher, piece: &Piece) -> Result<&[u8]> {
-        let (id, length) = (piece.id, piece.length as usize);
-        let mut blob = cipher.open(&mut self.stored).with_context(|| format!("blob {id} is damaged"))?;
-        if piece.compressed {
-            self.expanded.clear();
-            self.expanded.reserve(length);
-            self.zstd.decompress_to_buffer(blob, &mut self.expanded).map_err(|error| anyhow!("blob {id}: {error}"))?;
-            blob = &self.expanded;
-        }
-        let is_intact = blob.len() == length && Id::new(Sha256::digest(blob).into()) == id;
-        ensure!(is_intact, "blob {id} does not match its checksum");
-        Ok(blob)
+fn hash_expanded(compressed: &[u8], length: u32) -> io::Result<Id> {
+    let mut content = zstd::Decoder::with_buffer(compressed)?.take(u64::from(length) + 1);
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 128 << 10]);
+    while let count @ 1.. = content.read(&mut buffer)? {
+        hasher.update(&buffer[..count]);
     }
+    Ok(Id::new(hasher.finalize().into()))
 }

@@ -1,55 +1,84 @@
 //! Restic repositories in an object store. This module knows nothing of clusters.
 //!
-//! `rustic_core` opens, reads, checks and prunes a repository. Ark supplies the storage (`backend`), both ends that
-//! touch a volume (`read`, `write`), the writing of packs (`pack`), and the rule for sharing (`turns`).
-//! Opening a repository costs 128 MiB for scrypt, so only movers and upkeep Jobs do it, never a run.
+//! ```text
+//! backup ── read, file, renames ── tree, pack ──┐                ┌── check, prune
+//!                                               ├── index ── backend
+//! restore ── target, write ── contents ─────────┘
+//! ```
+//!
+//! Opening a repository costs 128 MiB for scrypt, so only movers and maintenance Jobs do it, never a run.
 
 mod backend;
+mod backup;
+mod check;
 mod cipher;
 mod contents;
-mod files;
+mod file;
+mod folder;
+mod format;
+mod index;
+mod key;
+mod lock;
 mod metadata;
 mod node;
 mod pack;
+mod prune;
+mod ranges;
 mod read;
-mod snapshot;
-mod stretches;
+mod renames;
+mod restore;
+mod tags;
+mod tally;
+mod target;
 #[cfg(test)]
 mod tests;
-mod turns;
+mod tree;
 mod write;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
-use object_store::memory::InMemory;
+use jiff::Timestamp;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use rustic_core::{
-    CheckOptions, ConfigOptions, Credentials, KeyOptions, OpenStatus, PruneOptions, RepositoryBackends,
-    RepositoryOptions, RusticError,
-};
-use tokio::runtime::Handle;
+use object_store::{ObjectStore, ObjectStoreExt};
+use rustic_core::Id;
 use tokio_util::sync::CancellationToken;
 
-use self::backend::Backend;
-pub(super) use self::files::Tally;
-use self::turns::{Side, Turn};
+use self::backend::{Backend, FileType};
+pub(crate) use self::check::Findings;
+use self::contents::Contents;
+use self::key::Key;
+pub(super) use self::key::WrongPassword;
+use self::lock::{Lock, Purpose};
+pub(crate) use self::prune::Goal;
+pub(super) use self::restore::NotEmpty;
+pub(super) use self::tally::Tally;
+use crate::store::{Damage, explain};
 use crate::threads::blocking;
 
-/// Holds the key file and the config of a new repository; see [`Repository::ensure`].
-const SEED: &str = "ark-seed.json";
+/// A thread spends much of its time waiting for the store. One that handles whole packs holds one meanwhile, and one
+/// that restores only a blob.
+const PACK_THREADS: usize = 4;
+const BLOB_THREADS: usize = 8;
 
+/// Where a repository is, or is to be.
+#[derive(Clone)]
+pub(super) struct Storage {
+    objects: Arc<dyn ObjectStore>,
+    /// Nothing is written, not even the record of damage.
+    read_only: bool,
+    stop: CancellationToken,
+}
+
+/// An open repository.
 #[derive(Clone)]
 pub(super) struct Repository {
-    objects: Arc<dyn ObjectStore>,
-    password: String,
-    stop: CancellationToken,
+    storage: Storage,
+    key: Arc<Key>,
 }
 
 /// A volume to save. The last snapshot with the same `identity` is the parent, whatever pod it came from.
@@ -59,173 +88,201 @@ pub(super) struct Save {
     pub(super) tags: BTreeMap<String, String>,
 }
 
+#[derive(Debug)]
 pub(super) struct Snapshot {
     pub(super) id: String,
     pub(super) uploaded: u64,
 }
 
+#[derive(Clone)]
 pub(super) struct Load {
     pub(super) snapshot: String,
     pub(super) folder: PathBuf,
-    /// Empty the folder first.
-    pub(super) replace: bool,
+    pub(super) old_files: OldFiles,
     pub(super) sparse: bool,
 }
 
-impl Repository {
-    pub(super) fn new(store: Arc<dyn ObjectStore>, path: &str, password: String, stop: &CancellationToken) -> Self {
-        Self { objects: Arc::new(PrefixStore::new(store, path)), password, stop: stop.child_token() }
-    }
+/// What a restore does about files that the volume holds already. It never mixes them with the snapshot's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum OldFiles {
+    /// Fail with [`NotEmpty`].
+    Refuse,
+    /// Delete them, once the snapshot is known to be whole and to fit.
+    Replace,
+    /// Delete them unasked: an interrupted restore wrote them.
+    Discard,
+}
 
-    pub(super) async fn exists(&self) -> Result<bool> {
-        match self.objects.head(&Path::from("config")).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(false),
-            found => Ok(found.map(|_| true).context("cannot reach the volume repository")?),
-        }
+impl Storage {
+    pub(super) fn new(store: Arc<dyn ObjectStore>, path: &str, read_only: bool, stop: &CancellationToken) -> Self {
+        Self { objects: Arc::new(PrefixStore::new(store, path)), read_only, stop: stop.child_token() }
     }
 
     /// Creates the repository unless it exists.
-    ///
-    /// A key file and a config only work as a pair, and several movers may get here at once. So the pair is made
-    /// in memory and published as one conditional write; everybody then copies the winning pair into place.
-    pub(super) async fn ensure(&self) -> Result<()> {
-        if self.exists().await? {
-            return Ok(());
-        }
-        let path = Path::from(SEED);
-        let seed = serde_json::to_vec(&self.seed().await?)?;
-        match self.objects.put_opts(&path, seed.into(), PutMode::Create.into()).await {
-            Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => {}
-            Err(error) => return Err(error).context("cannot create the volume repository"),
-        }
-        let seed: BTreeMap<String, String> = serde_json::from_slice(&self.objects.get(&path).await?.bytes().await?)?;
-        // Backwards, so that `config` lands after `keys/`: its presence says that the repository is whole.
-        for (name, content) in seed.into_iter().rev() {
-            self.objects.put(&Path::from(name), BASE64_STANDARD.decode(content)?.into()).await?;
-        }
-        Ok(())
+    pub(super) async fn create(&self, password: &str) -> Result<()> {
+        key::create(self, password).await
     }
 
-    async fn seed(&self) -> Result<BTreeMap<String, String>> {
-        let draft = Self { objects: Arc::new(InMemory::new()), ..self.clone() };
-        let objects = draft.objects.clone();
-        let credentials = Credentials::Password(self.password.clone());
-        let repository = draft.unopened()?;
-        blocking(move || repository.init(&credentials, &KeyOptions::default(), &frugal()).map(drop).map_err(explain))
-            .await?;
-        let mut seed = BTreeMap::new();
-        for file in objects.list(None).try_collect::<Vec<_>>().await? {
-            let content = objects.get(&file.location).await?.bytes().await?;
-            seed.insert(file.location.to_string(), BASE64_STANDARD.encode(content));
-        }
-        Ok(seed)
+    pub(super) async fn open(self, passwords: &[String]) -> Result<Repository> {
+        Ok(Repository { key: Arc::new(key::open(&self, passwords).await?), storage: self })
+    }
+}
+
+impl Repository {
+    /// Runs `work` on a pool of `threads`, with the index loaded. For `unlisted`, see `Index::load`.
+    async fn with_index<T: Send + 'static>(
+        &self,
+        threads: usize,
+        unlisted: bool,
+        work: impl FnOnce(Contents) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (backend, key) = (self.backend(), self.key.clone());
+        on_threads(threads, move || work(Contents::load(backend, key, unlisted)?)).await
     }
 
     fn backend(&self) -> Backend {
-        Backend::new(self.objects.clone(), Handle::current(), self.stop.clone())
+        Backend::new(self.storage.objects.clone(), self.storage.stop.clone())
     }
 
-    fn unopened(&self) -> Result<rustic_core::Repository<()>> {
-        let backends = RepositoryBackends::new(Arc::new(self.backend()), None);
-        rustic_core::Repository::new(&RepositoryOptions::default().no_cache(true), &backends).map_err(explain)
-    }
-
-    async fn with_open<T: Send + 'static>(
+    /// Takes a snapshot. It gets ready, awaits `go`, and only then reads the volume. What it could not save whole is
+    /// named in `tally`.
+    pub(super) async fn save(
         &self,
-        work: impl FnOnce(rustic_core::Repository<OpenStatus>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        if !self.exists().await? {
-            bail!("the volume repository is missing from the bucket");
-        }
-        let (repository, credentials) = (self.unopened()?, Credentials::Password(self.password.clone()));
-        blocking(move || match repository.open(&credentials) {
-            Err(error) if error.is_incorrect_password() => Err(anyhow!(WrongPassword)),
-            opened => work(opened.map_err(explain)?),
-        })
-        .await
-    }
-
-    /// Takes a snapshot. Files that cannot be read are left out of it, and named in `tally`.
-    pub(super) async fn save(&self, save: Save, tally: Arc<Tally>) -> Result<Snapshot> {
-        let turn = Turn::announce(self.objects.clone(), Side::Backup).await?;
+        save: Save,
+        tally: Arc<Tally>,
+        go: impl Future<Output = Result<()>>,
+    ) -> Result<Snapshot> {
+        let version = self.key.version;
+        ensure!(version == 2, "the volume repository has format {version}, and Ark writes only format 2");
+        let lock = Lock::announce(self.storage.objects.clone(), Purpose::Backup).await?;
         let saved = async {
-            self.stop.run_until_cancelled(turn.until_contested_is(false)).await.context("the copy was stopped")??;
-            let (backend, stop) = (self.backend(), self.stop.clone());
-            self.with_open(move |repository| snapshot::take(repository, backend, &save, &tally, &stop)).await
-        }
-        .await;
-        turn.end().await;
+            let unpruned = self.storage.stop.run_until_cancelled(lock.until_seen_is(Purpose::Prune, false));
+            unpruned.await.context("the copy was stopped")??;
+            let identity = save.identity.clone();
+            let find_parent = move |contents| Ok((backup::find_parent(&contents, &identity)?, contents));
+            let (parent, contents) = self.with_index(PACK_THREADS, false, find_parent).await?;
+            go.await?;
+            on_threads(PACK_THREADS, move || backup::take(contents, &save, parent, &tally)).await
+        };
+        let saved = saved.await;
+        lock.release().await;
         saved
     }
 
-    /// Writes a snapshot into a folder. Files that cannot be written are named in `tally`.
-    pub(super) async fn load(&self, load: Load, tally: Arc<Tally>) -> Result<()> {
-        let (backend, stop) = (self.backend(), self.stop.clone());
-        self.with_open(move |repository| snapshot::restore(repository, backend, &load, &tally, &stop)).await
+    /// Writes a snapshot into a folder. It makes its checks, awaits `go`, and only then changes anything. Files that
+    /// cannot be written are named in `tally`.
+    pub(super) async fn load(&self, load: Load, tally: Arc<Tally>, go: impl Future<Output = Result<()>>) -> Result<()> {
+        let contents = self.with_index(BLOB_THREADS, true, |contents| Ok(Arc::new(contents))).await?;
+        let inputs = (contents.clone(), load, tally.clone());
+        let loaded = async {
+            let prepare = move || Ok((restore::prepare(&inputs.0, &inputs.1, &inputs.2)?, inputs));
+            let (prepared, (contents, load, tally)) = on_threads(BLOB_THREADS, prepare).await?;
+            go.await?;
+            on_threads(BLOB_THREADS, move || prepared.write(&contents, &load, &tally)).await
+        };
+        let loaded = loaded.await;
+        tally.note_damage(
+            loaded.as_ref().is_err_and(|error| error.is::<Damage>()) || !contents.index.faults().is_empty(),
+        );
+        self.record_corrupt_packs(contents).await;
+        loaded
     }
 
-    /// Reads all of each snapshot, and gives the outcomes in the same order.
-    pub(super) async fn verify(&self, snapshots: Vec<String>) -> Result<Vec<Result<()>>> {
+    /// Reads all of each snapshot. Gives the outcomes in the same order, and whether the repository has any damage.
+    pub(super) async fn verify(&self, snapshots: Vec<String>) -> Result<(Vec<Result<()>>, bool)> {
+        let read = move |contents: Contents| {
+            let read = |id: &String| restore::read_all(&contents, contents.find_snapshot(id)?.tree, false, |_, _| {});
+            Ok((snapshots.iter().map(read).collect::<Vec<_>>(), contents))
+        };
+        let (outcomes, contents) = self.with_index(BLOB_THREADS, true, read).await?;
+        let mut errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+        let damaged = errors.any(|error| error.is::<Damage>()) || !contents.index.faults().is_empty();
+        self.record_corrupt_packs(Arc::new(contents)).await;
+        Ok((outcomes, damaged))
+    }
+
+    /// A store that takes no writes must not hide what was found.
+    async fn record_corrupt_packs(&self, contents: Arc<Contents>) {
+        if !self.storage.read_only
+            && let Err(error) = blocking(move || contents.record_corrupt_packs()).await
+        {
+            tracing::warn!("cannot record which packs are corrupt: {error:#}");
+        }
+    }
+
+    /// Checks that the index, the packs and the trees agree. With `read_data` it reads every pack too.
+    pub(super) async fn check(&self, read_data: bool) -> Result<Findings> {
+        let snapshots = self.snapshots().await?;
+        let check = move |contents| Ok((check::check(&contents, &snapshots, read_data)?, contents));
+        let (findings, contents) = self.with_index(PACK_THREADS, true, check).await?;
+        self.record_corrupt_packs(Arc::new(contents)).await;
+        Ok(findings)
+    }
+
+    /// A snapshot is written after its index, so they must be listed before the index is loaded.
+    async fn snapshots(&self) -> Result<Vec<Id>> {
         let backend = self.backend();
-        self.with_open(move |repository| snapshot::verify(repository, backend, &snapshots)).await
+        blocking(move || Ok(backend.list(FileType::Snapshot)?.into_keys().collect())).await
     }
 
-    /// Checks that indexes, packs and trees agree. It does not read file contents.
-    pub(super) async fn check(&self) -> Result<()> {
-        self.with_open(|repository| {
-            let results = repository.check(CheckOptions::default()).map_err(explain)?;
-            let findings: Vec<_> = results.0.iter().take(3).map(|(_, finding)| finding.to_string()).collect();
-            results.is_ok().map_err(|_| anyhow!("the repository is damaged: {}", findings.join("; ")))
-        })
-        .await
-    }
-
-    /// Frees what no snapshot needs. Returns `false` if it gave way to a backup.
-    pub(super) async fn prune(&self) -> Result<bool> {
-        self.prune_with(PruneOptions::default()).await
-    }
-
-    async fn prune_with(&self, options: PruneOptions) -> Result<bool> {
-        let turn = Turn::announce(self.objects.clone(), Side::Prune).await?;
-        let pruned = async {
-            if turn.contested().await? {
+    /// Prunes or repairs. Returns `false` if it gave way to a backup, or to another prune.
+    pub(super) async fn rewrite(&self, goal: Goal, now: Timestamp) -> Result<bool> {
+        let lock = Lock::announce(self.storage.objects.clone(), Purpose::Prune).await?;
+        let rewritten = async {
+            if lock.sees(&[Purpose::Backup, Purpose::Prune]).await? {
                 return Ok(false);
             }
-            let this = Self { stop: self.stop.child_token(), ..self.clone() };
-            let mut prune = std::pin::pin!(this.with_open(move |repository| {
-                let plan = repository.prune_plan(&options).map_err(explain)?;
-                repository.prune(&options, plan).map_err(explain)
-            }));
+            let storage = Storage { stop: self.storage.stop.child_token(), ..self.storage.clone() };
+            let (this, snapshots) = (Self { storage, ..self.clone() }, self.snapshots().await?);
+            let work = move |contents| prune::rewrite(&contents, &snapshots, goal, now);
+            let mut work = std::pin::pin!(this.with_index(PACK_THREADS, true, work));
             tokio::select! {
-                done = &mut prune => done.map(|()| true),
-                seen = turn.until_contested_is(true) => {
-                    this.stop.cancel();
-                    let finished = prune.await.is_ok();
+                done = &mut work => done.map(|()| true),
+                seen = lock.until_seen_is(Purpose::Backup, true) => {
+                    this.storage.stop.cancel();
+                    let finished = work.await.is_ok();
                     seen.map(|()| finished)
                 }
             }
-        }
-        .await;
-        turn.end().await;
-        pruned
+        };
+        let rewritten = rewritten.await;
+        lock.release().await;
+        rewritten
     }
+}
+
+async fn on_threads<T: Send + 'static>(count: usize, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    blocking(move || {
+        rayon::ThreadPoolBuilder::new().num_threads(count).build().context("cannot start threads")?.install(work)
+    })
+    .await
+}
+
+fn check_snapshot_id(id: &str) -> Result<()> {
+    ensure!(id.len() >= 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit()), "{id:?} is not a snapshot ID");
+    Ok(())
+}
+
+/// The IDs of a repository's snapshots, which needs no password.
+pub(super) async fn snapshot_ids(store: &dyn ObjectStore, repository: &str) -> Result<Vec<String>> {
+    let folder = Path::parse(format!("{repository}/snapshots"))?;
+    let ids = store.list(Some(&folder)).map_ok(|file| file.location.filename().unwrap_or_default().to_owned());
+    ids.try_collect().await.map_err(|error| explain("list", folder.as_ref(), error))
 }
 
 /// Forgets a snapshot, which needs no password. Its data goes with a later prune.
 pub(super) async fn forget(store: &dyn ObjectStore, repository: &str, snapshot: &str) -> Result<()> {
-    if snapshot.len() < 8 || !snapshot.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        bail!("{snapshot:?} is not a snapshot ID");
-    }
-    let folder = Path::parse(format!("{repository}/snapshots"))?;
-    if snapshot.len() == 64 {
-        return Ok(delete(store, &Path::parse(format!("{folder}/{snapshot}"))?).await?);
-    }
+    check_snapshot_id(snapshot)?;
     // Velero recorded only the first eight digits.
-    let mut files: Vec<_> = store.list(Some(&folder)).try_collect().await?;
-    files.retain(|file| file.location.filename().is_some_and(|name| name.starts_with(snapshot)));
-    match files.as_slice() {
+    let mut ids =
+        if snapshot.len() == 64 { vec![snapshot.to_owned()] } else { snapshot_ids(store, repository).await? };
+    ids.retain(|id| id.starts_with(snapshot));
+    match ids.as_slice() {
         [] => Ok(()),
-        [only] => Ok(delete(store, &only.location).await?),
+        [id] => {
+            let path = Path::parse(format!("{repository}/snapshots/{id}"))?;
+            delete(store, &path).await.map_err(|error| explain("delete", path.as_ref(), error))
+        }
         _ => bail!("several snapshots in {repository} start with {snapshot}"),
     }
 }
@@ -236,25 +293,4 @@ pub(super) async fn delete(store: &dyn ObjectStore, path: &Path) -> object_store
         Err(object_store::Error::NotFound { .. }) => Ok(()),
         deleted => deleted,
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the password does not open the volume repository")]
-pub(super) struct WrongPassword;
-
-/// Pruning holds several packs at once. By default they start at 32 MiB and grow with the repository.
-fn frugal() -> ConfigOptions {
-    let mut options = ConfigOptions::default();
-    options.set_datapack_size = "16MiB".parse().ok();
-    options.set_datapack_growfactor = Some(0);
-    options.set_treepack_growfactor = Some(0);
-    // It would hold two more copies of each blob, and the tree of a large folder is one blob.
-    options.set_extra_verify = Some(false);
-    options
-}
-
-/// The usual rendering of these errors is a page long.
-#[allow(clippy::boxed_local, reason = "this is how rustic_core returns its errors")]
-fn explain(error: Box<RusticError>) -> anyhow::Error {
-    anyhow!("{}", error.display_log().trim_start_matches("Error: ").replace('\n', " "))
 }

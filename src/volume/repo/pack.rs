@@ -1,33 +1,32 @@
-//! Stores blobs in restic's packs, then their index, then the snapshot: nothing refers to what is not there yet.
+//! Stores blobs in restic's packs, and then their index: nothing refers to what is not there yet.
 //!
 //! The archiver of `rustic_core` builds a Rabin table for each file and a zstd context for each blob, and passes each
 //! blob through ten threads, which makes it several times slower than restic on small files. Here the thread that has
 //! a blob compresses and encrypts it, and the one that fills a pack uploads it.
 
 use std::collections::HashSet;
+use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use rustic_core::repofile::{BlobType, SnapshotFile};
-use rustic_core::{FileType, Id};
+use anyhow::{Context, Result, bail};
+use rustic_core::Id;
+use rustic_core::repofile::BlobType;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 use zstd::bulk::Compressor;
 
+use super::backend::FileType;
 use super::contents::Contents;
+use super::format::{self, Blob, IndexFile, IndexedPack, id_of};
 use crate::threads::lock;
 
 /// Each thread can be uploading one pack, so this sets a mover's memory.
 const PACK_BYTES: usize = 16 << 20;
 const PACK_BLOBS: usize = 10_000;
-const INDEX_BLOBS: usize = 50_000;
+pub(super) const INDEX_BLOBS: usize = 50_000;
 /// What an interrupted copy had indexed, the next one need not upload.
 const INDEX_EVERY: Duration = Duration::from_secs(60);
-const LEVEL: i32 = 3;
-/// Opens a file that is not a pack, to say that zstd follows.
-const COMPRESSED: u8 = 2;
 
 pub(super) struct Packer<'a> {
     contents: &'a Contents,
@@ -43,7 +42,7 @@ pub(super) struct Packer<'a> {
 
 #[derive(Default)]
 struct Filling {
-    /// Every blob of this type that the snapshot has added.
+    /// Every blob of this type that has been added.
     added: HashSet<Id>,
     pack: Pack,
 }
@@ -55,40 +54,20 @@ struct Pack {
 }
 
 /// Packs that are in the store but in no index yet.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 struct Unindexed {
-    packs: Vec<Stored>,
-    #[serde(skip)]
+    file: IndexFile,
     since: Option<Instant>,
 }
 
 impl Unindexed {
     /// Gives the packs once they are many, or have waited long.
-    fn add(&mut self, pack: Stored, now: Instant) -> Option<Self> {
-        self.packs.push(pack);
+    fn add(&mut self, pack: IndexedPack, now: Instant) -> Option<IndexFile> {
+        self.file.packs.push(pack);
         let is_due = now - *self.since.get_or_insert(now) >= INDEX_EVERY
-            || self.packs.iter().map(|pack| pack.blobs.len()).sum::<usize>() >= INDEX_BLOBS;
-        is_due.then(|| std::mem::take(self))
+            || self.file.packs.iter().map(|pack| pack.blobs.len()).sum::<usize>() >= INDEX_BLOBS;
+        is_due.then(|| std::mem::take(self).file)
     }
-}
-
-/// A pack in the store, as an index lists it.
-#[derive(Serialize)]
-struct Stored {
-    id: Id,
-    blobs: Vec<Blob>,
-}
-
-#[derive(Serialize)]
-struct Blob {
-    id: Id,
-    #[serde(rename = "type")]
-    kind: BlobType,
-    offset: u32,
-    length: u32,
-    uncompressed_length: u32,
-    #[serde(skip)]
-    digest: [u8; 32],
 }
 
 impl<'a> Packer<'a> {
@@ -97,37 +76,62 @@ impl<'a> Packer<'a> {
         Self { contents, compressors, trees, data, unindexed, uploaded, failure }
     }
 
-    /// Stores a blob unless the repository has it.
-    pub(super) fn add(&self, kind: BlobType, content: &[u8]) -> Result<Id> {
-        self.try_add(kind, content).inspect_err(|error| drop(self.failure.set(format!("{error:#}"))))
+    /// Stores a blob unless the repository has it. `id` is its hash.
+    pub(super) fn add(&self, kind: BlobType, id: Id, content: &[u8]) -> Result<()> {
+        self.add_with(kind, id, content.len(), || self.compress(content))
     }
 
-    fn try_add(&self, kind: BlobType, content: &[u8]) -> Result<Id> {
-        let digest: [u8; 32] = Sha256::digest(content).into();
-        let (id, filling) = (Id::new(digest), if kind == BlobType::Tree { &self.trees } else { &self.data });
-        if self.contents.has(kind, id) || !lock(filling).added.insert(id) {
-            return Ok(id);
+    /// The same for a blob that expands to `length` bytes.
+    pub(super) fn add_with(
+        &self,
+        kind: BlobType,
+        id: Id,
+        length: usize,
+        compress: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        if self.contents.index.has(kind, id) || !lock(self.filling(kind)).added.insert(id) {
+            return Ok(());
         }
-        let (sealed, uncompressed_length) =
-            (self.contents.cipher.seal(self.compress(content)?)?, content.len().try_into()?);
+        let store = || {
+            let length = u32::try_from(length).ok().and_then(NonZeroU32::new);
+            self.store(kind, id, compress()?, Some(length.context("a folder's list of entries is past 4 GiB")?))
+        };
+        store().inspect_err(|error| drop(self.failure.set(format!("{error:#}"))))
+    }
+
+    /// Stores a blob whether or not the repository has it.
+    pub(super) fn store(
+        &self,
+        kind: BlobType,
+        id: Id,
+        plain: Vec<u8>,
+        uncompressed_length: Option<NonZeroU32>,
+    ) -> Result<()> {
+        let sealed = self.contents.key.cipher.seal(plain)?;
+        let blob = Blob { id, kind, offset: 0, length: sealed.len().try_into()?, uncompressed_length };
+        if sealed.len() >= PACK_BYTES {
+            return self.upload(Pack { bytes: sealed, blobs: vec![blob] });
+        }
         let full = {
-            let pack = &mut lock(filling).pack;
-            let offset = pack.bytes.len().try_into()?;
+            let pack = &mut lock(self.filling(kind)).pack;
             // Growing by doubling would copy it, and end at twice its size. Pages cost nothing until they are written.
-            if offset == 0 {
+            if pack.bytes.is_empty() {
                 pack.bytes.reserve_exact(PACK_BYTES + PACK_BYTES / 4);
             }
-            let length = sealed.append_to(&mut pack.bytes)?;
-            pack.blobs.push(Blob { id, kind, offset, length, uncompressed_length, digest });
+            pack.blobs.push(Blob { offset: pack.bytes.len().try_into()?, ..blob });
+            pack.bytes.extend_from_slice(&sealed);
             (pack.bytes.len() >= PACK_BYTES || pack.blobs.len() >= PACK_BLOBS).then(|| std::mem::take(pack))
         };
         drop(sealed);
-        full.map_or(Ok(()), |pack| self.upload(pack))?;
-        Ok(id)
+        full.map_or(Ok(()), |pack| self.upload(pack))
     }
 
-    /// Gives the snapshot's ID, and the bytes of packs that were uploaded for it.
-    pub(super) fn finish(self, snapshot: &SnapshotFile) -> Result<(Id, u64)> {
+    fn filling(&self, kind: BlobType) -> &Mutex<Filling> {
+        if kind == BlobType::Tree { &self.trees } else { &self.data }
+    }
+
+    /// Stores and indexes what is left. Gives the bytes of all the packs that were uploaded.
+    pub(super) fn finish(self) -> Result<u64> {
         if let Some(failure) = self.failure.get() {
             bail!("{failure}");
         }
@@ -137,56 +141,38 @@ impl<'a> Packer<'a> {
                 self.upload(pack)?;
             }
         }
-        let rest = std::mem::take(&mut *lock(&self.unindexed));
+        let rest = std::mem::take(&mut lock(&self.unindexed).file);
         if !rest.packs.is_empty() {
-            self.put_json(FileType::Index, &rest)?;
+            put_file(self.contents, FileType::Index, &rest)?;
         }
-        Ok((self.put_json(FileType::Snapshot, snapshot)?, self.uploaded.into_inner()))
+        Ok(self.uploaded.into_inner())
     }
 
     fn upload(&self, Pack { mut bytes, blobs }: Pack) -> Result<()> {
-        let length = self.contents.cipher.seal(header(&blobs))?.append_to(&mut bytes)?;
-        bytes.extend(length.to_le_bytes());
+        let header = format::encode_header(&self.contents.key.cipher, &blobs)?;
+        bytes.reserve_exact(header.len());
+        bytes.extend(header);
         self.uploaded.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        let id = self.put(FileType::Pack, bytes)?;
-        let due = lock(&self.unindexed).add(Stored { id, blobs }, Instant::now());
-        due.map_or(Ok(()), |index| self.put_json(FileType::Index, &index).map(drop))
-    }
-
-    fn put_json(&self, kind: FileType, content: &impl Serialize) -> Result<Id> {
-        let mut compressed = self.compress(&serde_json::to_vec(content)?)?;
-        compressed.insert(0, COMPRESSED);
-        let mut bytes = Vec::new();
-        self.contents.cipher.seal(compressed)?.append_to(&mut bytes)?;
-        self.put(kind, bytes)
-    }
-
-    fn put(&self, kind: FileType, bytes: Vec<u8>) -> Result<Id> {
-        let id = Id::new(Sha256::digest(&bytes).into());
-        self.contents.backend.put(kind, &id, bytes.into()).map_err(super::explain)?;
-        Ok(id)
+        let id = id_of(&bytes);
+        self.contents.backend.put(FileType::Pack, &id, bytes)?;
+        let due = lock(&self.unindexed).add(IndexedPack { id, blobs, time: None }, Instant::now());
+        due.map_or(Ok(()), |index| put_file(self.contents, FileType::Index, &index).map(drop))
     }
 
     fn compress(&self, content: &[u8]) -> Result<Vec<u8>> {
         let idle = lock(&self.compressors).pop();
-        let mut compressor = idle.map_or_else(|| Compressor::new(LEVEL), Ok)?;
+        let mut compressor = idle.map_or_else(|| Compressor::new(format::ZSTD_LEVEL), Ok)?;
         let compressed = compressor.compress(content)?;
         lock(&self.compressors).push(compressor);
         Ok(compressed)
     }
 }
 
-/// What ends a pack, so that a lost index can be rebuilt.
-fn header(blobs: &[Blob]) -> Vec<u8> {
-    let mut header = Vec::new();
-    for blob in blobs {
-        // Types 0 and 1 are the same two, uncompressed.
-        header.push(if blob.kind == BlobType::Tree { 3 } else { 2 });
-        header.extend(blob.length.to_le_bytes());
-        header.extend(blob.uncompressed_length.to_le_bytes());
-        header.extend(blob.digest);
-    }
-    header
+/// Stores an index file or a snapshot.
+pub(super) fn put_file(contents: &Contents, kind: FileType, content: &impl Serialize) -> Result<Id> {
+    let bytes = format::encode_file(&contents.key.cipher, content)?;
+    let id = id_of(&bytes);
+    contents.backend.put(kind, &id, bytes).map(|()| id)
 }
 
 #[cfg(test)]
@@ -196,7 +182,8 @@ mod tests {
     #[test]
     fn a_slow_copy_indexes_its_packs_as_it_goes() {
         let (mut waiting, start) = (Unindexed::default(), Instant::now());
-        let mut add = |after| waiting.add(Stored { id: Id::default(), blobs: Vec::new() }, start + after);
+        let pack = || IndexedPack { id: Id::default(), blobs: Vec::new(), time: None };
+        let mut add = |after| waiting.add(pack(), start + after);
         let due = [0, 30, 60, 90].map(|seconds| add(Duration::from_secs(seconds)).map(|index| index.packs.len()));
         assert_eq!(due, [None, None, Some(3), None]);
     }

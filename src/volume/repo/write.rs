@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::iter::Peekable;
 use std::num::NonZeroU64;
@@ -23,11 +24,13 @@ use rayon::prelude::*;
 use rustic_core::TreeId;
 use rustic_core::repofile::{Metadata, Node, NodeType};
 use rustix::fs::{Advice, CWD, FileType, Mode, fadvise};
-use tokio_util::sync::CancellationToken;
 
 use super::contents::Contents;
-use super::files::{Folder, Tally};
+use super::folder::Folder;
 use super::metadata::{Target, apply};
+use super::tally::Tally;
+use super::tree::Nodes;
+use crate::store::Damage;
 use crate::threads::lock;
 
 /// Zeros are left as a hole only in whole blocks of this size.
@@ -43,11 +46,12 @@ pub(super) struct Writer<'a> {
     pub(super) root: &'a Folder,
     pub(super) sparse: bool,
     pub(super) tally: &'a Tally,
-    pub(super) stop: &'a CancellationToken,
 }
 
-/// Where each hard-linked file was first written, by device and inode.
-type Linked = HashMap<(u64, u64), PathBuf>;
+/// Where each hard-linked file was first written.
+type Linked = HashMap<Identity, PathBuf>;
+/// A device, an inode, and a hash of what the file held.
+type Identity = (u64, u64, u64);
 
 /// A folder that is being filled.
 struct Open {
@@ -59,12 +63,12 @@ struct Open {
 
 struct Level {
     open: Arc<Open>,
-    nodes: Peekable<std::vec::IntoIter<Node>>,
+    nodes: Peekable<Nodes>,
 }
 
 impl Level {
-    fn new(folder: Folder, path: &Path, meta: Option<Metadata>, nodes: Vec<Node>) -> Self {
-        Self { open: Arc::new(Open { folder, path: path.to_owned(), meta }), nodes: nodes.into_iter().peekable() }
+    fn new(folder: Folder, path: &Path, meta: Option<Metadata>, nodes: Nodes) -> Self {
+        Self { open: Arc::new(Open { folder, path: path.to_owned(), meta }), nodes: nodes.peekable() }
     }
 
     /// The next files, as long as no other name shares them.
@@ -72,7 +76,7 @@ impl Level {
         let (mut files, mut bytes) = (Vec::new(), 0_u64);
         while files.len() < BATCH.0
             && bytes < BATCH.1
-            && let Some(file) = self.nodes.next_if(|node| node.is_file() && identity(node).is_none())
+            && let Some(Ok(file)) = self.nodes.next_if(|node| node.as_ref().is_ok_and(is_lone_file))
         {
             bytes = bytes.saturating_add(file.meta.size);
             files.push(file);
@@ -84,7 +88,8 @@ impl Level {
 impl Writer<'_> {
     /// One thread walks the snapshot and hands batches of files to the others, of which there must be some.
     pub(super) fn write(&self, tree: TreeId) -> Result<()> {
-        let top = Level::new(self.root.child(".".as_ref())?, "".as_ref(), None, self.contents.nodes(&tree)?);
+        let nodes = self.contents.nodes(&tree).context("the list of the volume's top folder cannot be read")?;
+        let top = Level::new(self.root.child(".".as_ref())?, "".as_ref(), None, nodes);
         let (done, outcomes) = mpsc::channel();
         let mut running = 0;
         rayon::in_place_scope(|scope| {
@@ -112,7 +117,7 @@ impl Writer<'_> {
             let files = level.next_batch();
             if !files.is_empty() {
                 hand_out(level.open.clone(), files)?;
-            } else if let Some(node) = level.nodes.next() {
+            } else if let Some(node) = level.nodes.next().transpose()? {
                 let path = level.open.path.join(node.name());
                 let written = self.entry(&level.open.folder, &path, &node, &mut linked);
                 stack.extend(self.settle(&path, written)?.flatten());
@@ -139,7 +144,7 @@ impl Writer<'_> {
 
     /// A failed file goes into the tally, unless no other file could succeed either.
     fn settle<T>(&self, path: &Path, result: Result<T>) -> Result<Option<T>> {
-        if self.stop.is_cancelled() {
+        if self.contents.backend.stop.is_cancelled() {
             bail!("the copy was stopped");
         }
         let error = match result {
@@ -151,15 +156,19 @@ impl Writer<'_> {
                 let (done, total) = self.tally.bytes();
                 bail!("the volume is full at {path:?}, after {done} of {total} bytes; restore into a larger volume")
             }
-            Some(io::ErrorKind::ReadOnlyFilesystem) => bail!("the volume is mounted read-only"),
             _ => self.tally.fail(path, format_args!("{error:#}")),
         }
+        self.tally.note_damage(error.is::<Damage>());
         Ok(None)
     }
 
     fn entry(&self, folder: &Folder, path: &Path, node: &Node, linked: &mut Linked) -> Result<Option<Level>> {
         if node.is_dir() {
             let target = folder.entry(&plain_name(node)?);
+            if folder.is_storage_snapshot(&node.name()) {
+                self.tally.skip(path);
+                return Ok(None);
+            }
             let tree = node.subtree.context("the snapshot lacks its entries")?;
             let nodes = self.contents.nodes(&tree)?;
             if !fs::symlink_metadata(&target).is_ok_and(|found| found.is_dir()) {
@@ -216,13 +225,13 @@ impl Writer<'_> {
     fn fill(&self, file: &File, node: &Node) -> Result<()> {
         // The kernel takes one write to a file at a time, and spins while it waits. This lock sleeps.
         let turn = Mutex::new(());
-        let size = self.contents.each_blob(node, |start, blob| {
-            ensure!(!self.stop.is_cancelled(), "the copy was stopped");
-            let blocks: Vec<_> = blob.chunks(HOLE).map(|block| self.sparse && block == ZEROS).collect();
+        let size = self.contents.each_blob(node, |_, start, blob| {
+            ensure!(!self.contents.backend.stop.is_cancelled(), "the copy was stopped");
+            let blocks: Vec<_> = blob.chunks(HOLE).map(|block| is_hole(block, self.sparse)).collect();
             let mut from = 0;
             for alike in blocks.chunk_by(|one, next| one == next) {
-                let (is_hole, to) = (alike[0], blob.len().min(from + alike.len() * HOLE));
-                if !is_hole {
+                let (skipped, to) = (alike[0], blob.len().min(from + alike.len() * HOLE));
+                if !skipped {
                     let _turn = lock(&turn);
                     file.write_all_at(&blob[from..to], start + from as u64)?;
                 }
@@ -251,9 +260,26 @@ impl Writer<'_> {
     }
 }
 
-/// What the names of one hard-linked file have in common.
-fn identity(node: &Node) -> Option<(u64, u64)> {
-    (node.meta.links > 1 && node.meta.inode != 0).then_some((node.meta.device_id, node.meta.inode))
+fn is_hole(block: &[u8], sparse: bool) -> bool {
+    sparse && block == ZEROS
+}
+
+pub(super) fn bytes_to_write(blob: &[u8], sparse: bool) -> usize {
+    blob.chunks(HOLE).filter(|block| !is_hole(block, sparse)).map(<[u8]>::len).sum()
+}
+
+/// What the names of one hard-linked file have in common. During a backup an inode may pass to another file, which must
+/// not come back with the first one's content.
+pub(super) fn identity(node: &Node) -> Option<Identity> {
+    (node.meta.links > 1 && node.meta.inode != 0 && !node.is_dir()).then(|| {
+        let mut held = DefaultHasher::new();
+        (&node.content, node.node_type.to_string()).hash(&mut held);
+        (node.meta.device_id, node.meta.inode, held.finish())
+    })
+}
+
+fn is_lone_file(node: &Node) -> bool {
+    node.is_file() && identity(node).is_none()
 }
 
 fn plain_name(node: &Node) -> Result<Cow<'_, OsStr>> {
@@ -267,7 +293,7 @@ fn is_plain_name(name: &OsStr) -> bool {
 }
 
 /// Removes whatever is there. Neither call follows a link.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
+fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path),
         Ok(_) => fs::remove_file(path),

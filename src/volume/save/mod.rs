@@ -2,6 +2,7 @@
 //! the pods block by block, between their hooks.
 
 mod disk;
+mod files;
 mod work;
 
 use std::collections::BTreeMap;
@@ -20,11 +21,12 @@ use super::objects::{Kind, Objects};
 use super::plan::{self, Method, Rules};
 use super::policy::Policies;
 use super::record::{Data, Subject, Volume};
-use super::{CLAIMS, PODS, remark};
+use super::{AWAITS_DATA, remark};
 use crate::api::{Backup, BackupSpec, VolumeCounts};
 use crate::archive::ItemKey;
 use crate::hook::{BackupHooks, PodHooks};
 use crate::json::{self, list, text};
+use crate::kinds::{CLAIMS, PODS};
 use crate::run::{Outcome, Run};
 
 /// Blocks without hooks freeze nothing, so several run at once.
@@ -152,9 +154,16 @@ impl Saver {
             return Vec::new();
         }
         let Block { hooks, tasks } = block;
+        let mut prepared = join_all(tasks.into_iter().map(|task| worker.prepare(task)).collect::<Vec<_>>()).await;
+        let freezes = !hooks.is_empty();
+        if freezes {
+            worker.take_slots(&mut prepared).await;
+        }
         let work = |failed: Vec<ItemKey>| async move {
-            let begins: Vec<_> = tasks.into_iter().map(|task| worker.begin(task, &failed)).collect();
-            join_all(begins).await
+            if freezes {
+                worker.queue_behind_slots(&mut prepared, &failed).await;
+            }
+            join_all(prepared.into_iter().map(|task| worker.begin(task, &failed)).collect::<Vec<_>>()).await
         };
         self.hooks.around(&hooks, work).await
     }
@@ -187,10 +196,20 @@ impl Saver {
         for (subject, claim) in std::mem::take(&mut self.claims) {
             let users = users.remove(&subject).unwrap_or_default();
             let pods: Vec<_> = users.iter().map(|index| self.pods[*index].clone()).collect();
-            let cancel = self.run.cancel.clone();
+            let (cancel, is_incomplete) = (self.run.cancel.clone(), json::annotation(&claim, AWAITS_DATA).is_some());
             let work =
                 cancel.run_until_cancelled(self.claim_work(claim, &pods)).await.context("the run was cancelled")?;
             let Some(work) = self.settle(&subject, work, volumes) else { continue };
+            if is_incomplete {
+                let advice =
+                    format!("finish that restore, or accept the claim by removing its annotation {AWAITS_DATA}");
+                remark(
+                    &self.run,
+                    &subject,
+                    Outcome::Error,
+                    format!("a restore left it empty or half filled; {advice}"),
+                );
+            }
             let task = Task { subject, pods, work };
             match users.first() {
                 Some(first) => blocks.entry(numbers[*first]).or_default().tasks.push(task),

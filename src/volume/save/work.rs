@@ -1,29 +1,24 @@
-//! Saves one volume, in two steps: what must happen between the hooks, and what can wait until after them.
+//! Saves one volume, in three steps: what can be done before the hooks, what must happen between them, and what can
+//! wait until after them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use futures::future::join_all;
+use serde_json::Value;
 
-use crate::api::{self, BackupSpec, PodVolumeBackupSpec, VolumeCounts};
+use super::files::{FileCopier, Mounted};
+use crate::api::{self, BackupSpec, VolumeCounts};
 use crate::archive::ItemKey;
-use crate::json::{self, text};
 use crate::run::{Outcome, Run};
-use crate::volume::copy::{Copier, failed_files};
 use crate::volume::csi::{self, Taken};
 use crate::volume::holder::Holder;
-use crate::volume::keys::Keys;
 use crate::volume::ledger::Ledger;
-use crate::volume::mount::{self, Pod, PodVolume};
-use crate::volume::mover::{ATTEMPT_TAG, BACKUP_TAG};
-use crate::volume::objects::{Kind, Objects};
-use crate::volume::record::{Data, Files, Subject};
+use crate::volume::mount::{Pod, PodVolume};
+use crate::volume::record::{Data, Subject};
 use crate::volume::snapshotter::Disk;
-use crate::volume::{
-    CSI_SNAPSHOT_TIMEOUT, ITEM_OPERATION_TIMEOUT, NEEDS_BUILT_IN_STORE, NEEDS_SERVER, placement, remark, repository,
-};
+use crate::volume::{CSI_SNAPSHOT_TIMEOUT, ITEM_OPERATION_TIMEOUT, NEEDS_BUILT_IN_STORE, NEEDS_SERVER, remark};
 
 pub(super) struct Task {
     pub(super) subject: Subject,
@@ -39,6 +34,12 @@ pub(super) enum Work {
     Disk { disk: Box<Disk>, tags: BTreeMap<String, String> },
 }
 
+pub(super) struct Prepared {
+    task: Task,
+    /// `None` for a snapshot.
+    mounted: Result<Option<Mounted>>,
+}
+
 pub(super) struct Begun {
     task: Task,
     step: Result<Step>,
@@ -51,10 +52,8 @@ enum Step {
 
 pub(super) struct Worker {
     run: Run,
-    copier: Copier,
+    files: FileCopier,
     ledger: Ledger,
-    /// The folder of the location's repositories, known once their password is ensured.
-    repositories: OnceCell<String>,
     move_data: bool,
     cut_limit: Duration,
     operation_limit: Duration,
@@ -62,11 +61,11 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(run: &Run, spec: &BackupSpec) -> Self {
+        let ledger = Ledger::new(&run.store, &run.name, Some(&run.attempt));
         Self {
             run: run.clone(),
-            copier: Copier::new(run, Kind::PodVolumeBackup),
-            ledger: Ledger::new(&run.store, &run.name, Some(&run.attempt)),
-            repositories: OnceCell::new(),
+            files: FileCopier::new(run, ledger.password_file()),
+            ledger,
             move_data: spec.snapshot_move_data == Some(true),
             cut_limit: api::Duration::or_default(spec.csi_snapshot_timeout, CSI_SNAPSHOT_TIMEOUT).get(),
             operation_limit: api::Duration::or_default(spec.item_operation_timeout, ITEM_OPERATION_TIMEOUT).get(),
@@ -87,19 +86,15 @@ impl Worker {
         let saved = matches!(data, Data::Files(_) | Data::CsiSnapshot(_));
         counts.csi_snapshots_completed += u64::from(saved && matches!(task.work, Work::Snapshot { .. }));
         counts.disk_snapshots_completed += u64::from(matches!(data, Data::DiskSnapshot(_)));
-        counts.file_copies_completed += u64::from(matches!(data, Data::Files(files) if files.missing_files == 0));
+        counts.file_copies_completed +=
+            u64::from(matches!(data, Data::Files(files) if files.missing_files + files.changing_files == 0));
     }
 
-    /// `unprepared` are the pods whose pre hook failed, and whose volumes may therefore be inconsistent.
-    pub(super) async fn begin(&self, task: Task, unprepared: &[ItemKey]) -> Begun {
-        let step = self.first_step(&task, unprepared).await;
-        Begun { task, step }
+    pub(super) async fn prepare(&self, task: Task) -> Prepared {
+        Prepared { mounted: self.mount(&task).await, task }
     }
 
-    async fn first_step(&self, task: &Task, unprepared: &[ItemKey]) -> Result<Step> {
-        if let Some(pod) = task.pods.iter().find(|pod| unprepared.iter().any(|key| key.name == pod.name)) {
-            bail!("a pre hook of pod {} failed", pod.name);
-        }
+    async fn mount(&self, task: &Task) -> Result<Option<Mounted>> {
         let copies = match task.work {
             Work::CopyPodVolume(_) | Work::CopyClaim(_) => true,
             Work::Snapshot { .. } => self.move_data,
@@ -107,13 +102,51 @@ impl Worker {
         };
         ensure!(!(copies && self.run.direct), NEEDS_SERVER);
         ensure!(!(copies && self.run.store.through_plugin()), NEEDS_BUILT_IN_STORE);
-        let limit = self.run.settings.restic_timeout.get();
         match &task.work {
             Work::CopyPodVolume(volume) => {
                 let pod = task.pods.first().context("it has no pod")?;
-                self.copy(&task.subject, pod, volume, limit).await.map(Step::Done)
+                self.files.in_pod(&task.subject, pod, volume, self.run.settings.restic_timeout.get()).await.map(Some)
             }
-            Work::CopyClaim(claim) => self.copy_claim(task, claim, limit).await.map(Step::Done),
+            Work::CopyClaim(claim) => self.files.mount_claim(&task.subject, claim, &task.pods).await.map(Some),
+            Work::Snapshot { .. } | Work::Disk { .. } => Ok(None),
+        }
+    }
+
+    /// Gets one mover slot on each node, which the other copies there then take over. Asking for more could wait for
+    /// ever, and so could two backups that did not take the nodes in the same order.
+    pub(super) async fn take_slots(&self, block: &mut [Prepared]) {
+        let mut copies: Vec<_> = block.iter_mut().filter_map(|it| it.mounted.as_mut().ok()?.as_mut()).collect();
+        copies.sort_by(|one, other| one.node().cmp(other.node()));
+        for on_one_node in copies.chunk_by_mut(|one, other| one.node() == other.node()) {
+            for copy in on_one_node {
+                if self.files.take_slot(copy).await {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Puts the copies that have no mover yet at the head of the line, before the first one can give up its slot.
+    pub(super) async fn queue_behind_slots(&self, block: &mut [Prepared], unprepared: &[ItemKey]) {
+        let allowed = block.iter_mut().filter(|it| hooks_succeeded(&it.task, unprepared).is_ok());
+        let copies = allowed.filter_map(|it| it.mounted.as_mut().ok()?.as_mut());
+        join_all(copies.map(|copy| self.files.start_urgently(copy)).collect::<Vec<_>>()).await;
+    }
+
+    /// `unprepared` are the pods whose pre hook failed, and whose volumes may therefore be inconsistent.
+    pub(super) async fn begin(&self, Prepared { task, mounted }: Prepared, unprepared: &[ItemKey]) -> Begun {
+        let allowed = hooks_succeeded(&task, unprepared);
+        let step = match (mounted, allowed) {
+            (Ok(Some(mounted)), allowed) => self.files.finish(mounted, allowed).await.map(Step::Done),
+            (_, Err(error)) | (Err(error), _) => Err(error),
+            (Ok(None), Ok(())) => self.snapshot(&task).await,
+        };
+        Begun { task, step }
+    }
+
+    async fn snapshot(&self, task: &Task) -> Result<Step> {
+        match &task.work {
+            Work::CopyPodVolume(_) | Work::CopyClaim(_) => bail!("it was not mounted"),
             Work::Disk { disk, tags } => self.snapshot_disk(task, disk, tags).await.map(Step::Done),
             Work::Snapshot { claim, class } => {
                 let taken = Taken::request(&self.run, claim, class).await?;
@@ -171,7 +204,8 @@ impl Worker {
         let moved = async {
             let clone = taken.create_clone(&self.run, claim, snapshot.restore_size).await?;
             let holder = Holder::new(&self.run, task.subject.namespace(), &[&clone], &Value::Null);
-            self.copy_held(&task.subject, holder, &clone, self.operation_limit, self.operation_limit).await
+            let limit = self.operation_limit;
+            self.files.finish(self.files.in_holder(&task.subject, holder, &clone, limit, limit).await?, Ok(())).await
         };
         let moved = moved.await;
         self.tidy(csi::remove_clone(&self.run.cluster, task.subject.namespace(), taken.clone_name()).await);
@@ -183,103 +217,9 @@ impl Worker {
             self.run.report.warn(format!("a working snapshot is left behind: {error:#}"));
         }
     }
+}
 
-    /// Any running pod that mounts the claim will do, whether or not it is in the backup.
-    async fn copy_claim(&self, task: &Task, claim: &Value, limit: Duration) -> Result<Data> {
-        let name = json::name(claim);
-        for pod in task.pods.iter().filter(|pod| pod.running()) {
-            if let Some(volume) = pod.volume_of(name)
-                && self.copier.ensure_held(pod).await.is_ok()
-            {
-                return self.copy(&task.subject, pod, volume, limit).await;
-            }
-        }
-        let users = mount::users(&self.run.cluster, task.subject.namespace(), name).await?;
-        let steady = users.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-        let running: Vec<_> = steady.map(Pod::new).filter(Pod::running).collect();
-        if let Some((pod, volume)) = running.iter().find_map(|pod| Some((pod, pod.volume_of(name)?))) {
-            return self.copy(&task.subject, pod, volume, limit).await;
-        }
-        let holder = self.holder_for(claim, &users).await?;
-        self.copy_held(&task.subject, holder, claim, Holder::limit(&self.run), limit).await
-    }
-
-    async fn holder_for(&self, claim: &Value, users: &[Value]) -> Result<Holder> {
-        let cluster = &self.run.cluster;
-        let disk = Objects::new(cluster, Kind::Volume, "").require(text(claim, "spec/volumeName")).await?;
-        let tied_to_a_node = disk["spec"]["hostPath"].is_object() || disk["spec"]["local"].is_object();
-        let user = users
-            .iter()
-            .find(|pod| !text(pod, "spec/nodeName").is_empty() && (tied_to_a_node || !Pod::new(pod).finished()));
-        let tolerations = match user {
-            Some(pod) => pod["spec"]["tolerations"].clone(),
-            None if tied_to_a_node => json!([{"operator": "Exists", "effect": "NoSchedule"}]),
-            None => Value::Null,
-        };
-        let context = user.map(|pod| &pod["spec"]["securityContext"]);
-        let like = json!({"spec": {"tolerations": tolerations, "securityContext": context}});
-        let mut holder = Holder::new(&self.run, json::namespace(claim), &[claim], &like);
-        if let Some(pod) = user {
-            placement::pin(&mut holder.manifest, text(pod, "spec/nodeName"));
-        } else if tied_to_a_node && disk["spec"]["nodeAffinity"].is_null() {
-            // On the wrong node the folder would be empty, and would pass for the data.
-            let nodes = Objects::new(cluster, Kind::Node, "").list("").await?.len();
-            ensure!(
-                nodes == 1,
-                "no pod mounts it, and hostPath volume {} has no nodeAffinity to say where it is",
-                json::name(&disk)
-            );
-        }
-        Ok(holder)
-    }
-
-    async fn copy_held(
-        &self,
-        subject: &Subject,
-        holder: Holder,
-        claim: &Value,
-        start: Duration,
-        limit: Duration,
-    ) -> Result<Data> {
-        let copied = async {
-            let pod = Pod::new(&holder.start(&self.run, start).await?);
-            let volume = pod.volume_of(json::name(claim)).context("its holder does not mount it")?;
-            self.copy(subject, &pod, volume, limit).await
-        };
-        let copied = copied.await;
-        holder.release(&self.run).await;
-        copied
-    }
-
-    async fn copy(&self, subject: &Subject, pod: &Pod, volume: &PodVolume, limit: Duration) -> Result<Data> {
-        let Run { cluster, namespace, store, name, attempt, .. } = &self.run;
-        let ensure_key = || async { Keys::new(cluster, namespace, store).ensure(&self.ledger.password_file()).await };
-        let folder = self.run.until_cancelled(self.repositories.get_or_try_init(ensure_key)).await?;
-        let repository = format!("{folder}/{}", pod.namespace);
-        let tags = [
-            (BACKUP_TAG, name),
-            (ATTEMPT_TAG, attempt),
-            ("ns", &pod.namespace),
-            ("pod", &pod.name),
-            ("volume", &volume.name),
-        ];
-        let spec = PodVolumeBackupSpec {
-            copy: self.copier.locate(pod, volume, &repository, limit).await?,
-            snapshot_path: subject.snapshot_path(),
-            tags: BTreeMap::from(tags.map(|(key, value)| (key.to_owned(), value.clone()))),
-        };
-        let status = self.copier.copy(pod, spec, limit).await?;
-        if let Err(error) = repository::register(&self.run, &pod.namespace, &repository).await {
-            self.run.report.warn(format!("repository {repository} will not be pruned: {error:#}"));
-        }
-        for failure in failed_files(&status, "read") {
-            remark(&self.run, subject, Outcome::Error, failure);
-        }
-        let (bytes, snapshot) = (status.progress.bytes_done, status.snapshot_id);
-        self.run.report.info(format!(
-            "{subject}: saved {bytes} bytes as snapshot {snapshot}, uploading {}",
-            status.incremental_bytes
-        ));
-        Ok(Data::Files(Files { repository, snapshot, bytes, missing_files: status.failed_file_count }))
-    }
+fn hooks_succeeded(task: &Task, unprepared: &[ItemKey]) -> Result<()> {
+    let failed = task.pods.iter().find(|pod| unprepared.iter().any(|key| key.name == pod.name));
+    failed.map_or(Ok(()), |pod| bail!("a pre hook of pod {} failed", pod.name))
 }

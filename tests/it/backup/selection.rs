@@ -167,7 +167,7 @@ fn what_cannot_be_read_is_named_and_the_rest_is_saved() {
         "limited",
         json!({"includedNamespaces": [ns], "includedResources": ["configmaps", "secrets"]}),
     );
-    ark.runner("backup", "limited").env("KUBECONFIG", &kubeconfig).fails();
+    lab.runner(&format!("backup {}/limited", ark.ns)).env("KUBECONFIG", &kubeconfig).fails();
     assert_ended(&ark.get("backups", "limited"), "PartiallyFailed", &["secrets in namespace", "forbidden"]);
     assert_eq!(names(&ark, "limited"), ["configmaps/kept".to_owned(), format!("namespaces/{ns}")]);
 }

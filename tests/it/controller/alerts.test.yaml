@@ -34,6 +34,8 @@ tests:
       - {series: 'ark_backup_location_status_gauge{backup_location_name="default"}', values: 1x6 0x6}
       - {series: 'ark_backup_last_verification_status{schedule="a"}', values: 1x6 0x6}
       - {series: 'ark_schedule_valid{schedule="a"}', values: 1x6 0x6}
+      - {series: 'ark_backup_damaged{schedule="a"}', values: 0x6 1x6}
+      - {series: 'ark_backup_missing{schedule=""}', values: 0x6 1x6}
       - {series: 'ark_backup_failure_total{schedule=""}', values: 0x6 1x6}
       - {series: 'ark_backup_partial_failure_total{schedule=""}', values: 0x13}
       - {series: 'ark_restore_failed_total{schedule=""}', values: 0x13}
@@ -49,3 +51,15 @@ tests:
           - {labels: '{alertname="ArkScheduleInvalid"}', value: 1}
           - {labels: '{alertname="ArkBackupFailed"}', value: 1}
           - {labels: '{alertname="ArkRestoreFailed"}', value: 1}
+          - {labels: '{alertname="ArkBackupDamaged"}', value: 1}
+          - {labels: '{alertname="ArkBackupMissing"}', value: 1}
+  - name: a repository has a second round of maintenance to mend itself
+    interval: 5m
+    input_series:
+      - {series: 'ark_repo_ready{repository_name="shop"}', values: 0x36}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="ArkRepositoryNotReady", alertstate="firing"}', eval_time: 90m, exp_samples: []}
+      - expr: count by (repository_name) (ALERTS{alertname="ArkRepositoryNotReady", alertstate="firing"})
+        eval_time: 3h
+        exp_samples:
+          - {labels: '{repository_name="shop"}', value: 1}

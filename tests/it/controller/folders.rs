@@ -46,6 +46,8 @@ fn a_job_that_may_need_any_location_leaves_out_the_unavailable_ones() {
 fn a_finalize_that_cannot_start_is_tried_once_without_the_claim_and_then_given_up() {
     let ark = Lab::shared().ark();
     ark.lab.delete(LOCATIONS, &ark.ns, "default");
+    // Without its account, a Job gets no pod.
+    ark.lab.delete("serviceaccounts", &ark.ns, "ark-runner");
     add_folder(&ark, "held", "Available");
     create(
         &ark,

@@ -16,7 +16,9 @@ fn every_metric_that_is_read_exists_and_gauges_survive_a_restart() {
     let labels = json!({"ark.heptio.com/schedule-name": "s"});
     let metadata = json!({"name": "b", "labels": labels, "annotations": {"ark.heptio.com/verify": "once"}});
     create(&ark, "Backup", metadata, small_spec(&ark));
+    ark.create("BackupRepository", "r", json!({"backupStorageLocation": "elsewhere"}));
     for line in [
+        r#"ark_repo_ready{repository_name="r"} 1"#,
         r#"ark_backup_success_total{schedule="s"} 1"#,
         r#"ark_backup_last_verification_status{schedule="s"} 1"#,
         r#"ark_backup_location_status_gauge{backup_location_name="default"} 1"#,
@@ -59,7 +61,7 @@ fn every_metric_that_is_read_exists_and_gauges_survive_a_restart() {
 fn two_thousand_backups_take_little_memory_and_no_polling() {
     let ark = Lab::shared().ark();
     let model = ark.backup("model", small_spec(&ark));
-    // Sync would remove objects that the bucket lacks.
+    // Sync would find them missing from the bucket.
     ark.lab.delete(LOCATIONS, &ark.ns, "default");
     std::thread::scope(|scope| {
         for worker in 0..4 {
@@ -92,4 +94,39 @@ fn two_thousand_backups_take_little_memory_and_no_polling() {
     let settled = server.metrics("ark_reconcile_total");
     std::thread::sleep(std::time::Duration::from_secs(3));
     assert_eq!(server.metrics("ark_reconcile_total"), settled);
+}
+
+#[test]
+fn a_backup_that_vanishes_is_an_alarm_until_it_is_back_or_someone_deletes_it() {
+    let ark = Lab::shared().ark();
+    let (server, spec) = (Server::alone(&ark, ""), small_spec(&ark));
+    for name in ["lost", "found", "deleted"] {
+        ark.create("Backup", name, spec.clone());
+        await_phase(&ark, BACKUPS, name, "Completed");
+    }
+    ark.cli("status").ok();
+    let files: Vec<_> = ark.bucket.keys().into_iter().map(|key| (ark.bucket.get(&key), key)).collect();
+    files.iter().filter(|(_, key)| !key.contains("/deleted/")).for_each(|(_, key)| ark.bucket.delete(key));
+    // As another cluster would.
+    ark.cli("backup delete deleted --confirm --store").arg(ark.bucket.url()).ok();
+    ark.cli("backup-location sync default").ok();
+
+    assert_eq!(
+        ark.lab.list(BACKUPS, &ark.ns).iter().map(|it| [name(it), phase(it)]).collect::<Vec<_>>(),
+        [["found", "Missing"], ["lost", "Missing"]]
+    );
+    server.await_metric(r#"ark_backup_missing{schedule=""} 2"#);
+    ark.cli("status").fails().says("backup/lost").says("Missing");
+    ark.cli("backup get").ok().says("Missing").says("Ark did not delete it");
+    ark.cli("doctor").fails().says("missing from their location: found, lost");
+
+    files
+        .iter()
+        .filter(|(_, key)| key.contains("/found/"))
+        .for_each(|(content, key)| ark.bucket.put(key, content.clone()));
+    ark.cli("backup-location sync default").ok();
+    assert_eq!(phase(&ark.get("backups", "found")), "Completed");
+    ark.cli("backup delete lost --confirm").ok();
+    server.await_metric(r#"ark_backup_missing{schedule=""} 0"#);
+    ark.cli("status").ok();
 }

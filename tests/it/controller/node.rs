@@ -47,14 +47,13 @@ fn a_job_that_dies_fails_its_run_with_the_cause() {
 fn a_job_that_cannot_start_says_why_and_is_removed() {
     let ark = Lab::node().ark();
     let lab = &ark.lab;
-    lab.create(
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "ark-runner", "namespace": ark.ns}}),
-    );
+    lab.delete("serviceaccounts", &ark.ns, "ark-store");
     let templates = lab.scratch();
     let template = std::fs::read_to_string(repo("jobs/run.yaml")).unwrap().replace("IfNotPresent", "Never");
     std::fs::write(templates.join("run.yaml"), template).unwrap();
     ark.create("Backup", "unplaced", json!({"job": {"nodeSelector": {"no": "such-node"}}}));
     ark.create("Backup", "no-image", json!({}));
+    ark.create("Backup", "cramped", json!({"job": {"resources": {"limits": {"memory": "100Ki"}}}}));
     let flags = "--image localhost/absent:1 --job-start-timeout 25s --metrics-address 127.0.0.1:0 --job-templates";
     let _server = ark.cli(&format!("server {flags}")).arg(templates).spawn();
 
@@ -62,6 +61,7 @@ fn a_job_that_cannot_start_says_why_and_is_removed() {
     assert!(condition(&waiting, "Queued")["message"].to_string().contains("unschedulable"));
     assert_fails(&ark, BACKUPS, "no-image", "localhost/absent:1 cannot be pulled");
     assert_fails(&ark, BACKUPS, "unplaced", "unschedulable");
+    assert_fails(&ark, BACKUPS, "cramped", "FailedCreatePodSandBox");
     // The account of upkeep Jobs was left out.
     let location = await_phase(&ark, LOCATIONS, "default", "Unavailable");
     assert!(location["status"]["message"].to_string().contains("ark-store"), "{location}");

@@ -128,3 +128,38 @@ fn expiry_spares_what_is_kept_the_newest_of_a_schedule_and_read_only_locations()
     assert_eq!(ark.lab.list(BACKUPS, &ark.ns).iter().map(name).collect::<Vec<_>>(), ["kept", "s-2"]);
     assert!(!ark.bucket.keys().iter().any(|key| key.contains("/plain/") || key.contains("/s-1/")));
 }
+
+#[test]
+fn a_backup_made_by_hand_neither_displaces_nor_blocks_the_schedules_own() {
+    let ark = Lab::shared().ark();
+    let _server = Server::alone(&ark, "");
+    let spec =
+        json!({"schedule": "@every 2s", "paused": true, "retention": {"keepDaily": 7}, "template": small_spec(&ark)});
+    ark.create("Schedule", "s", spec);
+    ark.cli("backup create forgotten --from-schedule s --manual").ok();
+    let pause = |paused: bool| ark.lab.patch(SCHEDULES, &ark.ns, "s", json!({"spec": {"paused": paused}}));
+    let scheduled =
+        || Vec::from_iter(backups_of(&ark, "s").into_iter().filter(|backup| name(backup).starts_with("s-")));
+    pause(false);
+    wait_until("a scheduled backup", || !scheduled().is_empty());
+    pause(true);
+    await_reason(&ark, "s", "Paused");
+    wait_until("the last to end", || scheduled().iter().all(is_final));
+    let nightly = scheduled().pop().unwrap();
+
+    ark.cli("backup create before-the-change --from-schedule s --wait").ok();
+    // One that expires after it shows that retention has been through them.
+    ark.cli("backup create brief --include-namespaces")
+        .arg(&ark.ns)
+        .args(["--include-resources", "configmaps", "--ttl", "1s"])
+        .ok();
+    ark.lab.wait_gone(BACKUPS, &ark.ns, "brief");
+    for name in [name(&nightly), "before-the-change"] {
+        assert_eq!(phase(&ark.get("backups", name)), "Completed");
+    }
+    ark.cli("backup get before-the-change").ok().says("in 29d");
+    let described = ark.cli(&format!("backup describe {}", name(&nightly))).ok().says("by schedule");
+    assert!(!described.stdout.contains("TTL"), "{described}");
+    let direct = ark.cli("backup get --store").arg(ark.bucket.url()).ok().says("before-the-change");
+    assert!(!direct.stdout.contains("EXPIRES"), "{direct}");
+}

@@ -23,6 +23,13 @@ impl Rendered {
         found.unwrap_or_else(|| panic!("no {kind}/{name}"))
     }
 
+    /// Outside a release its name ends in a hash.
+    fn hook(&self) -> &Value {
+        let jobs: Vec<_> = self.0.iter().filter(|object| object["kind"] == "Job").collect();
+        assert_eq!(jobs.len(), 1, "whoever applies the output runs every Job in it");
+        jobs[0].pointer(POD).unwrap()
+    }
+
     fn pod(&self, kind: &str, name: &str) -> &Value {
         self.get(kind, name).pointer(POD).unwrap()
     }
@@ -109,7 +116,7 @@ fn every_value_has_its_effect() {
         Rendered::new(&ns, &format!("--set image.repository=r,image.digest={digest},credentials.contents=keys"));
     assert_eq!(other.pod("Deployment", "ark")["spec"]["containers"][0]["image"], format!("r@{digest}"));
     assert_eq!(other.get("Secret", "cloud-credentials")["data"], json!({"cloud": "a2V5cw=="}));
-    let prepare = |chart: &Rendered| chart.pod("Job", "ark-hook-prepare")["spec"]["containers"][0]["args"].clone();
+    let prepare = |chart: &Rendered| chart.hook()["spec"]["containers"][0]["args"].clone();
     assert_eq!([prepare(&chart), prepare(&other)], [json!(["prepare"]), json!(["prepare", "--label-namespace"])]);
     let checksum =
         |chart: &Rendered| chart.pod("Deployment", "ark")["metadata"]["annotations"]["checksum/job-templates"].clone();
@@ -140,11 +147,10 @@ fn check_server(chart: &Rendered, values: &Value) {
     );
     let args = "--job-templates=/etc/ark/jobs --client-qps=1000000 --log-level=debug --plugins=a/b,c/d --restore-only";
     assert_eq!(container["args"], json!(args.split(' ').collect::<Vec<_>>()));
-    for hook in ["ark-hook-prepare", "ark-hook-stop"].map(|name| chart.pod("Job", name)) {
-        check_pod(hook, values, "server", &["nodeSelector", "tolerations"]);
-        assert!(hook["spec"]["affinity"].is_null());
-        assert_eq!(hook["spec"]["containers"][0]["image"], container["image"]);
-    }
+    let hook = chart.hook();
+    check_pod(hook, values, "server", &["nodeSelector", "tolerations"]);
+    assert!(hook["spec"]["affinity"].is_null());
+    assert_eq!(hook["spec"]["containers"][0]["image"], container["image"]);
 }
 
 fn check_jobs(chart: &Rendered, values: &Value) {

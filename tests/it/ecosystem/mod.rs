@@ -1,6 +1,7 @@
 //! Ark through other people's programs: Helm and kubectl.
 
 mod chart;
+mod clone;
 mod kubectl;
 mod node;
 

@@ -85,6 +85,21 @@ fn helm_installs_upgrades_and_uninstalls() {
     lab.cli("backup get first --store").arg(bucket.url()).ok().says("Completed");
 }
 
+#[test]
+fn rendered_manifests_can_be_applied_and_applied_again() {
+    let (lab, ns) = (Lab::node(), Lab::node().namespace("rendered"));
+    lab.install_crds();
+    lab.load_image();
+    // The second way can look things up, so it renders the pre-delete hook too.
+    for flags in ["", "--dry-run=server --take-ownership --set server.priorityClassName=system-cluster-critical"] {
+        let words = format!("template r charts/ark -n {ns} --set image.repository=localhost/ark,image.tag=dev {flags}");
+        lab.apply(&lab.command("helm", &words).dir(repo("")).ok().stdout);
+        lab.kubectl(&format!("-n {ns} wait --timeout 2m --for=condition=Complete jobs --all")).ok();
+        lab.wait_condition("deployments", &ns, "ark", "Available");
+    }
+    lab.delete("deployments", &ns, "ark");
+}
+
 fn uninstall_waits_for_runs_and_frees_them(lab: &Lab, ns: &str) {
     let metadata = json!({"name": "held", "namespace": ns, "annotations": {"ark.heptio.com/manual": "true"}});
     lab.create(json!({"apiVersion": "ark.heptio.com/v1", "kind": "Backup", "metadata": metadata, "spec": {}}));

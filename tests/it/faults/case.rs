@@ -29,7 +29,7 @@ pub struct Case<'a> {
     pub temp: PathBuf,
     /// Everything that Ark's processes have printed.
     pub printed: String,
-    kubeconfig: PathBuf,
+    accounts: Accounts,
     store: Proxy,
     _api: Proxy,
 }
@@ -41,9 +41,9 @@ impl<'a> Case<'a> {
             ark.bucket.put(key, content.clone());
         }
         let (api, store) = (Proxy::start(&world.api, &trap), Proxy::start(&Upstream::store(&ark.bucket), &trap));
-        let kubeconfig = api.kubeconfig(&world.lab);
+        let accounts = Accounts::new(&world.lab, &ark.ns, &api.kubeconfig(&world.lab));
         let (target, temp) = (unique("copy"), world.lab.scratch());
-        let case = Self { world, plan, ark, trap, target, temp, printed: String::new(), kubeconfig, store, _api: api };
+        let case = Self { world, plan, ark, trap, target, temp, printed: String::new(), accounts, store, _api: api };
         case.set_up_location(&case.ark);
         case
     }
@@ -100,7 +100,7 @@ impl<'a> Case<'a> {
     }
 
     fn behind_proxy(&self, command: Cmd) -> Cmd {
-        command.env("KUBECONFIG", &self.kubeconfig).env("TMPDIR", &self.temp)
+        self.accounts.apply(command).env("TMPDIR", &self.temp)
     }
 
     /// The CLI in direct mode, which goes round the proxies and knows only the bucket.

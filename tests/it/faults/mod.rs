@@ -15,6 +15,7 @@ mod step;
 mod strike;
 mod trap;
 mod upkeep;
+mod volumes;
 mod world;
 
 use std::collections::BTreeMap;

@@ -101,3 +101,19 @@ fn a_fill_outlasts_a_broken_reply_and_fails_when_the_store_stays_shut() {
         });
     }
 }
+
+#[test]
+fn first_copies_that_race_share_a_repository_on_a_store_without_conditional_writes() {
+    let stage = Stage::new();
+    for refuses in [false, true] {
+        stage.trap.state().ignore_conditions = !refuses;
+        stage.trap.state().refuse_conditions = refuses;
+        let repository = unique("repository");
+        let backups = std::thread::scope(|scope| {
+            [(); 3].map(|()| scope.spawn(|| stage.back_up(&repository).0)).map(|copy| copy.join().unwrap())
+        });
+        for backup in backups {
+            assert_eq!(stage.restore(&repository, &backup).0["phase"], "Completed", "{backup}");
+        }
+    }
+}

@@ -25,7 +25,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::step::{Side, Step, parameter};
-use super::trap::{Effect, Trap, passing_error};
+use super::trap::{Effect, Trap, passing_error, store_error};
 use crate::support::{Bucket, Lab, block_on, runtime};
 
 /// A server may send fewer objects than were asked for. Doing so gives a small application several pages.
@@ -150,6 +150,9 @@ impl Link {
 
         if let Some(refusal) = effect.and_then(|effect| effect.refusal(side, &request)) {
             return Ok(whole(refusal));
+        }
+        if step == Step::UploadIfAbsent && self.trap.state().refuse_conditions {
+            return Ok(whole(store_error(501, "NotImplemented")));
         }
         match effect {
             Some(Effect::Reset) => bail!("reset"),

@@ -57,6 +57,8 @@ pub struct State {
     pub fault: Option<Fault>,
     /// Makes the store one of those that accept `If-None-Match` and do not act on it.
     pub ignore_conditions: bool,
+    /// Makes it one of those that answer 501 to that header.
+    pub refuse_conditions: bool,
     pub seen: BTreeMap<Step, usize>,
     pub hits: usize,
     /// The paths of multipart uploads that were neither finished nor aborted.
@@ -163,7 +165,7 @@ fn api_error(code: u16, reason: &str, metadata: Value) -> Response<Bytes> {
     response(code, "application/json", status.to_string())
 }
 
-fn store_error(code: u16, name: &str) -> Response<Bytes> {
+pub fn store_error(code: u16, name: &str) -> Response<Bytes> {
     response(code, "application/xml", format!("<Error><Code>{name}</Code><Message>injected</Message></Error>"))
 }
 

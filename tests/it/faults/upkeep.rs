@@ -1,6 +1,5 @@
 //! Faults in deletion and sync. Both make few requests, so each of them is struck in turn, and no seed is needed.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -19,7 +18,7 @@ const RECORD: &str = "plugins/ark/backups/subject/backup.json";
 struct Stage {
     ark: Ark,
     trap: Arc<Trap>,
-    kubeconfig: PathBuf,
+    accounts: Accounts,
     subject: Value,
     whole: Files,
     without_subject: Files,
@@ -40,12 +39,12 @@ impl Stage {
         let api = Proxy::start(&Upstream::api(ark.lab.kubeconfig()), &trap);
         let store = Proxy::start(&Upstream::store(&ark.bucket), &trap);
         ark.lab.patch(LOCATIONS, &ark.ns, "default", json!({"spec": {"config": {"s3Url": store.url}}}));
-        let (kubeconfig, whole) = (api.kubeconfig(&ark.lab), files(&ark.bucket));
-        Self { ark, trap, kubeconfig, subject, whole, without_subject, _proxies: [api, store] }
+        let (accounts, whole) = (Accounts::new(&ark.lab, &ark.ns, &api.kubeconfig(&ark.lab)), files(&ark.bucket));
+        Self { ark, trap, accounts, subject, whole, without_subject, _proxies: [api, store] }
     }
 
     fn run(&self, verb: &str, name: &str) -> Output {
-        let output = self.ark.runner(verb, name).env("KUBECONFIG", &self.kubeconfig).run();
+        let output = self.accounts.apply(self.ark.runner(verb, name)).run();
         self.trap.disarm();
         output
     }
@@ -89,7 +88,7 @@ impl Stage {
 
     #[track_caller]
     fn assert_deleted(&self) {
-        assert_eq!(self.ark.bucket.keys(), Vec::from_iter(self.without_subject.keys().cloned()));
+        assert_eq!(self.ark.bucket.data_keys(), Vec::from_iter(self.without_subject.keys().cloned()));
         assert_eq!(self.object("subject"), None);
     }
 }
@@ -113,7 +112,8 @@ fn a_deletion_that_is_cut_off_anywhere_is_finished_by_the_next() {
         bucket.put(RECORD, "damaged");
         stage.delete_twice();
     });
-    assert!(files(bucket) == stage.without_subject);
+    let left = files(bucket);
+    assert!(stage.without_subject.iter().all(|(key, content)| left[key] == *content));
 }
 
 #[test]

@@ -98,7 +98,8 @@ fn manifests_with_veleros_fields_run() {
 
     apply(&ark, "Restore", "everything", &RESTORE.replace("APP", &app)).ok();
     let restore = ark.wait_final("restores", "everything");
-    assert_eq!(phase(&restore), "Completed", "{}", restore["status"]);
+    let problems = restore["status"]["problems"].as_array().unwrap();
+    assert!(matches!(&problems[..], [only] if only.to_string().contains("selects no pod")), "{}", restore["status"]);
     assert_eq!(lab.get("configmaps", &format!("{app}-copy"), "settings")["data"]["colour"], "plum");
 
     let own = "schedule: 0 3 29 2 *\n  paused: false\n  skipImmediately: false\n  useOwnerReferencesInBackup: false";

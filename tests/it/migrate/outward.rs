@@ -43,7 +43,7 @@ fn a_location_in_veleros_format_gets_a_copy_that_goes_with_its_backup() {
 
     ark.create("DeleteBackupRequest", "gone", json!({"backupName": "b"}));
     ark.runner("delete", "gone").ok();
-    assert_eq!(ark.bucket.keys(), [""; 0]);
+    assert_eq!(ark.bucket.data_keys(), [""; 0]);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn an_export_can_be_resumed_and_outlives_its_backup() {
     direct(lab, &store, "backup export --all").ok().says("Exported");
 
     direct(lab, &store, "backup delete b --confirm").ok();
-    assert_eq!(bucket.keys(), veleros_layout("b"));
+    assert_eq!(bucket.data_keys(), veleros_layout("b"));
     direct(lab, &store, &format!("restore create --from-backup b --namespace-mappings {app}:{copy}")).ok();
     assert_eq!(lab.get("secrets", &copy, "settings")["data"], lab.get("secrets", &app, "settings")["data"]);
 }

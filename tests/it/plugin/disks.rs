@@ -68,7 +68,7 @@ fn a_disk_is_snapshotted_restored_into_a_new_volume_and_released() {
     delete("first").env("ARK_PLUGIN_DIR", "/nowhere").fails().says("cannot delete disk snapshot");
     assert_eq!(site.files("snapshot-").len(), 1);
     delete("second").ok();
-    assert_eq!((site.files("snapshot-").len(), site.ark.bucket.keys().len()), (0, 0));
+    assert_eq!((site.files("snapshot-").len(), site.ark.bucket.data_keys().len()), (0, 0));
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn the_snapshots_of_a_backup_whose_record_is_damaged_go_with_it() {
         delete().ok();
         assert_eq!(site.files("snapshot-").len(), left);
     }
-    assert_eq!(site.ark.bucket.keys(), [""; 0]);
+    assert_eq!(site.ark.bucket.data_keys(), [""; 0]);
 }
 
 fn gzip(content: &[u8]) -> Vec<u8> {

@@ -42,8 +42,9 @@ fn a_backup_lives_its_whole_life_in_a_plugins_store() {
     restore.ok();
     assert!(site.lab.get("secrets", &copy, "large-8")["data"]["a"] == contents[8]);
     site.runner("delete", "d", json!({"backupName": "b"})).ok();
-    assert_eq!(std::fs::read_dir(bucket).unwrap().count(), 0);
-    assert_eq!(site.ark.bucket.keys(), [""; 0]);
+    let left: Vec<_> = std::fs::read_dir(bucket).unwrap().map(|file| file.unwrap().file_name()).collect();
+    assert!(matches!(&left[..], [record] if record.to_string_lossy().contains("deleted")), "{left:?}");
+    assert_eq!(site.ark.bucket.data_keys(), [""; 0]);
 }
 
 #[test]

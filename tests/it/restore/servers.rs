@@ -35,10 +35,14 @@ fn identity(lab: &Lab, host: &str) -> (TlsAcceptor, Vec<u8>) {
     (Arc::new(config.unwrap()).into(), std::fs::read(dir.join("crt")).unwrap())
 }
 
-/// Admits every ConfigMap, and leaves a mark in it.
+/// Admits every ConfigMap with a mark in it, and every pod with one more sidecar.
 async fn admit(request: http::Request<hyper::body::Incoming>) -> anyhow::Result<http::Response<Full<Bytes>>> {
     let mut review: Value = serde_json::from_slice(&request.collect().await?.to_bytes())?;
-    let patch = BASE64_STANDARD.encode(json!([{"op": "add", "path": "/data/admitted", "value": "yes"}]).to_string());
+    let (path, value) = match review["request"]["kind"]["kind"].as_str() {
+        Some("Pod") => ("/spec/containers/-", json!({"name": "proxy", "image": "localhost/busybox:lab"})),
+        _ => ("/data/admitted", json!("yes")),
+    };
+    let patch = BASE64_STANDARD.encode(json!([{"op": "add", "path": path, "value": value}]).to_string());
     let uid = review["request"].take()["uid"].take();
     review["response"] = json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch});
     Ok(http::Response::builder().header("content-type", "application/json").body(review.to_string().into())?)
@@ -89,6 +93,62 @@ fn a_webhook_whose_server_is_being_restored_is_named_and_awaited_until_it_answer
     assert_eq!(lab.get("configmaps", &ns, "guarded")["data"]["admitted"], "yes");
     lab.delete("mutatingwebhookconfigurations", "", &ns);
     server.abort();
+}
+
+#[test]
+fn node_hooks_run_in_pods_that_get_a_sidecar_and_in_those_that_controllers_make() {
+    let (lab, ark) = (Lab::node(), Lab::node().ark());
+    let (ns, copy, bare) = (lab.namespace("mesh"), unique("copy"), unique("bare"));
+    let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let (tls, certificate) = identity(lab, &format!("hook.{}.svc", ark.ns));
+    lab.create(service_for("127.0.0.1", &ark.ns, "hook"));
+    let mut hook = webhook(&ns, &ark.ns, "");
+    hook["kind"] = "MutatingWebhookConfiguration".into();
+    let settings = json!({
+        "clientConfig": {"caBundle": BASE64_STANDARD.encode(certificate), "service": {"port": listener.local_addr().unwrap().port()}},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": null, "mesh": ns}}, "timeoutSeconds": 30,
+    });
+    json_patch::merge(&mut hook["webhooks"][0], &settings);
+    hook["webhooks"][0]["rules"][0]["resources"] = json!(["pods"]);
+    let server = runtime().spawn(serve_webhook(listener, tls));
+    lab.create(hook);
+    lab.patch("namespaces", "", &ns, json!({"metadata": {"labels": {"mesh": ns}}}));
+    let mut web = deployment(&ns, "web");
+    let spec =
+        json!({"terminationGracePeriodSeconds": 0, "containers": [{"name": "app", "image": "localhost/busybox:lab"}]});
+    let probe = object("v1", "Pod", &ns, "probe", json!({"spec": spec}));
+    wait_until("the webhook to be called", || {
+        lab.request("POST", &(lab.path("pods", &ns, "") + "?dryRun=All"), Some(&probe)).1["spec"]["containers"][1]
+            .is_object()
+    });
+    web["spec"]["template"]["spec"] = spec;
+    lab.create(web);
+    lab.wait_for("deployments", &ns, "web", |web| web["status"]["replicas"] == 2);
+    assert_eq!(phase(&ark.backup("b", json!({"includedNamespaces": [ns]}))), "Completed");
+
+    let spec = |target: &str, app: &str, excluded: &[&str]| {
+        let exec = json!({"command": ["sh", "-c", "echo ran >>/tmp/trace"]});
+        let set =
+            json!({"name": "warm", "labelSelector": {"matchLabels": {"app": app}}, "postHooks": [{"exec": exec}]});
+        json!({"backupName": "b", "namespaceMapping": {&ns: target}, "excludedResources": excluded, "hooks": {"resources": [set]}})
+    };
+    for (target, excluded) in [(&copy, &[][..]), (&bare, &["pods", "replicasets"])] {
+        let restore = ark.restore(target, spec(target, "web", excluded));
+        assert_eq!(
+            (phase(&restore), &restore["status"]["hookStatus"]["hooksAttempted"]),
+            ("Completed", &json!(2)),
+            "{restore}"
+        );
+        for pod in names(&lab.list("pods", target)) {
+            assert_eq!(lab.kubectl(&format!("-n {target} exec {pod} -c app -- cat /tmp/trace")).ok().stdout, "ran\n");
+            assert_eq!(lab.get("pods", target, pod)["spec"]["containers"].as_array().unwrap().len(), 2);
+        }
+    }
+    let idle = ark.restore("idle", spec(&copy, "wbe", &[]));
+    assert!(phase(&idle) == "PartiallyFailed" && idle["status"].to_string().contains("selects no pod"), "{idle}");
+    lab.delete("mutatingwebhookconfigurations", "", &ns);
+    server.abort();
+    [ns, copy, bare].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
 }
 
 /// The aggregated API is a second real API server, the shared one, which serves the group from a CRD.

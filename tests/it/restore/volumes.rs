@@ -88,13 +88,46 @@ fn a_copy_never_gets_the_disk_that_its_original_writes_to_but_keeps_its_policy()
 }
 
 #[test]
-fn a_copy_shares_a_read_only_volume_through_a_clone() {
+fn a_copy_gets_no_disk_of_its_originals_even_where_the_original_is_not() {
     let lab = Lab::shared();
-    let (ns, shelf) = bound(lab, "Retain", "ReadOnlyMany", json!({}));
-    let copy = unique("copy");
-    shelf.restore(&format!("--namespace-mappings {ns}:{copy}")).completed();
-    assert_eq!(lab.get(VOLUMES, "", &volume_of(lab, &copy))["spec"]["csi"]["volumeHandle"], ns);
-    assert_eq!(volume_of(lab, &ns), ns);
+    for mode in ["ReadWriteMany", "ReadOnlyMany"] {
+        let (ns, shelf) = bound(lab, "Retain", mode, json!({}));
+        remove(lab, CLAIMS, &ns, "data");
+        remove(lab, VOLUMES, "", &ns);
+        let copy = unique("copy");
+        let warnings = shelf.restore(&format!("--namespace-mappings {ns}:{copy}")).with(&["warning"]);
+        assert!(matches!(&warnings[..], [only] if only.contains("the backup holds no data for it")), "{warnings:?}");
+        assert!(lab.get(CLAIMS, &copy, "data")["spec"]["volumeName"].is_null() && lab.find(VOLUMES, "", &ns).is_none());
+
+        // An administrator has set the same share up here.
+        add_volume(lab, &ns, &ns, "Retain", mode, json!({}));
+        shelf.restore(&format!("--namespace-mappings {ns}:{}", unique("copy"))).fails("its original's disk");
+    }
+}
+
+#[test]
+fn a_volume_that_nothing_needs_and_no_node_reaches_is_skipped() {
+    let (lab, class) = (Lab::shared(), unique("dead"));
+    let on_node = |name: &str, holder: Value| {
+        let term =
+            json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["gone"]}]});
+        let spec = json!({
+            "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": class, "claimRef": holder,
+            "local": {"path": "/disk"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+        });
+        (VOLUMES, object("v1", "PersistentVolume", "", &format!("{class}-{name}"), json!({"spec": spec})))
+    };
+    let spec = json!({
+        "accessModes": ["ReadWriteOnce"], "storageClassName": class, "volumeName": format!("{class}-used"),
+        "resources": {"requests": {"storage": "1Gi"}},
+    });
+    let claim = (CLAIMS, object("v1", "PersistentVolumeClaim", &class, "data", json!({"spec": spec})));
+    let volumes = [on_node("spare", Value::Null), on_node("used", json!({"namespace": class, "name": "data"})), claim];
+    let shelf = Shelf::forged(lab, &volumes);
+    shelf.command("look", "--dry-run").ok().says("no restored claim needs it, and no node here");
+    shelf.command("real", "").ok().says("-used: no node here matches");
+    lab.get(VOLUMES, "", &format!("{class}-used"));
+    assert!(lab.find(VOLUMES, "", &format!("{class}-spare")).is_none());
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn backing_up_needs_no_private_key_and_restoring_needs_a_right_one() {
     }
     ark.lab.delete("secrets", &ark.ns, "age");
     assert_eq!(delete(&ark, json!({"backupName": "b"})), "");
-    assert_eq!(ark.bucket.keys(), [""; 0]);
+    assert_eq!(ark.bucket.data_keys(), [""; 0]);
 }
 
 #[test]

@@ -67,13 +67,6 @@ fn key_ending(bucket: &Bucket, ending: &str) -> String {
     bucket.keys().into_iter().find(|key| key.ends_with(ending)).unwrap()
 }
 
-fn flip_a_bit(bucket: &Bucket, key: &str) {
-    let mut content = bucket.get(key);
-    let middle = content.len() / 2;
-    content[middle] ^= 1;
-    bucket.put(key, content);
-}
-
 fn secret(ark: &Ark, name: &str, data: Value) {
     let metadata = json!({"name": name, "namespace": ark.ns});
     ark.lab.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}));

@@ -63,7 +63,7 @@ fn s3_under_a_prefix_with_stray_slashes() {
     let config = json!({"checksumAlgorithm": "SHA256", "tagging": "team=db"});
     patch_location(&ark, json!({"objectStorage": {"prefix": "/team/a b~%/"}, "config": config}));
     whole_life(&ark, LARGE, Cmd::new("curl", ""));
-    assert_eq!(ark.bucket.keys(), ["team/other/keep"]);
+    assert_eq!(ark.bucket.data_keys(), ["team/other/keep"]);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_folder() {
     let folder = scratch();
     let ark = ark_at(json!({"provider": "filesystem", "config": {"path": folder}}), json!({}));
     whole_life(&ark, 2, Cmd::new("curl", ""));
-    assert_eq!(files_under(&folder), Vec::<PathBuf>::new());
+    assert!(matches!(&files_under(&folder)[..], [record] if record.starts_with(folder.join("plugins/ark/deleted"))));
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn sync_mirrors_the_bucket_and_nothing_but_a_good_listing_removes_an_object() {
     assert_eq!(names(&ark, "backups").len(), 4);
 
     patch_location(&ark, json!({"objectStorage": {"bucket": ark.bucket.name}}));
-    flip_a_bit(&ark.bucket, "plugins/ark/backups/corrupt/backup.json");
+    ark.bucket.corrupt("plugins/ark/backups/corrupt/backup.json");
     assert_eq!(delete(&source, json!({"backupName": "gone"})), "");
     let before = ark.bucket.keys();
     ark.runner("sync", "default").ok();
@@ -62,7 +62,7 @@ fn a_keep_label_that_is_added_or_removed_later_reaches_every_cluster() {
     patch(&third, "backups", "b", json!({"metadata": {"labels": {KEEP: null}}}));
     assert_eq!([&third, &first].map(kept_after_sync), [false; 2]);
     assert_eq!(delete(&first, json!({"backupName": "b"})), "");
-    assert_eq!(first.bucket.keys(), [""; 0]);
+    assert_eq!(first.bucket.data_keys(), [""; 0]);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_deletion_that_crashed_is_finished_and_takes_the_restores_along() {
     ark.bucket.delete(&key_ending(&ark.bucket, "index.jsonl.zst"));
     patch(&ark, "backups", "b", json!({"metadata": {"finalizers": ["gc.ark.heptio.com"]}}));
     assert_eq!(delete(&ark, json!({"backupName": "b"})), "");
-    assert_eq!([names(&ark, "backups"), names(&ark, "restores"), ark.bucket.keys()].concat(), [""; 0]);
+    assert_eq!([names(&ark, "backups"), names(&ark, "restores"), ark.bucket.data_keys()].concat(), [""; 0]);
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn verify_notices_damage_to_any_file_and_salvage_restores_the_rest() {
     for key in ark.bucket.keys() {
         let (intact, name) =
             (ark.bucket.get(&key), key.rsplit('/').next().unwrap().replace("backup.json", "commit record"));
-        flip_a_bit(&ark.bucket, &key);
+        ark.bucket.corrupt(&key);
         assert!(matches!(verdict(), (false, message) if message.contains(&name)), "{key}");
         ark.bucket.delete(&key);
         assert!(!verdict().0, "{key}");
@@ -152,7 +152,7 @@ fn verify_notices_damage_to_any_file_and_salvage_restores_the_rest() {
     assert!(matches!(verdict(), (true, message) if message.contains("objects parse")));
 
     // The middle of the archive is the large Secret.
-    flip_a_bit(&ark.bucket, &key_ending(&ark.bucket, "archive.tar.zst"));
+    ark.bucket.corrupt(&key_ending(&ark.bucket, "archive.tar.zst"));
     let copy = unique("copy");
     let mut spec = json!({"backupName": "b", "namespaceMapping": {&namespace: copy}});
     let refused = ark.restore("refused", spec.clone());

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Bucket, Cmd, Lab, Process, unique};
+use super::accounts::program;
+use super::{Accounts, Bucket, Cmd, Lab, Process, unique};
 
 /// The image that [`Lab::load_image`] loads.
 pub const IMAGE: &str = "localhost/ark:dev";
@@ -28,6 +29,7 @@ pub struct Ark {
     /// The server, if it runs as a process.
     pub server: Option<Process>,
     in_pods: bool,
+    accounts: Accounts,
 }
 
 impl Lab {
@@ -64,7 +66,8 @@ impl Lab {
     /// Like [`Lab::ark`], on an existing bucket.
     pub fn ark_on(&self, bucket: Bucket) -> Ark {
         self.install_crds();
-        let ark = Ark { lab: self.clone(), ns: self.namespace("ark"), bucket, server: None, in_pods: false };
+        let ark = Ark::new(self, self.namespace("ark"), bucket, false);
+        self.install_roles(&ark.ns);
         self.create(json!({
             "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "cloud-credentials", "namespace": ark.ns},
             "stringData": {"cloud": ark.bucket.credentials()},
@@ -86,7 +89,7 @@ impl Lab {
     pub fn ark_installed(&self, flags: &str) -> Ark {
         self.install_crds();
         self.load_image();
-        let ark = Ark { lab: self.clone(), ns: unique("ark"), bucket: Bucket::create(), server: None, in_pods: true };
+        let ark = Ark::new(self, unique("ark"), Bucket::create(), true);
         let keys = self.scratch().join("credentials");
         std::fs::write(&keys, ark.bucket.credentials()).unwrap();
         let config = format!("region=us-east-1,s3ForcePathStyle=true,s3Url={}", ark.bucket.endpoint);
@@ -99,19 +102,32 @@ impl Lab {
 }
 
 impl Ark {
+    fn new(lab: &Lab, ns: String, bucket: Bucket, in_pods: bool) -> Self {
+        Self {
+            lab: lab.clone(),
+            accounts: Accounts::new(lab, &ns, lab.kubeconfig()),
+            ns,
+            bucket,
+            server: None,
+            in_pods,
+        }
+    }
+
     /// `ark`, in this namespace.
     pub fn cli(&self, words: &str) -> Cmd {
         self.lab.cli(&format!("--namespace {} {words}", self.ns))
     }
 
-    /// `ark-run <verb> <ns>/<name>`.
+    /// `ark-run <verb> <ns>/<name>`, under the account that its Job would have.
     pub fn runner(&self, verb: &str, name: &str) -> Cmd {
-        self.lab.runner(&format!("{verb} {}/{name}", self.ns))
+        self.accounts.apply(Cmd::new(program("ark-run"), &format!("{verb} {}/{name}", self.ns)))
     }
 
-    /// `ark server --runner process`, with its metrics on a loopback `port`, which may be 0.
+    /// `ark server --runner process` under the shipped roles, with its metrics on a loopback `port`, which may be 0.
     pub fn server_command(&self, port: u16, flags: &str) -> Cmd {
-        self.cli(&format!("server --runner process --metrics-address 127.0.0.1:{port} {flags}"))
+        let words =
+            format!("--namespace {} server --runner process --metrics-address 127.0.0.1:{port} {flags}", self.ns);
+        self.accounts.apply(Cmd::new(program("ark"), &words))
     }
 
     /// Creates one of Ark's objects.

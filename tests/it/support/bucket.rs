@@ -72,6 +72,19 @@ impl Bucket {
         block_on(self.objects.list(None).map_ok(|meta| meta.location.to_string()).try_collect()).unwrap()
     }
 
+    /// Every key but the records that deletions leave.
+    pub fn data_keys(&self) -> Vec<String> {
+        self.keys().into_iter().filter(|key| !key.contains("plugins/ark/deleted/")).collect()
+    }
+
+    /// Flips one bit in the middle of a file.
+    pub fn corrupt(&self, key: &str) {
+        let mut content = self.get(key);
+        let middle = content.len() / 2;
+        content[middle] ^= 1;
+        self.put(key, content);
+    }
+
     /// A file's content.
     #[track_caller]
     pub fn get(&self, key: &str) -> Vec<u8> {

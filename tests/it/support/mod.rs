@@ -7,6 +7,7 @@
 //! A test that needs pods to run lives in a module `node` or has a name that starts with `node_`, so that the lab
 //! can leave it out where there is no node.
 
+mod accounts;
 mod ark;
 mod bucket;
 mod command;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use self::accounts::Accounts;
 pub use self::ark::{Ark, IMAGE, is_final, phase};
 pub use self::bucket::Bucket;
 pub use self::command::{Cmd, Output, Process};

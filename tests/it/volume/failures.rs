@@ -4,23 +4,6 @@ use rustix::process::Signal;
 
 use super::*;
 
-/// A namespace with one claim, and the spec of a backup that copies it.
-fn one_claim(lab: &Lab) -> (String, String, PathBuf, Value) {
-    let (ns, class) = (lab.namespace("copy"), lab.storage_class());
-    let folder = idle_claim(lab, &ns, "data", &class);
-    let spec = json!({"includedNamespaces": [ns], "defaultVolumesToFsBackup": true});
-    (ns, class, folder, spec)
-}
-
-/// With no server, a copy stays New until the test starts its mover.
-fn await_copy(ark: &Ark, plural: &str, run: &str) -> String {
-    eventually("a copy to be asked for", || {
-        let copies = ark.lab.list(plural, &ark.ns);
-        let own = copies.iter().find(|copy| copy["metadata"]["ownerReferences"][0]["name"] == run);
-        own.map(|copy| copy["metadata"]["name"].as_str().unwrap().to_owned()).ok_or("none yet")
-    })
-}
-
 #[test]
 fn node_unreadable_files_and_a_full_disk_are_named_and_an_interrupted_fill_is_finished() {
     let lab = Lab::node();
@@ -198,4 +181,7 @@ fn a_volume_policy_overrides_the_default_and_a_wrong_one_fails_the_backup() {
     let wrong = with_policy("wrong", "{storageClasses: [a]}");
     assert_phase(&wrong, "Failed");
     assert!(wrong["status"]["failureReason"].as_str().unwrap().contains("storageClasses"));
+    assert_eq!(with_policy("case", "{volumeTypes: [Local]}")["status"]["volumes"], json!({"claimsWithoutData": 1}));
+    let impossible = with_policy("impossible", "{volumeTypes: [locale]}");
+    assert!(impossible["status"]["failureReason"].to_string().contains("locale"), "{}", impossible["status"]);
 }

@@ -274,6 +274,33 @@ fn node_a_restic_volume_of_velero_is_restored() {
     assert!(folder.join("empty").is_dir());
 }
 
+/// Never regenerate this fixture: it stands for the backups that users already have.
+#[test]
+fn node_volume_data_of_format_1_is_restored() {
+    let (lab, ark) = (Lab::node(), ark_with_processes(bucket_of("format-1-volumes")));
+    let key = read(repo("tests/fixtures/format-1/test-only.key"));
+    lab.patch("secrets", &ark.ns, "cloud-credentials", json!({"stringData": {"identity": key}}));
+    let recipient = lab.command("age-keygen", "-y").stdin(key).ok().stdout.trim().to_owned();
+    let encryption = json!({"recipients": [recipient], "identity": {"name": "cloud-credentials", "key": "identity"}});
+    let class = lab.storage_class();
+    let labels = json!({"ark.heptio.com/plugin-config": "", "ark.heptio.com/change-storage-class": ""});
+    let metadata = json!({"namespace": ark.ns, "name": "classes", "labels": labels});
+    lab.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"fixture": class}}));
+    for name in ["plain", "encrypted"] {
+        let (ns, folder) = (unique("old"), lab.add_disk(&class).path);
+        assert_phase(&ark.restore(name, json!({"backupName": name, "namespaceMapping": {"ledger": ns}})), "Completed");
+        let facts =
+            |path: &str| fs::metadata(folder.join(path)).map(|it| (it.uid(), it.gid(), it.mode() & 0o7777)).unwrap();
+        assert_eq!([facts(""), facts("orders/2026.csv")], [(999, 999, 0o750), (999, 998, 0o640)]);
+        let rows: String = (1..=2000).map(|row| format!("{row}\n")).collect();
+        assert_eq!(["latest", "twin", "a b.txt"].map(|path| read(folder.join(path))), [&rows, &rows, "hello\n"]);
+        assert_eq!(xattr::get(folder.join("twin"), "user.origin").unwrap().unwrap(), b"till");
+        assert!(folder.join("orders/empty").is_dir() && read(folder.join("sparse")) == "\0".repeat(1 << 20) + "end");
+        lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": {"encryption": encryption}}));
+    }
+    ark.cli("repo check --read-data").ok().says("are whole");
+}
+
 #[test]
 fn node_a_kopia_volume_is_an_error_that_names_the_claim() {
     let (_ark, _, restore) = restore_fixture("velero-1.18");

@@ -1,9 +1,12 @@
 //! Volume data: file copies on a real kubelet, checked with real restic, and CSI snapshots against a stand-in driver.
 
+mod damage;
 mod failures;
 mod files;
 mod snapshots;
-mod snapshotter;
+pub mod snapshotter;
+mod sources;
+mod targets;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +18,7 @@ use crate::support::*;
 const CLAIMS: &str = "persistentvolumeclaims";
 
 /// Ark whose runs and movers are child processes, which is far cheaper than Jobs. Holders are real pods.
-fn ark_with_processes(bucket: Bucket) -> Ark {
+pub fn ark_with_processes(bucket: Bucket) -> Ark {
     let lab = Lab::node();
     lab.load_image();
     let mut ark = lab.ark_on(bucket);
@@ -37,13 +40,45 @@ fn claim(lab: &Lab, namespace: &str, name: &str, class: &str, volume: Option<&st
 }
 
 /// A bound claim that no pod mounts, and its folder.
-fn idle_claim(lab: &Lab, namespace: &str, name: &str, class: &str) -> PathBuf {
+pub fn idle_claim(lab: &Lab, namespace: &str, name: &str, class: &str) -> PathBuf {
     let disk = lab.add_disk(class);
     claim(lab, namespace, name, class, Some(&disk.name));
     disk.path
 }
 
-fn folder_of(lab: &Lab, namespace: &str, claim: &str) -> PathBuf {
+/// A namespace with one claim, its class and folder, and the spec of a backup that copies it.
+fn one_claim(lab: &Lab) -> (String, String, PathBuf, Value) {
+    let (ns, class) = (lab.namespace("copy"), lab.storage_class());
+    let folder = idle_claim(lab, &ns, "data", &class);
+    let spec = json!({"includedNamespaces": [ns], "defaultVolumesToFsBackup": true});
+    (ns, class, folder, spec)
+}
+
+/// With no server, a copy stays New until the test starts its mover.
+fn await_copy(ark: &Ark, plural: &str, run: &str) -> String {
+    eventually("a copy to be asked for", || {
+        let copies = ark.lab.list(plural, &ark.ns);
+        let own = copies.iter().find(|copy| copy["metadata"]["ownerReferences"][0]["name"] == run);
+        own.map(|copy| copy["metadata"]["name"].as_str().unwrap().to_owned()).ok_or("none yet")
+    })
+}
+
+/// The pod `app`, once it runs with the claim `data`.
+fn start_app(lab: &Lab, namespace: &str) {
+    lab.create(pod(namespace, "app", json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])));
+    lab.wait_condition("pods", namespace, "app", "Ready");
+}
+
+fn remove(lab: &Lab, resource: &str, namespace: &str, name: &str) {
+    lab.delete(resource, namespace, name);
+    lab.wait_gone(resource, namespace, name);
+}
+
+fn noise(length: usize) -> Vec<u8> {
+    std::iter::repeat_with(rand::random).take(length).collect()
+}
+
+pub fn folder_of(lab: &Lab, namespace: &str, claim: &str) -> PathBuf {
     let claim = lab.get(CLAIMS, namespace, claim);
     let spec = &lab.get("persistentvolumes", "", claim["spec"]["volumeName"].as_str().unwrap())["spec"];
     spec["local"]["path"].as_str().or(spec["hostPath"]["path"].as_str()).unwrap().into()

@@ -1,10 +1,11 @@
-//! The resource types that a restore treats specially, as `plural.group`.
+//! The resource types that backups and restores treat specially, as `plural.group`.
 
 pub(crate) const ACCOUNTS: &str = "serviceaccounts";
 pub(crate) const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 pub(crate) const CLAIMS: &str = "persistentvolumeclaims";
 pub(crate) const CLUSTER_ROLE_BINDINGS: &str = "clusterrolebindings.rbac.authorization.k8s.io";
 pub(crate) const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
+pub(crate) const CONFIG_MAPS: &str = "configmaps";
 pub(crate) const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 pub(crate) const CRON_JOBS: &str = "cronjobs.batch";
 pub(crate) const DAEMON_SETS: &str = "daemonsets.apps";
@@ -19,8 +20,10 @@ pub(crate) const LOCATIONS: &str = "backupstoragelocations.ark.heptio.com";
 pub(crate) const MUTATING_WEBHOOKS: &str = "mutatingwebhookconfigurations.admissionregistration.k8s.io";
 pub(crate) const NAMESPACES: &str = "namespaces";
 pub(crate) const NETWORK_POLICIES: &str = "networkpolicies.networking.k8s.io";
+pub(crate) const NODES: &str = "nodes";
 pub(crate) const PODS: &str = "pods";
 pub(crate) const PRIORITY_CLASSES: &str = "priorityclasses.scheduling.k8s.io";
+pub(crate) const QUOTAS: &str = "resourcequotas";
 pub(crate) const REPLICA_SETS: &str = "replicasets.apps";
 pub(crate) const REPLICATION_CONTROLLERS: &str = "replicationcontrollers";
 pub(crate) const REVISIONS: &str = "controllerrevisions.apps";
@@ -30,6 +33,7 @@ pub(crate) const RUNTIME_CLASSES: &str = "runtimeclasses.node.k8s.io";
 pub(crate) const SCHEDULES: &str = "schedules.ark.heptio.com";
 pub(crate) const SECRETS: &str = "secrets";
 pub(crate) const SERVICES: &str = "services";
+pub(crate) const SNAPSHOT_CONTENTS: &str = "volumesnapshotcontents.snapshot.storage.k8s.io";
 pub(crate) const STATEFUL_SETS: &str = "statefulsets.apps";
 pub(crate) const STORAGE_CLASSES: &str = "storageclasses.storage.k8s.io";
 pub(crate) const VALIDATING_WEBHOOKS: &str = "validatingwebhookconfigurations.admissionregistration.k8s.io";

@@ -1,0 +1,34 @@
+//! Whether the stored backups are still there and whole, as the last syncs of their locations found them.
+
+use anyhow::Result;
+
+use super::{Finding, some_of};
+use crate::api::{Backup, BackupRepository};
+use crate::cli::context::Context;
+use crate::cli::status::{Problem, all};
+
+pub(super) async fn check(cx: &Context) -> Result<Vec<Finding>> {
+    let (backups, repositories) = tokio::try_join!(all::<Backup>(cx), all::<BackupRepository>(cx))?;
+    let problems = Problem::all(&backups, &repositories);
+    let in_state = |state: &str| {
+        let names: Vec<_> =
+            problems.iter().filter(|problem| problem.state == state).map(|problem| problem.name.clone()).collect();
+        (!names.is_empty()).then(|| some_of(&names, ", "))
+    };
+    let missing = in_state("Missing").map(|names| {
+        let fix = format!("put their files back, or accept the loss with {}", cx.advice("backup delete NAME"));
+        Finding::failed(format!("missing from their location: {names}"), fix)
+    });
+    let damaged = in_state("Damaged").map(|names| {
+        let fix = format!("take a new backup, run {}, and delete those that stay damaged", cx.advice("repo repair"));
+        Finding::failed(format!("damaged: {names}"), fix)
+    });
+    let not_ready = in_state("NotReady").map(|names| {
+        Finding::warning(
+            format!("repositories that are NotReady: {names}"),
+            format!("run {} for the cause", cx.advice("repo get")),
+        )
+    });
+    let findings: Vec<_> = [missing, damaged, not_ready].into_iter().flatten().collect();
+    Ok(if findings.is_empty() { vec![Finding::ok("none is known to be missing or damaged")] } else { findings })
+}

@@ -1,0 +1,90 @@
+//! Tags on a snapshot that hold what restic has no other place for, or what is slow to work out.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustic_core::repofile::{Metadata, SnapshotFile};
+
+use super::folder::Folder;
+use super::metadata::{self, Target, real_name, restic_mode};
+
+/// Restic has no node for the top folder, yet databases insist on its owner and mode: `UID:GID:MODE`.
+const ROOT: &str = "root=";
+/// Its extended attributes, ACLs among them, as a node's JSON has them and in base64.
+const ROOT_ATTRIBUTES: &str = "root-xattrs=";
+/// The size of the files, which spares a restore reading every tree twice.
+const BYTES: &str = "bytes=";
+/// Every write after the snapshot began has moved a time stamp, so the next snapshot may go by those.
+const TRUSTS_TIMES: &str = "incremental=true";
+
+fn find<'a>(snapshot: &'a SnapshotFile, prefix: &str) -> Option<&'a str> {
+    snapshot.tags.iter().find_map(|tag| tag.strip_prefix(prefix))
+}
+
+pub(super) fn set_root(snapshot: &mut SnapshotFile, root: &Folder) -> io::Result<()> {
+    let stat = root.0.metadata()?;
+    let attributes = serde_json::to_vec(&metadata::read(Target::Open(&root.0), &stat)?.extended_attributes)?;
+    snapshot.tags.add(format!("{ROOT}{}:{}:{:o}", stat.uid(), stat.gid(), stat.mode() & 0o7777));
+    snapshot.tags.add(format!("{ROOT_ATTRIBUTES}{}", BASE64_STANDARD.encode(attributes)));
+    Ok(())
+}
+
+pub(super) fn set_outcome(snapshot: &mut SnapshotFile, bytes: u64, trusts_times: bool) {
+    snapshot.tags.add(format!("{BYTES}{bytes}"));
+    if trusts_times {
+        snapshot.tags.add(TRUSTS_TIMES.to_owned());
+    }
+}
+
+pub(super) fn bytes(snapshot: &SnapshotFile) -> Option<u64> {
+    find(snapshot, BYTES)?.parse().ok()
+}
+
+pub(super) fn trusts_times(snapshot: &SnapshotFile) -> bool {
+    find(snapshot, TRUSTS_TIMES).is_some()
+}
+
+/// What a snapshot says of its top folder. Velero's say nothing.
+pub(super) struct Root {
+    meta: Metadata,
+    has_attributes: bool,
+}
+
+/// New entries inherit this one.
+const DEFAULT_ACL: &str = "system.posix_acl_default";
+
+impl Root {
+    pub(super) fn of(snapshot: &SnapshotFile) -> Option<Self> {
+        let mut parts = find(snapshot, ROOT)?.split(':');
+        let (uid, gid) = (parts.next()?.parse().ok(), parts.next()?.parse().ok());
+        let mode = Some(restic_mode(0o040_000 | u32::from_str_radix(parts.next()?, 8).ok()?));
+        let json = find(snapshot, ROOT_ATTRIBUTES).and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let attributes = json.and_then(|json| serde_json::from_slice(&json).ok());
+        let (has_attributes, extended_attributes) = (attributes.is_some(), attributes.unwrap_or_default());
+        Some(Self { meta: Metadata { uid, gid, mode, extended_attributes, ..Metadata::default() }, has_attributes })
+    }
+
+    /// Removes the ACLs and user attributes that the saved folder did not have, and the ACL that files would inherit.
+    pub(super) fn prepare(&self, root: &Folder) -> io::Result<()> {
+        let saved: Vec<_> = self.meta.extended_attributes.iter().map(|saved| real_name(&saved.name)).collect();
+        let is_unwanted = |name: &OsString| {
+            let is_users = ["user.", "system.posix_acl_"].iter().any(|kind| name.to_string_lossy().starts_with(kind));
+            self.has_attributes && is_users && (name == DEFAULT_ACL || !saved.contains(name))
+        };
+        let names = Target::Open(&root.0).attributes()?.into_iter().map(|(name, _)| name);
+        names.filter(is_unwanted).try_for_each(|name| xattr::FileExt::remove_xattr(&root.0, name))
+    }
+
+    /// Touches the folder only where it differs: on many network shares nobody may change it.
+    pub(super) fn restore(mut self, root: &Folder) -> io::Result<()> {
+        let now = metadata::read(Target::Open(&root.0), &root.0.metadata()?)?;
+        let meta = &mut self.meta;
+        meta.extended_attributes.retain(|attribute| !now.extended_attributes.contains(attribute));
+        if (meta.uid, meta.gid, meta.mode) == (now.uid, now.gid, now.mode) && meta.extended_attributes.is_empty() {
+            return Ok(());
+        }
+        metadata::apply(Target::Open(&root.0), meta)
+    }
+}

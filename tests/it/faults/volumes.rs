@@ -1,0 +1,130 @@
+//! Whole backups and restores of a file copy and a snapshot, while the store fails requests and loses files.
+//!
+//! The rule: a restore that is Completed gives the claims back byte for byte, and so does the restore of a backup that
+//! was Completed after the last harm.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rand::prelude::*;
+use serde_json::{Value, json};
+
+use super::invariants::assert_ended_with_a_cause;
+use super::plan::SCENARIOS;
+use super::proxy::{Proxy, Upstream};
+use super::seeds;
+use super::step::Step;
+use super::trap::{Effect, Fault, Trap};
+use crate::support::*;
+use crate::volume::snapshotter::Driver;
+use crate::volume::{ark_with_processes, folder_of, idle_claim};
+
+const CLAIMS: [&str; 2] = ["copied", "snapshotted"];
+const ROUNDS: usize = 3;
+
+struct History {
+    ark: Ark,
+    ns: String,
+    class: String,
+    folders: [PathBuf; 2],
+    trap: Arc<Trap>,
+    random: StdRng,
+    /// Each Completed backup, and a folder that holds what its claims did.
+    backups: Vec<(String, PathBuf)>,
+}
+
+#[test]
+fn node_what_is_completed_restores_byte_for_byte_whatever_the_store_loses() {
+    let lab = Lab::node();
+    let (driver, _running) = Driver::start(lab);
+    // One history for each round of the other scenarios.
+    for seed in (seeds().start..).take(seeds().count().div_ceil(SCENARIOS.len())) {
+        println!("seed {seed}; replay it with `make chaos RUNS=1 SEED={seed}`");
+        let (ark, ns, class, trap) =
+            (ark_with_processes(Bucket::create()), lab.namespace("history"), lab.storage_class(), Arc::default());
+        let proxy = Proxy::start(&Upstream::store(&ark.bucket), &trap);
+        lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": {"config": {"s3Url": proxy.url}}}));
+        let policy = format!(
+            "version: v1\nvolumePolicies: [{{conditions: {{storageClass: [{class}]}}, action: {{type: fs-backup}}}}]"
+        );
+        lab.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": ark.ns, "name": "policy"}, "data": {"policy": policy}}));
+        let folders = [idle_claim(lab, &ns, CLAIMS[0], &class), driver.claim(&ns, CLAIMS[1])];
+        let mut history =
+            History { ark, ns, class, folders, trap, random: StdRng::seed_from_u64(seed), backups: Vec::new() };
+        (0..ROUNDS).for_each(|round| history.play(round));
+    }
+}
+
+impl History {
+    fn play(&mut self, round: usize) {
+        for folder in self.folders.clone() {
+            let mut content = vec![0; self.random.random_range(1..200_000)];
+            self.random.fill_bytes(&mut content);
+            fs::create_dir_all(folder.join(round.to_string())).unwrap();
+            fs::write(folder.join(format!("{}/file", self.random.random_range(0..=round))), content).unwrap();
+        }
+        let (name, held) = (format!("round-{round}"), self.ark.lab.scratch());
+        CLAIMS
+            .iter()
+            .zip(&self.folders)
+            .for_each(|(claim, folder)| drop(Cmd::new("cp", "-aT").args([folder, &held.join(claim)]).ok()));
+        self.arm(Step::UploadVolumeData);
+        let spec = json!({"includedNamespaces": [self.ns], "resourcePolicy": {"kind": "ConfigMap", "name": "policy"}});
+        let backup = self.ark.backup(&name, spec);
+        assert_eq!(phase(&backup), "Completed", "{}", backup["status"]);
+        assert_eq!(
+            ["fileCopiesCompleted", "csiSnapshotsCompleted"].map(|count| &backup["status"]["volumes"][count]),
+            [1, 1]
+        );
+        self.arm(Step::DownloadVolumeData);
+        let restore = self.restore(&name, &held);
+        assert_eq!(phase(&restore), "Completed", "{}", restore["status"]);
+        self.backups.push((name, held));
+
+        self.harm();
+        let (name, held) = self.backups.choose(&mut self.random).unwrap().clone();
+        self.restore(&name, &held);
+    }
+
+    /// A fault that passes.
+    fn arm(&mut self, step: Step) {
+        let effect = *[Effect::Refuse(503), Effect::Reset, Effect::LoseReply(None), Effect::CutOff]
+            .choose(&mut self.random)
+            .unwrap();
+        self.trap.arm(Fault { step, skip: self.random.random_range(0..3), times: 1, effect });
+    }
+
+    fn harm(&mut self) {
+        let bucket = &self.ark.bucket;
+        let part = *["/data/", "/data/", "/data/", "/index/", "/snapshots/", "/keys/", "/config", "/volumes"]
+            .choose(&mut self.random)
+            .unwrap();
+        let mut keys: Vec<_> = bucket.keys().into_iter().filter(|key| key.contains(part)).collect();
+        // Their names are random, and their sizes nearly follow from the seed.
+        keys.sort_by_cached_key(|key| bucket.get(key).len());
+        let Some(key) = keys.choose(&mut self.random) else { return };
+        let harm = *["lost", "cut short", "corrupt"].choose(&mut self.random).unwrap();
+        println!("{key} is {harm}");
+        match harm {
+            "lost" => bucket.delete(key),
+            "cut short" => bucket.put(key, &bucket.get(key)[1..]),
+            _ => {
+                bucket.corrupt(key);
+                // Changed bytes cannot be known of until something has read them.
+                self.ark.cli("repo check --read-data").run();
+            }
+        }
+    }
+
+    fn restore(&self, backup: &str, held: &Path) -> Value {
+        let (lab, copy) = (&self.ark.lab, unique("copy"));
+        lab.add_disk(&self.class);
+        let restore = self.ark.restore(&copy, json!({"backupName": backup, "namespaceMapping": {&self.ns: copy}}));
+        assert_ended_with_a_cause(&restore);
+        for claim in CLAIMS.iter().filter(|_| phase(&restore) == "Completed") {
+            Cmd::new("diff", "-r").args([held.join(claim), folder_of(lab, &copy, claim)]).ok();
+        }
+        restore
+    }
+}
