@@ -6,8 +6,10 @@ use super::places::Home;
 use super::{describe, mirror};
 use crate::api::{self, BackupRepository, RepositoryAction};
 use crate::run::{Env, update_status};
-use crate::store::Store;
-use crate::volume::{self, maintain::Health};
+use crate::store::{Damage, Store};
+use crate::volume::{self, NoPassword, maintain::Health};
+
+const NOT_MAINTAINED: &str = "it is not checked or pruned from this cluster, which has no identity for its password";
 
 pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()> {
     let home = Home { env, namespace };
@@ -22,7 +24,10 @@ pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()
         let outcome = maintain(home, &repository.spec, action).await;
         // A Job that was stopped says nothing about the repository, and is launched again.
         ensure!(!env.cancel.is_cancelled(), "stopped before the work was done; it is safe to run again");
-        let (failure, verdict) = (outcome.as_ref().err().map(describe), verdict(&outcome, action));
+        // A rebuilt cluster, or a second one, may have only the public key. That is no fault of the repository.
+        let is_anothers = request.is_none() && outcome.as_ref().is_err_and(|error| error.is::<NoPassword>());
+        let failure = outcome.as_ref().err().filter(|_| !is_anothers).map(describe);
+        let verdict = if is_anothers { Ok(NOT_MAINTAINED.to_owned()) } else { verdict(&outcome, action) };
         let record = |now: &mut BackupRepository| {
             let status = now.status.get_or_insert_default();
             match &request {
@@ -31,7 +36,13 @@ pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()
                 }
                 None => status.record_maintenance(started.clone(), failure.as_deref()),
             }
-            status.set_health(outcome.as_ref().map_or(failure.clone(), Health::faults).as_deref());
+            match &outcome {
+                Ok(health) => status.set_health(health.faults().as_deref()),
+                Err(_) if is_anothers => NOT_MAINTAINED.clone_into(&mut status.message),
+                // Nothing would try a request again, so only what it has found counts.
+                Err(error) if request.is_some() && !error.is::<Damage>() => {}
+                Err(_) => status.set_health(failure.as_deref()),
+            }
         };
         update_status(&home.api(), name, record).await?;
         outcomes.push(verdict.map(|summary| tracing::info!("{summary}")).map_err(|why| anyhow!(why)));

@@ -24,6 +24,10 @@ const KEY_ID: &str = "key-id";
 const WELL_KNOWN: &str = "static-passw0rd";
 pub(super) const ROOT: &str = "plugins/ark/restic";
 
+#[derive(Debug, thiserror::Error)]
+#[error("the repository's password is not in this cluster, and its copy in the bucket cannot be opened")]
+pub(crate) struct NoPassword;
+
 pub(super) struct Keys<'a> {
     secrets: Objects,
     store: &'a Store,
@@ -98,9 +102,7 @@ impl<'a> Keys<'a> {
         {
             return Ok(password);
         }
-        let unwrapped = self.unwrap(&format!("{folder}/password.age")).await;
-        unwrapped
-            .context("the repository's password is not in this cluster, and its copy in the bucket cannot be opened")
+        self.unwrap(&format!("{folder}/password.age")).await.context(NoPassword)
     }
 
     async fn unwrap(&self, path: &str) -> Result<String> {

@@ -60,8 +60,12 @@ impl Ledger {
     pub(super) async fn entries(&self) -> Result<Vec<Data>> {
         let mut entries = Vec::new();
         for path in self.files().await?.iter().filter(|path| path.extension() == Some("json")) {
-            let read = async { self.objects.get(path).await?.bytes().await };
-            match serde_json::from_slice(&read.await.map_err(|error| explain("read", path.as_ref(), error))?) {
+            let json = match async { self.objects.get(path).await?.bytes().await }.await {
+                // Its backup is being deleted.
+                Err(object_store::Error::NotFound { .. }) => continue,
+                read => read.map_err(|error| explain("read", path.as_ref(), error))?,
+            };
+            match serde_json::from_slice(&json) {
                 Ok(data) => entries.push(data),
                 Err(error) => tracing::warn!("{path} is damaged: {error}"),
             }

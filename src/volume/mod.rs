@@ -46,6 +46,7 @@ use anyhow::Result;
 pub(crate) use self::cleanup::{delete_data, discard, remove_helpers, together, verify_data};
 pub(crate) use self::fill::{AWAITS_DATA, FILL, Filler};
 pub(crate) use self::gate::strip as strip_gate;
+pub(crate) use self::keys::NoPassword;
 use self::record::{Subject, Volume};
 pub(crate) use self::save::Saver;
 pub(crate) use self::snapshotter::{DiskSnapshot, Disks};

@@ -80,7 +80,11 @@ impl<'a> Task<'a> {
 
     fn deadline(&self) -> Option<Duration> {
         let seconds = match self.verb {
-            Verb::VolumeBackup | Verb::VolumeRestore => self.object.json["spec"]["timeoutSeconds"].as_u64(),
+            Verb::VolumeBackup | Verb::VolumeRestore => {
+                // The run times a paused copy from when it lets it go on. Until then it may wait for other backups.
+                let pause = if self.object.json["spec"]["paused"] == true { 24 * 3600 } else { 0 };
+                self.object.json["spec"]["timeoutSeconds"].as_u64().map(|seconds| seconds.saturating_add(pause))
+            }
             Verb::Finalize | Verb::Sync => Some(15 * 60),
             _ => self.options.timeout.map(|timeout| timeout.get().as_secs_f64().ceil() as u64),
         };

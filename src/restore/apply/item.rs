@@ -60,7 +60,10 @@ impl Restorer {
             let result = if kind.is_some() { self.settle(&wanted, item, pass).await } else { self.unserved(&wanted) };
             let is_early =
                 pass.round == Round::First && result.as_ref().is_err_and(|error| Refusal::of(error) == Refusal::Early);
-            if !is_early || !self.back_off(pass.started, CATCH_UP).await.unwrap_or(false) {
+            // The quota controller learns of a type whose CRD is new only with its next resync, minutes later.
+            let is_uncounted = result.as_ref().is_err_and(|error| format!("{error:#}").contains(": count/"));
+            let limit = if is_uncounted { self.run.settings.resource_timeout.get() } else { CATCH_UP };
+            if !is_early || !self.back_off(pass.started, limit).await.unwrap_or(false) {
                 break result;
             }
         };

@@ -59,6 +59,11 @@ impl Storage {
         self.available.iter().flatten().filter(move |volume| text(volume, "spec/storageClassName") == class)
     }
 
+    /// Whether it is known that nothing makes volumes of this class.
+    pub(super) fn is_manual(&self, class: &str) -> bool {
+        class.is_empty() || self.class(class).is_some_and(|class| class["provisioner"] == NO_PROVISIONER)
+    }
+
     /// Whether a claim of this class can get a volume other than `old`.
     pub(super) fn has_other(&self, class: &str, old: &str) -> bool {
         self.available.is_none()
@@ -70,7 +75,10 @@ impl Storage {
     pub(super) fn is_static(&self, claim: &Value, volume: &Value) -> bool {
         let class = text(claim, "spec/storageClassName");
         let was_named = annotation(claim, "pv.kubernetes.io/bound-by-controller").is_none();
-        let is_only_one = !self.has_other(class, json::name(volume)) && (was_named || self.class(class).is_none());
+        let is_only_one = match self.class(class) {
+            Some(_) => was_named && self.is_manual(class),
+            None => was_named || !self.has_other(class, json::name(volume)),
+        };
         volume.is_object()
             && annotation(volume, PROVISIONED_BY).is_none()
             && !self.is_out_of_reach(volume)
@@ -81,8 +89,12 @@ impl Storage {
     /// A free volume that a copy of a claim could be given, and that leads to the same disk as `original`.
     pub(super) fn twin_of(&self, original: &Value, class: &str) -> Option<&str> {
         let is_twin = |volume: &&Value| {
+            let is_same_folder = ["spec/local/path", "spec/hostPath/path"].iter().any(|path| {
+                !text(original, path).is_empty()
+                    && [path, "spec/nodeAffinity"].iter().all(|it| at(volume, it) == at(original, it))
+            });
             text(volume, "spec/claimRef/name").is_empty()
-                && disk_of(original).is_some_and(|disk| disk_of(volume) == Some(disk))
+                && (is_same_folder || disk_of(original).is_some_and(|disk| disk_of(volume) == Some(disk)))
         };
         self.offered(class).find(is_twin).map(json::name)
     }
@@ -178,6 +190,16 @@ mod tests {
         assert!(matches!(decide("other", "live", "Retain"), Binding::New(_)));
         assert!(matches!(decide("shop", "old", "Delete"), Binding::New(_)));
         assert!(matches!(binding(&claim, None, None), Binding::New(_)));
+    }
+
+    #[test]
+    fn a_copy_must_not_get_its_originals_folder_and_a_named_volume_stays_the_claims() {
+        let volume = |name: &str, path: &str| json!({"metadata": {"name": name}, "spec": {"storageClassName": "manual", "local": {"path": path}}});
+        let storage =
+            Storage { available: Some(vec![volume("other", "/b"), volume("again", "/a")]), ..Storage::default() };
+        assert_eq!(storage.twin_of(&volume("prod", "/a"), "manual"), Some("again"));
+        assert_eq!(storage.twin_of(&volume("prod", "/c"), "manual"), None);
+        assert!(storage.is_static(&json!({"spec": {"storageClassName": "manual"}}), &volume("prod", "/a")));
     }
 
     #[test]

@@ -95,7 +95,7 @@ impl Restorer {
         let saved_name = claim["spec"]["volumeName"].clone();
         self.shaper.changes.map_storage_classes(CLAIMS, &mut claim);
         self.shaper.changes.modify(source, &mut claim)?;
-        Ok(self.filler.has_files(source)
+        Ok(self.filler.disk_snapshot(source).is_none()
             && claim["spec"]["volumeName"] == saved_name
             && self.storage().await.is_static(&claim, &volume))
     }
@@ -167,6 +167,12 @@ impl Restorer {
                 "it was not created, since it could be bound to volume {twin}, which is its original's disk; reserve or delete that volume"
             );
         }
+        // Kubernetes would bind it to any free volume, and pass over the snapshot.
+        ensure!(
+            !(self.filler.has_csi_snapshot(&wanted.source) && class.is_some_and(|class| storage.is_manual(class))),
+            "it was not created: only a provisioner can make a volume from its snapshot, and its storage class has none; \
+             give it a class with a resource modifier"
+        );
         if self.filler.has_data(namespace, name) {
             ensure!(
                 class != Some("") || storage.has_other("", &old.name),

@@ -183,7 +183,16 @@ pub(crate) fn drop_injected(pod: &mut Value, refusal: &str) -> bool {
     };
     retain(pod, "spec/volumes", |volume| !is_named("spec.volumes[", text(volume, "name")));
     for containers in CONTAINER_LISTS {
+        let mut index = 0;
+        each(pod, &format!("spec/{containers}/*"), |container| {
+            let field = format!("spec.{containers}[{index}].volumeMounts[").to_ascii_lowercase();
+            retain(container, "volumeMounts", |mount| !is_named(&field, text(mount, "mountPath")));
+            index += 1;
+        });
         retain(pod, &format!("spec/{containers}"), |container| !is_named("containers[", text(container, "name")));
+    }
+    // A webhook that puts its container first has shifted the numbers.
+    for containers in if pod["spec"] == before { &CONTAINER_LISTS[..] } else { &[] } {
         retain(pod, &format!("spec/{containers}/*/volumeMounts"), |mount| {
             !is_named("mountpath", text(mount, "mountPath"))
         });
@@ -291,17 +300,18 @@ mod tests {
     #[test]
     fn only_what_the_refusal_names_as_a_duplicate_is_dropped() {
         let app = |mounts: Value| json!({"name": "app", "volumeMounts": mounts});
+        let other = json!({"name": "other", "volumeMounts": [{"mountPath": "/certs"}]});
         let mut pod = json!({"spec": {
-            "containers": [app(json!([{"mountPath": "/certs"}, {"mountPath": "/data"}])), {"name": "proxy"}],
+            "containers": [app(json!([{"mountPath": "/certs"}, {"mountPath": "/data"}])), {"name": "proxy"}, other],
             "volumes": [{"name": "app"}, {"name": "proxy"}],
         }});
         let refusal = r#"Pod "web" is invalid: [spec.volumes[2].name: Duplicate value: "app", spec.containers[0].volumeMounts[2].mountPath: Invalid value: "/certs": must be unique, spec.containers[2].name: Duplicate value: "proxy"]"#;
         assert!(drop_injected(&mut pod, refusal));
         assert_eq!(
             pod["spec"],
-            json!({"containers": [app(json!([{"mountPath": "/data"}]))], "volumes": [{"name": "proxy"}]})
+            json!({"containers": [app(json!([{"mountPath": "/data"}])), other], "volumes": [{"name": "proxy"}]})
         );
-        assert!(!drop_injected(&mut pod, refusal));
+        assert!(!drop_injected(&mut pod, &refusal.replace("/certs", "/other")));
     }
 
     #[test]

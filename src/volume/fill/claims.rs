@@ -48,8 +48,8 @@ impl Filler {
         )
     }
 
-    pub(crate) fn has_files(&self, source: &ItemKey) -> bool {
-        matches!(self.data_of_claim(&source.namespace, &source.name), Some(Data::Files(_)))
+    pub(crate) fn has_csi_snapshot(&self, source: &ItemKey) -> bool {
+        matches!(self.data_of_claim(&source.namespace, &source.name), Some(Data::CsiSnapshot(_)))
     }
 
     /// The snapshot that a plugin is to make an archived claim's new disk from.
@@ -129,6 +129,9 @@ impl Filler {
                 self.fail(&subject, reason);
                 self.state().incomplete.insert(subject);
                 return;
+            }
+            Some(Data::Unusable { reason }) if !awaits => {
+                remark(&self.run, &subject, Outcome::Warning, format!("its data was not restored: {reason}"));
             }
             Some(Data::DiskSnapshot(_)) if created => {}
             Some(Data::Files(_) | Data::CsiSnapshot(_) | Data::DiskSnapshot(_)) if !awaits => {

@@ -58,10 +58,42 @@ impl Filler {
             }
             return Ok(None);
         };
-        if !self.state().created.contains_key(&subject) {
-            fill.check_backup(data, self.was_incomplete(source))?;
+        let is_created = self.state().created.contains_key(&subject);
+        let mut fill = match fill.check_backup(data, self.was_incomplete(source)) {
+            // Its volume may be an old one that is not empty.
+            Err(_) if is_created => Fill::of(claim, data, false).unwrap_or(Fill::Fresh),
+            checked => checked.map(|()| fill)?,
+        };
+        if fill == Fill::IfEmpty && annotation(&self.static_volume(claim).await?, AWAITS_DATA).is_some() {
+            fill = Fill::Fresh;
+        }
+        // A pod that was waiting for the claim has started on its own files.
+        if fill == Fill::IfEmpty && !mount::users(cluster, subject.namespace(), json::name(claim)).await?.is_empty() {
+            self.report_left_alone(claim, None);
+            json::remove(claim, "metadata/annotations", &[AWAITS_DATA]);
+            if !self.spec.dry_run {
+                self.note_filled(&subject, true).await;
+            }
+            return Ok(None);
         }
         self.ensure_unused(claim, fill).await.map(|()| Some(fill))
+    }
+
+    /// The volume that a claim names, or null.
+    async fn static_volume(&self, claim: &serde_json::Value) -> Result<serde_json::Value> {
+        let volumes = Objects::new(&self.run.cluster, Kind::Volume, "");
+        Ok(volumes.get(json::text(claim, "spec/volumeName")).await?.unwrap_or_default())
+    }
+
+    /// A volume may outlive its claim and come back with the next restore, which must not take its files for whole.
+    async fn mark_volume(&self, claim: &serde_json::Value, is_half_filled: bool) -> Result<()> {
+        let volume = self.static_volume(claim).await?;
+        let is_static = volume.is_object() && annotation(&volume, "pv.kubernetes.io/provisioned-by").is_none();
+        if !is_static || annotation(&volume, AWAITS_DATA).is_some() == is_half_filled {
+            return Ok(());
+        }
+        let mark = json!({"metadata": {"annotations": {AWAITS_DATA: is_half_filled.then_some(FILL_FAILED)}}});
+        Objects::new(&self.run.cluster, Kind::Volume, "").patch(json::name(&volume), mark).await
     }
 
     async fn ensure_unused(&self, claim: &serde_json::Value, fill: Fill) -> Result<()> {
@@ -105,6 +137,7 @@ impl Filler {
             self.ensure_unused(claim, *fill).await?;
             // From here on what it holds cannot be trusted, however the run ends.
             self.state().incomplete.insert(subject.clone());
+            self.mark_volume(claim, true).await?;
             self.mark(
                 &subject,
                 Some(if *fill == Fill::Overwrite { FILL_FAILED } else { &files.snapshot }),
@@ -123,6 +156,10 @@ impl Filler {
             _ => {
                 self.state().incomplete.remove(&subject);
                 self.note_filled(&subject, true).await;
+                if let Err(error) = self.mark_volume(claim, false).await {
+                    let message = format!("remove the annotation {AWAITS_DATA} from its volume: {error:#}");
+                    remark(&self.run, &subject, Outcome::Warning, message);
+                }
             }
         }
     }

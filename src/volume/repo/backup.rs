@@ -25,7 +25,7 @@ use crate::store::Damage;
 const HOST: &str = "ark";
 /// Measuring a volume is a third of the work if little has changed. Until then the last snapshot's size will do.
 const MEASURE_AFTER: Duration = Duration::from_secs(5);
-/// A pass after the first reads only what is new or has moved.
+/// A pass after the first reads only what is new, has changed or has moved.
 const PASSES: usize = 6;
 
 /// The newest snapshot of the same volume.
@@ -56,7 +56,8 @@ pub(super) fn take(contents: Contents, save: &Save, parent: Option<SnapshotFile>
     let (estimate, (reading, ended)) = (parent.as_ref().and_then(tags::bytes), mpsc::channel::<()>());
     tally.total.store(estimate.unwrap_or_default(), Ordering::Relaxed);
     let parent = parent.filter(|parent| trusts_times && tags::trusts_times(parent));
-    let parent = parent.map_or(Parent::None, |old| Parent::Backup { tree: old.tree, began: old.time.timestamp() });
+    let parent =
+        parent.map_or(Parent::None, |old| Parent::Backup { tree: old.tree, began: tags::complete_until(&old) });
     let (contents, tree, uploaded) = std::thread::scope(|scope| {
         let (root, _reading) = (&root, reading);
         scope.spawn(move || {
@@ -64,7 +65,7 @@ pub(super) fn take(contents: Contents, save: &Save, parent: Option<SnapshotFile>
                 read::measure(root, tally, || ended.try_recv() == Err(TryRecvError::Empty));
             }
         });
-        Passes { root, tally, began, trusts_times }.run(contents, parent)
+        Passes { root, tally, began, flushed: trusts_times.then_some(began) }.run(contents, parent)
     })?;
     tally.total.store(tally.done.load(Ordering::Relaxed), Ordering::Relaxed);
     snapshot.tree = tree;
@@ -77,16 +78,16 @@ struct Passes<'a> {
     root: &'a Folder,
     tally: &'a Tally,
     began: Timestamp,
-    trusts_times: bool,
+    flushed: Option<Timestamp>,
 }
 
 impl Passes<'_> {
     /// Goes over the volume until a pass has missed nothing. Gives the top tree, and the bytes that were uploaded.
     fn run(&self, mut contents: Contents, mut parent: Parent) -> Result<(Contents, TreeId, u64)> {
-        let (Self { root, tally, trusts_times, .. }, mut uploaded, mut passes) = (*self, 0, 0);
+        let (Self { root, tally, flushed, .. }, mut uploaded, mut passes) = (*self, 0, 0);
         loop {
             let packer = Packer::new(&contents);
-            let files = FileSaver { contents: &contents, packer: &packer, tally, trusts_times };
+            let files = FileSaver { contents: &contents, packer: &packer, tally, flushed };
             let Pass { tree, mut seen, inconsistent } = Reader::new(files, parent).read(root)?;
             let missed = seen.missed(root, self.began).context("cannot list the volume")?;
             (uploaded, passes) = (uploaded + packer.finish()?, passes + 1);

@@ -35,6 +35,8 @@ pub(super) struct Usage {
     snapshots: BTreeMap<String, Option<String>>,
     /// Snapshot files that cannot be read, so that what they use is not known.
     pub(super) corrupt_snapshots: Vec<Id>,
+    /// The same is true of what lies below a tree that cannot be read.
+    pub(super) has_unread_trees: bool,
 }
 
 /// What a folder lacks, at any depth.
@@ -130,7 +132,8 @@ impl Usage {
     fn walk(contents: &Contents, snapshots: &[Id]) -> Result<Self> {
         let [data, trees] =
             [BlobType::Data, BlobType::Tree].map(|kind| vec![false; contents.index.entries(kind).len()]);
-        let mut usage = Self { data, trees, snapshots: BTreeMap::new(), corrupt_snapshots: Vec::new() };
+        let mut usage =
+            Self { data, trees, snapshots: BTreeMap::new(), corrupt_snapshots: Vec::new(), has_unread_trees: false };
         let roots: Vec<_> = snapshots.par_iter().map(|id| contents.snapshot(id).map(|found| found.tree)).collect();
         let mut judged = HashMap::new();
         for (id, root) in snapshots.iter().zip(roots) {
@@ -194,6 +197,7 @@ impl Usage {
             Ok(nodes) => (nodes, None),
             Err(error) => (Nodes::none(), Some(error.downcast::<Damage>()?.0)),
         };
+        self.has_unread_trees |= unread.is_some();
         let loss = self.note(contents, BlobType::Tree, *tree).or(unread).map(Loss::of).unwrap_or_default();
         Ok(Level { tree, name, nodes, loss })
     }

@@ -47,8 +47,9 @@ impl Contents {
     }
 
     pub(super) fn snapshot(&self, id: &Id) -> Result<SnapshotFile> {
-        let stored = self.backend.get(FileType::Snapshot, id)?.into();
-        let decoded = decode_file::<SnapshotFile>(&self.key.cipher, id, stored);
+        let read = || anyhow::Ok(decode_file(&self.key.cipher, id, self.backend.get(FileType::Snapshot, id)?.into()));
+        // The first fault may be the connection's.
+        let decoded: Option<SnapshotFile> = read()?.map_or_else(read, |whole| Ok(Some(whole)))?;
         let snapshot = decoded.ok_or_else(|| Damage(format!("snapshot file {id} is corrupt")))?;
         Ok(SnapshotFile { id: (*id).into(), ..snapshot })
     }

@@ -1,6 +1,6 @@
 //! Saves the content of one file as it was at one moment, although it may be written to meanwhile.
 //!
-//! Time stamps that were old before the read and are the same after it prove that. Otherwise the file is read once
+//! Time stamps that were old when the backup began and are the same after the read prove that. Otherwise the file is read once
 //! more: bytes that are equal both times were so in between.
 
 use std::fs::File;
@@ -36,8 +36,8 @@ pub(super) struct FileSaver<'a> {
     pub(super) contents: &'a Contents,
     pub(super) packer: &'a Packer<'a>,
     pub(super) tally: &'a Tally,
-    /// Whether every write to the volume moves a time stamp.
-    pub(super) trusts_times: bool,
+    /// When the volume's pages were all made clean. A file that has not changed since cannot be written to unnoticed.
+    pub(super) flushed: Option<Timestamp>,
 }
 
 pub(super) struct SavedFile {
@@ -67,12 +67,13 @@ impl FileSaver<'_> {
     }
 
     fn read(&self, file: &File) -> Result<SavedFile> {
-        let (began, before) = (Timestamp::now(), metadata::of_stat(&file.metadata()?));
+        let before = metadata::of_stat(&file.metadata()?);
         // Reading stops at that size, or a log that grows faster than the upload would never end.
         let mut chunks = self.save_range(file, 0..before.size)?;
         let mut meta = metadata::read(Target::Open(file), &file.metadata()?)?;
         let end = |chunks: &[Chunk]| chunks.last().map_or(0, |last| last.offset + last.length as u64);
-        let is_proven = self.trusts_times && is_same(&before, &meta) && was_settled(before.ctime, began, WRITE_TIME);
+        let is_proven = is_same(&before, &meta)
+            && self.flushed.is_some_and(|flushed| was_settled(before.ctime, flushed, WRITE_TIME));
         // A header may already count what was appended during the read.
         if end(&chunks) == before.size && meta.size > before.size {
             chunks.extend(self.save_range(file, before.size..meta.size)?);

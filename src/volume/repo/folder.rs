@@ -83,15 +83,31 @@ impl Folder {
 
     /// Whether an entry is a storage system's view of its own snapshots. A plain folder of such a name is the user's.
     pub(super) fn is_storage_snapshot(&self, name: &OsStr) -> bool {
-        let is_special = |folder: Self| {
-            let device = |folder: &Self| folder.0.metadata().map(|stat| stat.dev()).ok();
-            let stat = rustix::fs::statx(&folder.0, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
-            let special = StatxAttributes::MOUNT_ROOT | StatxAttributes::IMMUTABLE;
-            self.is_on(&SNAPSHOTTING_FILE_SYSTEMS)
-                || device(&folder) != device(self)
-                || stat.is_ok_and(|stat| stat.stx_attributes.intersects(special))
+        let is_view = |folder: Self| {
+            // A filer shows each snapshot as another file system, or with the inode of the folder that it is of.
+            let shows_snapshots = || match folder.entries().ok().map(|mut entries| entries.next()) {
+                Some(Some(Ok(first))) => folder.child(&first.file_name()).is_ok_and(|first| {
+                    self.is_unlike(&first) || first.numbers().map(|it| it.1) == self.numbers().map(|it| it.1)
+                }),
+                Some(None) => true,
+                _ => false,
+            };
+            self.is_unlike(&folder) || (self.is_on(&SNAPSHOTTING_FILE_SYSTEMS) && shows_snapshots())
         };
-        has_snapshot_name(name) && self.child(name).is_ok_and(is_special)
+        has_snapshot_name(name) && self.child(name).is_ok_and(is_view)
+    }
+
+    /// Its device and inode.
+    fn numbers(&self) -> Option<(u64, u64)> {
+        self.0.metadata().map(|stat| (stat.dev(), stat.ino())).ok()
+    }
+
+    /// Whether a folder below this one is mounted there, or is immutable.
+    fn is_unlike(&self, below: &Self) -> bool {
+        let stat = rustix::fs::statx(&below.0, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
+        let special = StatxAttributes::MOUNT_ROOT | StatxAttributes::IMMUTABLE;
+        below.numbers().map(|it| it.0) != self.numbers().map(|it| it.0)
+            || stat.is_ok_and(|stat| stat.stx_attributes.intersects(special))
     }
 }
 

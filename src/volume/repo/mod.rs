@@ -56,6 +56,7 @@ pub(super) use self::key::WrongPassword;
 use self::lock::{Lock, Purpose};
 pub(crate) use self::prune::Goal;
 pub(super) use self::restore::NotEmpty;
+pub(super) use self::tags::SNAPSHOT_TIME;
 pub(super) use self::tally::Tally;
 use crate::store::{Damage, explain};
 use crate::threads::blocking;

@@ -103,7 +103,7 @@ pub(super) fn rewrite(contents: &Contents, snapshots: &[Id], goal: Goal, now: Ti
         };
         Facts { health: pack.health(), listed: pack.listed, used: bytes(true), unused: bytes(false) }
     });
-    let frees = goal == Goal::Prune && usage.corrupt_snapshots.is_empty();
+    let frees = goal == Goal::Prune && usage.corrupt_snapshots.is_empty() && !usage.has_unread_trees;
     let actions = plan(&facts.collect::<Vec<_>>(), frees, now);
 
     let repacked = blobs.iter().zip(&actions).filter(|(_, action)| **action == Action::Repack);

@@ -210,7 +210,7 @@ impl<'a> Reader<'a> {
         let serves = match &self.parent {
             Parent::None => false,
             Parent::Backup { began, .. } => is_same(&now, &old.meta) && was_settled(now.ctime, *began, WRITE_TIME),
-            Parent::Pass { inconsistent, .. } => now.inode == old.meta.inode && !inconsistent.contains(&identity(stat)),
+            Parent::Pass { inconsistent, .. } => is_same(&now, &old.meta) && !inconsistent.contains(&identity(stat)),
         };
         let is_stored = || old.content.iter().flatten().all(|id| self.files.contents.index.has(BlobType::Data, **id));
         (serves && old.is_file() && is_stored()).then(|| {

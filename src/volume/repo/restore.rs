@@ -32,9 +32,9 @@ pub(super) struct Prepared {
 
 pub(super) fn prepare(contents: &Contents, load: &Load, tally: &Tally) -> Result<Prepared> {
     let root = Folder::root(&load.folder).with_context(|| format!("cannot open {:?}", load.folder))?;
+    let has_files = !refuse_old_files(&root, load)?.is_empty();
     let flags = rustix::fs::fstatvfs(&root.0).context("cannot examine the volume")?.f_flag;
     ensure!(!flags.contains(StatVfsMountFlags::RDONLY), "the volume is mounted read-only");
-    let has_files = !refuse_old_files(&root, load)?.is_empty();
     let snapshot = contents.find_snapshot(&load.snapshot)?;
     // Nothing is deleted for a snapshot that could not take its place.
     if has_files && load.old_files == OldFiles::Replace {

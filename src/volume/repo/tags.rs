@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::{SignedDuration, Timestamp};
 use rustic_core::repofile::{Metadata, SnapshotFile};
 
 use super::folder::Folder;
@@ -18,6 +19,11 @@ const ROOT_ATTRIBUTES: &str = "root-xattrs=";
 const BYTES: &str = "bytes=";
 /// Every write after the snapshot began has moved a time stamp, so the next snapshot may go by those.
 const TRUSTS_TIMES: &str = "incremental=true";
+
+/// Set by whoever saves a clone: when its CSI snapshot was asked for.
+pub(in crate::volume) const SNAPSHOT_TIME: &str = "snapshot-time";
+/// A CSI snapshot may have a file's new time stamps without its new bytes, which Linux writes out within a minute.
+const WRITEBACK: SignedDuration = SignedDuration::from_mins(5);
 
 fn find<'a>(snapshot: &'a SnapshotFile, prefix: &str) -> Option<&'a str> {
     snapshot.tags.iter().find_map(|tag| tag.strip_prefix(prefix))
@@ -44,6 +50,12 @@ pub(super) fn bytes(snapshot: &SnapshotFile) -> Option<u64> {
 
 pub(super) fn trusts_times(snapshot: &SnapshotFile) -> bool {
     find(snapshot, TRUSTS_TIMES).is_some()
+}
+
+/// The snapshot holds all that was written before this.
+pub(super) fn complete_until(snapshot: &SnapshotFile) -> Timestamp {
+    let cut = find(snapshot, &format!("{SNAPSHOT_TIME}=")).and_then(|time| time.parse::<Timestamp>().ok());
+    cut.map_or(snapshot.time.timestamp(), |cut| cut.checked_sub(WRITEBACK).unwrap_or(Timestamp::MIN))
 }
 
 /// What a snapshot says of its top folder. Velero's say nothing.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -17,6 +18,7 @@ use crate::volume::mount::{self, Pod, PodVolume};
 use crate::volume::mover::{ATTEMPT_TAG, BACKUP_TAG};
 use crate::volume::objects::{Kind, Objects};
 use crate::volume::record::{Data, Files, Subject};
+use crate::volume::repo::SNAPSHOT_TIME;
 use crate::volume::{placement, repository};
 
 pub(super) struct FileCopier {
@@ -102,7 +104,22 @@ impl FileCopier {
         Ok(holder)
     }
 
-    pub(super) async fn in_holder(
+    /// Copies a claim that was made from a snapshot, which was asked for at `asked`.
+    pub(super) async fn copy_clone(
+        &self,
+        subject: &Subject,
+        clone: &Value,
+        _pods: &[Pod],
+        asked: Timestamp,
+        limit: Duration,
+    ) -> Result<Data> {
+        let holder = Holder::new(&self.run, subject.namespace(), &[clone], &Value::Null);
+        let mut mounted = self.in_holder(subject, holder, clone, limit, limit).await?;
+        mounted.spec.tags.insert(SNAPSHOT_TIME.to_owned(), asked.to_string());
+        self.finish(mounted, Ok(())).await
+    }
+
+    async fn in_holder(
         &self,
         subject: &Subject,
         holder: Holder,

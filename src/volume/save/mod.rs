@@ -277,8 +277,7 @@ impl Saver {
             Ok(work) => return Some(work),
             Err(NoWork::Failed(error)) => self.failed(subject, &error),
             Err(NoWork::Unsaved(reason)) => {
-                let caveat = if self.run.direct { "; copying files needs `ark install`, and no --store" } else { "" };
-                remark(&self.run, subject, Outcome::Warning, format!("its data was not saved: {reason}{caveat}"));
+                remark(&self.run, subject, Outcome::Warning, format!("its data was not saved: {reason}"));
                 Data::NotSaved { reason }
             }
             Err(NoWork::Skipped(reason)) => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::files::{FileCopier, Mounted};
@@ -13,12 +14,11 @@ use crate::api::{self, BackupSpec, VolumeCounts};
 use crate::archive::ItemKey;
 use crate::run::{Outcome, Run};
 use crate::volume::csi::{self, Taken};
-use crate::volume::holder::Holder;
 use crate::volume::ledger::Ledger;
 use crate::volume::mount::{Pod, PodVolume};
 use crate::volume::record::{Data, Subject};
 use crate::volume::snapshotter::Disk;
-use crate::volume::{CSI_SNAPSHOT_TIMEOUT, ITEM_OPERATION_TIMEOUT, NEEDS_BUILT_IN_STORE, NEEDS_SERVER, remark};
+use crate::volume::{CSI_SNAPSHOT_TIMEOUT, ITEM_OPERATION_TIMEOUT, NEEDS_BUILT_IN_STORE, remark};
 
 pub(super) struct Task {
     pub(super) subject: Subject,
@@ -47,7 +47,8 @@ pub(super) struct Begun {
 
 enum Step {
     Done(Data),
-    Cut(Box<Taken>),
+    /// With the time at which it was asked for.
+    Cut(Box<Taken>, Timestamp),
 }
 
 pub(super) struct Worker {
@@ -100,7 +101,6 @@ impl Worker {
             Work::Snapshot { .. } => self.move_data,
             Work::Disk { .. } => false,
         };
-        ensure!(!(copies && self.run.direct), NEEDS_SERVER);
         ensure!(!(copies && self.run.store.through_plugin()), NEEDS_BUILT_IN_STORE);
         match &task.work {
             Work::CopyPodVolume(volume) => {
@@ -149,12 +149,12 @@ impl Worker {
             Work::CopyPodVolume(_) | Work::CopyClaim(_) => bail!("it was not mounted"),
             Work::Disk { disk, tags } => self.snapshot_disk(task, disk, tags).await.map(Step::Done),
             Work::Snapshot { claim, class } => {
-                let taken = Taken::request(&self.run, claim, class).await?;
+                let (asked, taken) = (Timestamp::now(), Taken::request(&self.run, claim, class).await?);
                 if let Err(error) = taken.until_cut(&self.run, self.cut_limit).await {
                     self.tidy(taken.destroy().await);
                     return Err(error);
                 }
-                Ok(Step::Cut(Box::new(taken)))
+                Ok(Step::Cut(Box::new(taken), asked))
             }
         }
     }
@@ -176,8 +176,8 @@ impl Worker {
         let data = match step {
             Err(error) => Err(error),
             Ok(Step::Done(data)) => Ok(data),
-            Ok(Step::Cut(taken)) => {
-                let data = self.finish_snapshot(&task, &taken).await;
+            Ok(Step::Cut(taken, asked)) => {
+                let data = self.finish_snapshot(&task, &taken, asked).await;
                 if !matches!(data, Ok(Data::CsiSnapshot(_))) {
                     self.tidy(taken.destroy().await);
                 }
@@ -187,7 +187,7 @@ impl Worker {
         (task, data)
     }
 
-    async fn finish_snapshot(&self, task: &Task, taken: &Taken) -> Result<Data> {
+    async fn finish_snapshot(&self, task: &Task, taken: &Taken, asked: Timestamp) -> Result<Data> {
         let snapshot = taken.until_ready(&self.run, self.operation_limit).await?;
         let claim = match &task.work {
             Work::Snapshot { claim, .. } if self.move_data && claim["spec"]["volumeMode"] != "Block" => claim,
@@ -203,9 +203,7 @@ impl Worker {
         };
         let moved = async {
             let clone = taken.create_clone(&self.run, claim, snapshot.restore_size).await?;
-            let holder = Holder::new(&self.run, task.subject.namespace(), &[&clone], &Value::Null);
-            let limit = self.operation_limit;
-            self.files.finish(self.files.in_holder(&task.subject, holder, &clone, limit, limit).await?, Ok(())).await
+            self.files.copy_clone(&task.subject, &clone, &task.pods, asked, self.operation_limit).await
         };
         let moved = moved.await;
         self.tidy(csi::remove_clone(&self.run.cluster, task.subject.namespace(), taken.clone_name()).await);
