@@ -56,6 +56,11 @@ impl ApiError {
         self.code == 409 && self.reason == "AlreadyExists"
     }
 
+    /// Whether admission has refused an object. It answers 403 as the authorizer does, which speaks of who asks.
+    pub fn is_refused_by_admission(&self) -> bool {
+        matches!(self.code, 400 | 403 | 422) && !self.message.contains(" resource \"")
+    }
+
     pub fn is_conflict(&self) -> bool {
         self.code == 409 && self.reason != "AlreadyExists"
     }

@@ -14,6 +14,7 @@ mod request;
 mod resource;
 mod retry;
 mod split;
+mod stream;
 mod throttle;
 
 use std::{path::PathBuf, sync::Arc};

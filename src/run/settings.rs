@@ -68,6 +68,10 @@ pub struct Settings {
     #[arg(long, value_name = "N", default_value_t = Self::default().client_burst)]
     pub client_burst: u32,
 
+    /// The image of the pods that stream volume files where no mover can run. It needs BusyBox's commands
+    #[arg(long, value_name = "IMAGE", default_value_t = Self::default().helper_image)]
+    pub helper_image: String,
+
     /// The Ark image, for Jobs and helper pods
     #[arg(long, default_value_t = Self::default().image)]
     pub image: String,
@@ -153,6 +157,7 @@ impl Default for Settings {
             api_timeout: Duration::from_secs(70),
             client_qps: 0,
             client_burst: 100,
+            helper_image: "docker.io/library/busybox:1.37".into(),
             image: "localhost/ark:dev".into(),
             kubelet_dir: "/var/lib/kubelet".into(),
             stores_dir: "/stores".into(),

@@ -99,7 +99,7 @@ impl Store {
         };
         let (bucket, keys) = open.await.with_context(|| format!("cannot open location {name}"))?;
         let (read_only, format) = (spec.access_mode == AccessMode::ReadOnly, spec.archive_format);
-        Ok(Self { name: name.into(), read_only, format, plugins, through_plugin: plugin.is_some(), bucket, keys })
+        Ok(Self { name: name.into(), read_only, format, plugins, through_plugin: plugin.is_some(), direct: false, bucket, keys })
     }
 
     /// Opens a folder, or `s3://`, `gs://` or `az://` with a location's config as the query.
@@ -138,6 +138,7 @@ impl Store {
             format,
             plugins: Arc::new(options.plugins.clone()),
             through_plugin: false,
+            direct: true,
             bucket: Arc::new(bucket),
             keys,
         })

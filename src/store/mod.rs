@@ -71,12 +71,18 @@ pub(crate) struct Store {
     keys: Keys,
     plugins: Arc<Host>,
     through_plugin: bool,
+    direct: bool,
 }
 
 impl Store {
     /// The location's name, or in direct mode its URL.
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether it was opened from a URL, so that no location and no Secret of Ark's need exist.
+    pub(crate) fn is_direct(&self) -> bool {
+        self.direct
     }
 
     pub(crate) fn read_only(&self) -> bool {

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::mount::{self, Pod};
 use super::objects::{Kind, Objects};
 use super::record::Subject;
+use super::stream::Streams;
 use super::{empty_dir, remark, repository, together};
 use crate::api::{self, VolumeCopy, VolumeCopyPhase, VolumeCopyStatus, labels};
 use crate::cluster::Cluster;
@@ -28,7 +29,8 @@ const IN_FLIGHT: usize = 16;
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 pub(super) struct Copier {
-    run: Run,
+    pub(super) run: Run,
+    pub(super) streams: Streams,
     kind: Kind,
     slots: Semaphore,
     /// The last status of each copy, by its name.
@@ -45,33 +47,45 @@ pub(super) struct Started {
 impl Copier {
     /// `kind` is PodVolumeBackup or PodVolumeRestore.
     pub(super) fn new(run: &Run, kind: Kind) -> Self {
-        Self { run: run.clone(), kind, slots: Semaphore::new(IN_FLIGHT), statuses: Mutex::default() }
+        let (streams, statuses) = Default::default();
+        Self { run: run.clone(), streams, kind, slots: Semaphore::new(IN_FLIGHT), statuses }
     }
 
-    /// Finds the folder of one of a pod's volumes on its node.
+    pub(super) fn saves(&self) -> bool {
+        matches!(self.kind, Kind::PodVolumeBackup)
+    }
+
+    /// The PersistentVolume behind one of a pod's volumes, or null.
+    pub(super) async fn disk_of(&self, pod: &Pod, volume: &mount::PodVolume) -> Result<Value> {
+        let Some(claim) = &volume.claim else { return Ok(Value::Null) };
+        let claims = Objects::new(&self.run.cluster, Kind::Claim, &pod.namespace);
+        claims.of(Kind::Volume).require(text(&claims.require(claim).await?, "spec/volumeName")).await
+    }
+
+    /// Finds the folder of one of a pod's volumes on its node, unless it `is_streamed`.
     pub(super) async fn locate(
         &self,
         pod: &Pod,
         volume: &mount::PodVolume,
         repository: &str,
         timeout: Duration,
+        is_streamed: bool,
     ) -> Result<VolumeCopy> {
-        let Run { cluster, settings, store, .. } = &self.run;
-        let mut disk = Value::Null;
-        if let Some(claim) = &volume.claim {
-            let claim = Objects::new(cluster, Kind::Claim, &pod.namespace).require(claim).await?;
-            disk = Objects::new(cluster, Kind::Volume, "").require(text(&claim, "spec/volumeName")).await?;
+        let Run { settings, store, .. } = &self.run;
+        let (mut host_path, mut folder_id) = (String::new(), String::new());
+        if !is_streamed {
+            let disk = self.disk_of(pod, volume).await?;
+            host_path = mount::host_path(settings.kubelet_dir.as_ref(), &pod.uid, &volume.name, &disk)?;
         }
-        let mut folder_id = String::new();
-        if volume.source["emptyDir"].is_object() {
-            folder_id = empty_dir::folder_id(&self.run, &self.ensure_held(pod).await?, &volume.name).await?;
+        if !is_streamed && volume.source["emptyDir"].is_object() {
+            folder_id = empty_dir::folder_id(&self.run, &self.ensure_held(pod).await?, &volume.name).await;
         }
         let reference = json!({"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid});
         Ok(VolumeCopy {
             node: pod.node.clone(),
             pod: serde_json::from_value(reference)?,
             volume: volume.name.clone(),
-            host_path: mount::host_path(settings.kubelet_dir.as_ref(), &pod.uid, &volume.name, &disk)?,
+            host_path,
             repo_identifier: repository.to_owned(),
             timeout_seconds: timeout.as_secs().max(1),
             backup_storage_location: store.name().to_owned(),
@@ -140,7 +154,7 @@ impl Copier {
         if status.phase != VolumeCopyPhase::Completed && status.failed_file_count == 0 {
             bail!("{}", status.message);
         }
-        let verb = if matches!(self.kind, Kind::PodVolumeBackup) { "read" } else { "restore" };
+        let verb = if self.saves() { "read" } else { "restore" };
         let unnamed = status.failed_file_count.saturating_sub(status.failed_files.len() as u64);
         let named = status.failed_files.iter().map(|file| format!("cannot {verb} {file}"));
         for failure in named.chain((unnamed > 0).then(|| format!("cannot {verb} {unnamed} more files"))) {
@@ -175,7 +189,7 @@ impl Copier {
     }
 
     /// Passes the bytes on to the run. Returns whether any of its copies is moving.
-    fn note(&self, name: &str, status: &VolumeCopyStatus) -> bool {
+    pub(super) fn note(&self, name: &str, status: &VolumeCopyStatus) -> bool {
         let mut statuses = self.statuses();
         statuses.insert(name.to_owned(), VolumeCopyStatus { failed_files: Vec::new(), ..status.clone() });
         let sum = |bytes: fn(&VolumeCopyStatus) -> u64| statuses.values().map(bytes).sum();
@@ -200,7 +214,7 @@ impl Copier {
                 return Ok(status);
             }
             if since.elapsed() > timeout {
-                return Err(timed_out(&copy, queued, timeout, timeout == self.run.settings.restic_timeout.get()));
+                return Err(if queued { self.never_started(&copy, timeout) } else { anyhow!(self.out_of_time(timeout)) });
             }
             let change = copies.await_change(&copy, LOOK_AGAIN);
             self.run.cancel.run_until_cancelled(change).await.context("the run was cancelled")?;
@@ -213,19 +227,23 @@ impl Copier {
         let live = live.filter(|live| json::uid(live) == pod.uid && !Pod::new(live).finished());
         live.with_context(|| format!("pod {}, which held the volume, ended before the copy did", pod.name))
     }
-}
 
-fn timed_out(copy: &Value, queued: bool, timeout: Duration, by_flag: bool) -> anyhow::Error {
-    let limit = if by_flag { "--restic-timeout" } else { "--item-operation-timeout" };
-    let (timeout, node) = (api::Duration::from(timeout), text(copy, "spec/node"));
-    if queued {
-        let path = text(copy, "spec/hostPath");
+    fn flag_of(&self, timeout: Duration) -> &'static str {
+        let is_own = timeout.as_secs() == self.run.settings.restic_timeout.get().as_secs();
+        if is_own { "--restic-timeout" } else { "--item-operation-timeout" }
+    }
+
+    pub(super) fn out_of_time(&self, timeout: Duration) -> String {
+        format!("the copy did not finish within {}; raise {}", api::Duration::from(timeout), self.flag_of(timeout))
+    }
+
+    fn never_started(&self, copy: &Value, timeout: Duration) -> anyhow::Error {
+        let (limit, node, path) = (self.flag_of(timeout), text(copy, "spec/node"), text(copy, "spec/hostPath"));
         anyhow!(
-            "no mover started on node {node} within {timeout} ({limit}); check that the server is running, and that \
-             {path} exists there (--kubelet-dir)"
+            "no mover started on node {node} within {} ({limit}); check that the server is running, and that {path} \
+             exists there (--kubelet-dir)",
+            api::Duration::from(timeout)
         )
-    } else {
-        anyhow!("the copy did not finish within {timeout}; raise {limit}")
     }
 }
 

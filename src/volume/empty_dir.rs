@@ -2,21 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::gate;
-use super::objects::{Kind, Objects};
 use crate::cluster::Ending;
 use crate::json::{self, list, text};
 use crate::run::Run;
 
 const LIMIT: Duration = Duration::from_secs(30);
-/// How the names of runtime handlers start whose containers use the node's own kernel and folders.
-const UNSANDBOXED: [&str; 4] = ["runc", "crun", "nvidia", "youki"];
 
-/// The folder's device and inode. Empty if no container can tell, and the pod's runtime gives no cause for doubt.
-pub(super) async fn folder_id(run: &Run, pod: &Value, volume: &str) -> Result<String> {
+/// The folder's device and inode. Empty if no container can tell.
+pub(super) async fn folder_id(run: &Run, pod: &Value, volume: &str) -> String {
     for (container, path) in running_mounts(pod, volume) {
         let words =
             if container == gate::CONTAINER { &["ark-run", "folder-id"][..] } else { &["stat", "-Lc", "%d:%i"] };
@@ -25,20 +21,10 @@ pub(super) async fn folder_id(run: &Run, pod: &Value, volume: &str) -> Result<St
         let asked = run.cluster.exec(place, container, &command, LIMIT, &run.cancel).await;
         let is_id = asked.stdout.split(':').map(|number| number.parse::<u64>().is_ok()).eq([true, true]);
         if asked.ending == Ending::Succeeded && is_id {
-            return Ok(asked.stdout);
+            return asked.stdout;
         }
     }
-    if let Some(class) =
-        Objects::new(&run.cluster, Kind::RuntimeClass, "").get(text(pod, "spec/runtimeClassName")).await?
-    {
-        let handler = text(&class, "handler");
-        ensure!(
-            UNSANDBOXED.iter().any(|known| handler.starts_with(known)),
-            "the pod's runtime {handler} may be a sandbox that keeps an emptyDir to itself, and no container of it can \
-             run `stat` to tell; put the data on a claim, or exclude the volume"
-        );
-    }
-    Ok(String::new())
+    String::new()
 }
 
 /// The running containers that mount the whole volume, and where.

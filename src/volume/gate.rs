@@ -9,12 +9,14 @@ use serde_json::{Value, json};
 use super::helper::{self, SIGNAL_FILE, SIGNAL_FOLDER};
 use super::limit_range::Bounds;
 use super::objects::Objects;
-use crate::json::{annotation, label, list, remove, set, text};
+use crate::json::{annotation, label, list, name, remove, set, text};
 
 /// Annotation: any value opens the gate.
 pub(super) const READY: &str = "ark.heptio.com/volumes-ready";
 /// Label on a pod whose gate is shut: the UID of the Restore.
 pub(super) const AWAITS: &str = "ark.heptio.com/awaits-restore";
+/// Annotation: the volumes that were empty when a restore began to write to them.
+const STARTED: &str = "ark.heptio.com/volumes-started";
 
 pub(super) const CONTAINER: &str = "restore-wait";
 const OLD_CONTAINER: &str = "restic-wait";
@@ -27,13 +29,24 @@ pub(crate) fn strip(pod: &mut Value) {
             entries.retain(|entry| !names.contains(&text(entry, "name")));
         }
     }
-    remove(pod, "metadata/annotations", &[READY]);
+    remove(pod, "metadata/annotations", &[READY, STARTED]);
     remove(pod, "metadata/labels", &[AWAITS]);
 }
 
+pub(super) enum Image<'a> {
+    Ark(&'a str),
+    /// In direct mode the cluster need not be able to pull Ark's.
+    Helper(&'a str),
+}
+
 /// It mounts the `volumes` that are to be filled, to show the restore which folders the pod sees.
-pub(super) fn add(pod: &mut Value, image: &str, restore_uid: &str, volumes: &[&str], bounds: &Bounds) {
-    let mut container = helper::container(CONTAINER, image, "await-volumes");
+pub(super) fn add(pod: &mut Value, image: Image, restore_uid: &str, volumes: &[&str], bounds: &Bounds) {
+    let (Image::Ark(name) | Image::Helper(name)) = image;
+    let mut container = helper::container(CONTAINER, name, "await-volumes");
+    if let Image::Helper(_) = image {
+        let wait = format!("trap 'exit 1' TERM; until [ -s {SIGNAL_FOLDER}/{SIGNAL_FILE} ]; do sleep 1; done");
+        container["command"] = json!(["sh", "-c", wait]);
+    }
     bounds.fit(&mut container, true);
     let mounts =
         volumes.iter().map(|name| (*name, format!("/volumes/{name}"))).chain([(VOLUME, SIGNAL_FOLDER.to_owned())]);
@@ -59,8 +72,17 @@ pub(super) fn is_waiting(pod: &Value) -> bool {
     statuses.iter().any(|status| status["name"] == CONTAINER && status["state"]["running"].is_object())
 }
 
+pub(super) fn is_started(pod: &Value, volume: &str) -> bool {
+    annotation(pod, STARTED).is_some_and(|names| names.split(',').any(|name| name == volume))
+}
+
+pub(super) async fn note_started(pods: &Objects, pod: &Value, volume: &str) -> Result<()> {
+    let names = Vec::from_iter(annotation(pod, STARTED).into_iter().chain([volume])).join(",");
+    pods.patch(name(pod), json!({"metadata": {"annotations": {STARTED: names}}})).await
+}
+
 pub(super) async fn open(pods: &Objects, name: &str) -> Result<()> {
-    pods.patch(name, json!({"metadata": {"annotations": {READY: "true"}, "labels": {AWAITS: null}}})).await
+    pods.patch(name, json!({"metadata": {"annotations": {READY: "true", STARTED: null}, "labels": {AWAITS: null}}})).await
 }
 
 #[cfg(test)]
@@ -74,7 +96,7 @@ mod tests {
             "spec": {"initContainers": [{"name": "migrate"}], "volumes": [{"name": "cache"}]},
         });
         let mut pod = original.clone();
-        add(&mut pod, "ark", "uid", &["cache"], &Bounds::default());
+        add(&mut pod, Image::Ark("ark"), "uid", &["cache"], &Bounds::default());
         assert_eq!(pod["spec"]["initContainers"][0]["name"], CONTAINER);
         strip(&mut pod);
         assert_eq!(pod, original);

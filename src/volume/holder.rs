@@ -1,4 +1,4 @@
-//! Holders: pods that do nothing but keep claims mounted, so that a mover can reach them.
+//! Holders: pods that do nothing but keep claims mounted, so that a mover or a stream can reach them.
 
 use std::time::Duration;
 
@@ -19,6 +19,8 @@ pub(super) const COMPONENT: &str = "holder";
 /// Label on a holder: its own name, for others that must share its node.
 pub(super) const NAME: &str = "ark.heptio.com/holder";
 
+pub(super) const CONTAINER: &str = "hold";
+
 /// Enough to provision and attach a disk, on a node that has to be created first.
 const START_LIMIT: Duration = Duration::from_secs(600);
 
@@ -26,6 +28,8 @@ pub(super) struct Holder {
     pods: Objects,
     namespace: String,
     pub(super) manifest: Value,
+    /// It can go on only one node, however full that is, so it asks for as little as it may.
+    pub(super) squeezes_in: bool,
 }
 
 impl Holder {
@@ -38,7 +42,7 @@ impl Holder {
         if let Some(level) = pod.pointer("/spec/securityContext/seLinuxOptions/level") {
             set(&mut manifest, "spec/securityContext/seLinuxOptions", "level", level.clone());
         }
-        Self { pods: Objects::new(&run.cluster, Kind::Pod, namespace), namespace: namespace.to_owned(), manifest }
+        Self { pods: Objects::new(&run.cluster, Kind::Pod, namespace), namespace: namespace.to_owned(), manifest, squeezes_in: false }
     }
 
     /// Asks for what `pod` asks for, so that a volume tied to one node lands where the pod fits.
@@ -67,9 +71,15 @@ impl Holder {
 
     /// Returns the pod once it runs. The caller must `release` it whatever this returns.
     pub(super) async fn start(&self, run: &Run, limit: Duration) -> Result<Value> {
+        self.start_adapted(run, limit, |_| {}).await
+    }
+
+    /// The same, with a last change to the pod.
+    pub(super) async fn start_adapted(&self, run: &Run, limit: Duration, adapt: impl FnOnce(&mut Value)) -> Result<Value> {
         let (bounds, mut manifest) = (Bounds::read(&run.cluster, &self.namespace).await?, self.manifest.clone());
         let alone = list(&manifest, "spec/containers").len() == 1;
         json::each(&mut manifest, "spec/containers/*", |container| bounds.fit(container, alone));
+        adapt(&mut manifest);
         // A new namespace gets its default account a moment late, and pods are refused until then.
         let created = poll("the namespace's default service account", limit, &run.cancel, || async {
             match self.pods.ensure(manifest.clone()).await {
@@ -92,6 +102,16 @@ impl Holder {
         run.cluster.quoting_events(running.await, &Involved::pod_and_claims(&created)).await
     }
 
+    /// Deletes the namespace's holders that have ended by themselves. Their runs were killed, and each still keeps its
+    /// claims from being deleted.
+    pub(super) async fn remove_ended(&self) {
+        let is_ended = |pod: &Value| text(pod, "status/phase") == "Succeeded";
+        let ended = self.pods.list_where(&format!("{}={COMPONENT}", labels::COMPONENT), is_ended).await;
+        for pod in ended.unwrap_or_default() {
+            self.pods.delete(json::name(&pod)).await.ok();
+        }
+    }
+
     /// Waits until it is gone, since a workload may need its volumes on another node.
     pub(super) async fn release(&self, run: &Run) {
         if let Err(error) = self.pods.delete_and_wait(self.name()).await {
@@ -100,11 +120,16 @@ impl Holder {
     }
 }
 
+/// The name under which a holder mounts the claim at this place in its list.
+pub(super) fn volume_name(index: usize) -> String {
+    format!("claim-{index}")
+}
+
 /// It sets no `fsGroup`, which would make the kubelet change the owner of every file.
 fn manifest(name: &str, image: &str, run_uid: &str, claims: &[&Value]) -> Value {
     let (mut volumes, mut mounts, mut devices) = (Vec::new(), Vec::new(), Vec::new());
     for (index, claim) in claims.iter().enumerate() {
-        let (name, path) = (format!("claim-{index}"), format!("/claims/{index}"));
+        let (name, path) = (volume_name(index), super::stream::folder(&volume_name(index)));
         volumes.push(json!({"name": name, "persistentVolumeClaim": {"claimName": json::name(claim)}}));
         if claim["spec"]["volumeMode"] == "Block" {
             devices.push(json!({"name": name, "devicePath": path}));
@@ -112,7 +137,7 @@ fn manifest(name: &str, image: &str, run_uid: &str, claims: &[&Value]) -> Value 
             mounts.push(json!({"name": name, "mountPath": path, "readOnly": true}));
         }
     }
-    let mut container = helper::container("hold", image, "hold");
+    let mut container = helper::container(CONTAINER, image, "hold");
     container["volumeMounts"] = mounts.into();
     container["volumeDevices"] = devices.into();
     json!({

@@ -6,9 +6,8 @@
 //! restore  Filler ── claim ── holder pod ── PodVolumeRestore ──► mover Job ──► then the workload
 //! ```
 //!
-//! There is one way to reach a volume: some pod mounts it, and a mover in Ark's namespace mounts the same folder
-//! on the same node. So storage keys never enter a workload's namespace. Runs only ask and wait; movers and upkeep
-//! Jobs alone open repositories.
+//! Some pod mounts a volume, and a mover in Ark's namespace mounts the same folder on the same node. Where there can be
+//! no mover, as in direct mode, `stream` takes its place. Either way storage keys never enter a workload's namespace.
 
 mod cleanup;
 mod copy;
@@ -24,6 +23,7 @@ mod keys;
 mod lease;
 mod ledger;
 mod limit_range;
+mod local_keys;
 pub(crate) mod maintain;
 mod mount;
 mod mount_check;
@@ -38,6 +38,8 @@ mod repo;
 pub(crate) mod repository;
 mod save;
 mod snapshotter;
+mod stream;
+mod user;
 
 use std::fmt::Display;
 
@@ -59,9 +61,6 @@ use crate::store::StoredBackup;
 pub(crate) const CSI_SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// The default of `itemOperationTimeout`, for backups and restores alike.
 pub(crate) const ITEM_OPERATION_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
-
-const NEEDS_SERVER: &str =
-    "files are copied by mover Jobs, which direct mode lacks; use `ark install`, and leave out --store";
 
 const NEEDS_BUILT_IN_STORE: &str =
     "files cannot be copied through a plugin's store; use a snapshot, or a location with a built-in provider";

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::objects::{Kind, Objects};
+use super::user::User;
 use crate::api::labels;
 use crate::api::labels::annotation;
 use crate::cluster::Cluster;
@@ -31,6 +32,7 @@ pub(super) struct Pod {
     pub(super) uid: String,
     pub(super) node: String,
     pub(super) phase: String,
+    pub(super) runtime_class: String,
     /// Without the generated ones, unless an annotation names them.
     pub(super) volumes: Vec<PodVolume>,
     /// Names in the opt-in annotation that match no volume.
@@ -48,6 +50,7 @@ pub(super) struct PodVolume {
     pub(super) mounted: bool,
     pub(super) opted_in: bool,
     pub(super) opted_out: bool,
+    pub(super) user: User,
 }
 
 impl Pod {
@@ -72,6 +75,7 @@ impl Pod {
                 mounted: mounts.contains(&name),
                 opted_in: opted_in.contains(&name),
                 opted_out: opted_out.contains(&name),
+ user: User::of(pod, name),
             })
         });
         let unknown = opted_in.iter().filter(|name| !declared.iter().any(|volume| json_name(volume) == **name));
@@ -81,6 +85,7 @@ impl Pod {
             uid: json::uid(pod).to_owned(),
             node: text(pod, "spec/nodeName").to_owned(),
             phase: text(pod, "status/phase").to_owned(),
+            runtime_class: text(pod, "spec/runtimeClassName").to_owned(),
             volumes: volumes.collect(),
             unknown_volumes: unknown.map(|name| (*name).to_owned()).collect(),
         }
@@ -104,6 +109,12 @@ impl PodVolume {
     /// Whether it belongs to its pod alone, so that a restore must fill it after creating the pod.
     pub(super) fn is_private(&self) -> bool {
         self.source["emptyDir"].is_object() || self.source["ephemeral"].is_object()
+    }
+
+    /// Whether the pod names a share or a CSI driver outright, and may write to it. Drivers that only show Secrets or
+    /// certificates demand `readOnly`.
+    pub(super) fn is_inline_share(&self) -> bool {
+        ["nfs", "csi"].iter().any(|kind| self.source[kind].is_object() && self.source[kind]["readOnly"] != true)
     }
 }
 

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::ledger::{self, Ledger};
 use super::mount_check::Mounted;
 use super::objects::{Kind, Objects};
-use super::repo::{self, Load, NotEmpty, OldFiles, Save, Tally};
+use super::repo::{self, Load, Mount, NotEmpty, OldFiles, Save, Tally};
 use super::repository::{self, Access};
 use crate::api::{self, PodVolumeBackupSpec, PodVolumeRestoreSpec, VolumeCopy, VolumeCopyPhase, VolumeCopyStatus};
 use crate::json::text;
@@ -36,7 +36,7 @@ pub(crate) async fn backup(env: &Env, namespace: &str, name: &str) -> Result<()>
         let mounted = Mounted::prove(&folder, &spec.copy)?;
         let store =
             store.get_or_try_init(|| repository::connect(env, namespace, &spec.copy.backup_storage_location)).await?;
-        let save = Save { folder, identity: spec.snapshot_path.clone(), tags: spec.tags.clone() };
+        let save = Save { mount: Mount::Local(folder), identity: spec.snapshot_path.clone(), tags: spec.tags.clone() };
         let opened = mover.access(namespace, store, &spec.copy, "").open_or_create().await?;
         let snapshot = written.insert(opened.save(save, mover.tally.clone(), mover.go(&spec.copy, &mounted)).await?);
         mounted.confirm()?;
@@ -65,18 +65,48 @@ pub(crate) async fn restore(env: &Env, namespace: &str, name: &str) -> Result<()
         let folder = mover.folder(&spec.copy);
         let mounted = Mounted::prove(&folder, &spec.copy)?;
         let store = repository::connect(env, namespace, &spec.copy.backup_storage_location).await?;
-        let old_files = match (spec.replace, spec.restart) {
-            (true, _) => OldFiles::Replace,
-            (false, true) => OldFiles::Discard,
-            (false, false) => OldFiles::Refuse,
-        };
-        let load = Load { snapshot: spec.snapshot_id.clone(), folder, old_files, sparse: spec.sparse };
         let opened = mover.access(namespace, &store, &spec.copy, &spec.password_file).open().await?;
-        opened.load(load, mover.tally.clone(), mover.go(&spec.copy, &mounted)).await?;
+        opened.load(load(&spec, Mount::Local(folder)), mover.tally.clone(), mover.go(&spec.copy, &mounted)).await?;
         mounted.confirm()
     });
     let status = mover.outcome(&loaded.await);
     if mover.write(&status).await? { verdict(&status) } else { bail!("the copy was cancelled") }
+}
+
+pub(super) fn load(spec: &PodVolumeRestoreSpec, mount: Mount) -> Load {
+    let old_files = match (spec.replace, spec.restart) {
+        (true, _) => OldFiles::Replace,
+        (false, true) => OldFiles::Discard,
+        (false, false) => OldFiles::Refuse,
+    };
+    Load { snapshot: spec.snapshot_id.clone(), mount, old_files, sparse: spec.sparse }
+}
+
+pub(super) fn status(tally: &Tally, phase: VolumeCopyPhase) -> VolumeCopyStatus {
+    let (bytes_done, total_bytes) = tally.bytes();
+    VolumeCopyStatus { phase, progress: api::VolumeProgress { total_bytes, bytes_done }, ..Default::default() }
+}
+
+/// The last status of a copy. `stopped` says why it was stopped, if it was.
+pub(super) fn outcome<T>(tally: &Tally, result: &Result<T>, stopped: Option<&str>) -> VolumeCopyStatus {
+    let (mut status, files) = (status(tally, VolumeCopyPhase::Failed), tally.troubles());
+    match (result, stopped) {
+        (Err(_), Some(why)) => (status.phase, status.message) = (VolumeCopyPhase::Canceled, why.to_owned()),
+        (Err(error), None) => {
+            (status.not_empty, status.repository_damaged) = (error.is::<NotEmpty>(), error.is::<Damage>());
+            status.message = api::clip(&format!("{error:#}"), 1024);
+        }
+        (Ok(_), _) if files.failed == 0 => status.phase = VolumeCopyPhase::Completed,
+        (Ok(_), _) => {
+            status.message = format!("{} files could not be copied", files.failed);
+            (status.failed_file_count, status.changing_file_count) = (files.failed, files.changing);
+            status.failed_files = files.named;
+        }
+    }
+    status.repository_damaged |= tally.met_damage();
+    status.skipped_folders = files.skipped;
+    status.conclude();
+    status
 }
 
 fn verdict(status: &VolumeCopyStatus) -> Result<()> {
@@ -140,7 +170,7 @@ impl<'a> Mover<'a> {
             return Ok(());
         }
         let resumed = async {
-            self.write(&VolumeCopyStatus { prepared: true, ..self.status(VolumeCopyPhase::InProgress) }).await?;
+            self.write(&VolumeCopyStatus { prepared: true, ..status(&self.tally, VolumeCopyPhase::InProgress) }).await?;
             loop {
                 let copy = self.copies.require(self.name).await?;
                 if copy["spec"]["paused"] != true {
@@ -157,7 +187,7 @@ impl<'a> Mover<'a> {
         let watch = async {
             loop {
                 tokio::time::sleep(REPORT_EVERY).await;
-                match self.write(&self.status(VolumeCopyPhase::InProgress)).await {
+                match self.write(&status(&self.tally, VolumeCopyPhase::InProgress)).await {
                     Ok(true) => {}
                     Ok(false) => self.stop.cancel(),
                     Err(error) => tracing::warn!("cannot report progress: {error:#}"),
@@ -170,34 +200,9 @@ impl<'a> Mover<'a> {
         }
     }
 
-    fn status(&self, phase: VolumeCopyPhase) -> VolumeCopyStatus {
-        let (bytes_done, total_bytes) = self.tally.bytes();
-        VolumeCopyStatus { phase, progress: api::VolumeProgress { total_bytes, bytes_done }, ..Default::default() }
-    }
-
     fn outcome<T>(&self, result: &Result<T>) -> VolumeCopyStatus {
-        let (mut status, files) = (self.status(VolumeCopyPhase::Failed), self.tally.troubles());
-        match result {
-            Err(_) if self.stop.is_cancelled() => {
-                status.phase = VolumeCopyPhase::Canceled;
-                status.message =
-                    "the mover was stopped: it was cancelled or evicted, or ran past --restic-timeout".into();
-            }
-            Err(error) => {
-                (status.not_empty, status.repository_damaged) = (error.is::<NotEmpty>(), error.is::<Damage>());
-                status.message = api::clip(&format!("{error:#}"), 1024);
-            }
-            Ok(_) if files.failed == 0 => status.phase = VolumeCopyPhase::Completed,
-            Ok(_) => {
-                status.message = format!("{} files could not be copied", files.failed);
-                (status.failed_file_count, status.changing_file_count) = (files.failed, files.changing);
-                status.failed_files = files.named;
-            }
-        }
-        status.repository_damaged |= self.tally.met_damage();
-        status.skipped_folders = files.skipped;
-        status.conclude();
-        status
+        let stopped = "the mover was stopped: it was cancelled or evicted, or ran past --restic-timeout";
+        outcome(&self.tally, result, self.stop.is_cancelled().then_some(stopped))
     }
 
     /// Returns `false`, and writes nothing, if somebody else has ended the copy.

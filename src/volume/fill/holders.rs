@@ -17,6 +17,8 @@ use crate::threads::blocking;
 use crate::volume::holder::{self, Holder};
 use crate::volume::mount::Pod;
 use crate::volume::record::Subject;
+use crate::volume::stream::{Helper, Host};
+use crate::volume::user::User;
 use crate::volume::{foreign, placement};
 
 /// Claims that no pod mounts may outnumber the pods that the cluster has room for.
@@ -27,6 +29,7 @@ type Unfilled = BTreeMap<Subject, Planned>;
 struct Assignment {
     holder: Holder,
     claims: Vec<Planned>,
+    user: User,
 }
 
 impl Filler {
@@ -43,7 +46,7 @@ impl Filler {
 
         let alone = |waiting: Planned| {
             let holder = Holder::new(&self.run, json::namespace(&waiting.claim), &[&waiting.claim], &Value::Null);
-            self.fill_together(vec![Assignment { holder, claims: vec![waiting] }])
+            self.fill_together(vec![Assignment { holder, claims: vec![waiting], user: User::default() }])
         };
         let lone: Vec<_> = unfilled.into_values().map(alone).collect();
         stream::iter(lone).buffer_unordered(LONE_CLAIMS_IN_FLIGHT).count().await;
@@ -98,20 +101,30 @@ impl Filler {
         for claim in mounted {
             held.entry(subject_of(claim)).or_insert_with(|| holder.name().to_owned());
         }
-        Some(Assignment { holder, claims })
+        let user = Pod::new(pod).volume_of(json::name(&claims[0].claim)).map(|volume| volume.user.clone());
+        Some(Assignment { holder, claims, user: user.unwrap_or_default() })
     }
 
     async fn fill_together(&self, assignments: Vec<Assignment>) {
         let fills: Vec<_> = assignments.iter().map(|assignment| self.fill_held(assignment)).collect();
-        join_all(fills).await;
+        let _helpers = join_all(fills).await;
         let releases: Vec<_> = assignments.iter().map(|assignment| assignment.holder.release(&self.run)).collect();
         join_all(releases).await;
     }
 
-    async fn fill_held(&self, Assignment { holder, claims }: &Assignment) {
-        let pod = holder.start(&self.run, Holder::limit(&self.run)).await.map(|pod| Pod::new(&pod));
+    /// Gives the helper, which keeps its pod in place.
+    async fn fill_held(&self, Assignment { holder, claims, user }: &Assignment) -> Option<Helper> {
+        let limit = Holder::limit(&self.run);
+        let pod = match claims.first() {
+            Some(first) if self.copier.streams_all().await => {
+                let purpose = self.purpose(user.clone(), &first.data.0).await;
+                Host::Holder(holder, limit).start(&self.run, &purpose).await.map(|(pod, helper)| (pod, Some(helper)))
+            }
+            _ => holder.start(&self.run, limit).await.map(|pod| (Pod::new(&pod), None)),
+        };
         let fills: Vec<_> = claims.iter().map(|waiting| self.fill_claim(waiting, &pod)).collect();
         join_all(fills).await;
+        pod.ok().and_then(|(_, helper)| helper)
     }
 }
 

@@ -25,7 +25,9 @@ use super::ledger::Ledger;
 use super::mount::{Pod, PodVolume};
 use super::objects::Kind;
 use super::record::{Data, Files, Subject};
-use super::{NEEDS_BUILT_IN_STORE, NEEDS_SERVER, remark, repository};
+use super::stream::{Helper, Host, Purpose};
+use super::user::User;
+use super::{NEEDS_BUILT_IN_STORE, remark, repository};
 use crate::api::{PodVolumeRestoreSpec, Restore, RestoreSpec, VolumeCopy};
 use crate::archive::Reader;
 use crate::run::{Outcome, Run};
@@ -42,6 +44,8 @@ pub(crate) struct Filler {
     password_file: String,
     copier: Copier,
     state: Mutex<State>,
+    /// Held while an inline share is filled, since several pods may name the same one.
+    share_turn: tokio::sync::Mutex<()>,
 }
 
 /// Everything here goes by the names in the target cluster.
@@ -67,17 +71,23 @@ struct State {
     leases: BTreeMap<Subject, Arc<Lease>>,
 }
 
+/// A volume to fill.
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    pod: &'a Pod,
+    volume: Option<&'a PodVolume>,
+    /// Set if the pod is a holder that streams.
+    helper: Option<&'a Helper>,
+}
+
 impl Filler {
     /// Only reads, so a dry run may call it.
     pub(crate) async fn new(run: &Run, restore: &Restore, backup: &StoredBackup, archive: &Reader) -> Result<Self> {
         let mut volumes = BTreeMap::new();
-        // A Job can store no plan in a read-only location, so the command line works it out again. The Job has movers.
-        let for_a_job = restore.spec.dry_run && run.store.read_only();
         if restore.spec.restore_pvs != Some(false) {
             let stored = super::stored_volumes(backup, Some(archive)).await;
             for volume in stored.context("to restore the objects alone, use --restore-volumes=false")? {
                 let data = match volume.data {
-                    Data::Files(_) if run.direct && !for_a_job => Data::Unusable { reason: NEEDS_SERVER.into() },
                     Data::Files(_) if run.store.through_plugin() => {
                         Data::Unusable { reason: NEEDS_BUILT_IN_STORE.into() }
                     }
@@ -96,6 +106,7 @@ impl Filler {
             volumes,
             copier: Copier::new(run, Kind::PodVolumeRestore),
             state: Mutex::default(),
+            share_turn: Default::default(),
         })
     }
 
@@ -131,13 +142,23 @@ impl Filler {
         remark(&self.run, subject, Outcome::Error, format!("its data was not restored: {why}"));
     }
 
-    /// Has a mover make its checks, awaits `before_writing`, and lets it write. Reports what went wrong, and says
+    fn password_file(&self) -> &str {
+        if self.run.store.encrypted() { &self.password_file } else { "" }
+    }
+
+    /// If no pod says who the workload is, the saved files do. What keeps them from being read is the copy's to report.
+    async fn purpose(&self, user: User, files: &Files) -> Purpose {
+        let owners = async { self.copier.open(&files.repository, self.password_file()).await?.owners(files.snapshot.clone()).await };
+        let user = if user.uid.is_some() { user } else { user.or_owner(&owners.await.unwrap_or_default()) };
+        Purpose { writes: true, user }
+    }
+
+    /// Has a mover or a helper make its checks, awaits `before_writing`, and lets it write. Reports what went wrong, and says
     /// whether all of the snapshot is in place. `None` if the volume holds files, which were therefore left as they are.
     async fn copy(
         &self,
         subject: &Subject,
-        pod: &Pod,
-        volume: Option<&PodVolume>,
+        Target { pod, volume, helper }: Target<'_>,
         files: &Files,
         fill: Fill,
         before_writing: impl Future<Output = Result<()>>,
@@ -146,15 +167,26 @@ impl Filler {
         let copied = async {
             let _turn = self.copier.turn().await?;
             let volume = volume.context("its pod does not mount it")?;
+            let is_streamed = helper.is_some() || self.copier.streams(pod, volume).await?;
+            let copy = self.copier.locate(pod, volume, &files.repository, limit, is_streamed).await?;
             let spec = PodVolumeRestoreSpec {
-                copy: VolumeCopy { paused: true, ..self.copier.locate(pod, volume, &files.repository, limit).await? },
+                copy: VolumeCopy { paused: true, ..copy },
                 snapshot_id: files.snapshot.clone(),
                 source_namespace: repository::namespace_of(&files.repository).to_owned(),
-                password_file: if self.run.store.encrypted() { self.password_file.clone() } else { String::new() },
+                password_file: self.password_file().to_owned(),
                 replace: fill == Fill::Overwrite,
                 restart: fill == Fill::Restart,
                 sparse: self.spec.uploader_config.as_ref().and_then(|config| config.write_sparse_files) != Some(false),
             };
+            if let Some(helper) = helper {
+                return self.copier.load_streamed(subject, helper, &spec, before_writing).await;
+            } else if is_streamed {
+                let purpose = self.purpose(volume.user.clone(), files).await;
+                let (_, helper) = Host::Workload(pod, &volume.name).start(&self.run, &purpose).await?;
+                let loaded = self.copier.load_streamed(subject, &helper, &spec, before_writing).await;
+                helper.end().await;
+                return loaded;
+            }
             let copy = self.copier.start(pod, spec, limit).await?;
             match async { if self.copier.until_prepared(&copy).await? { before_writing.await } else { Ok(()) } }.await {
                 Ok(()) => self.copier.finish(copy).await,
@@ -187,7 +219,7 @@ impl Filler {
             Subject::Claim { namespace, claim } => {
                 format!("to replace them, use --overwrite-claims {namespace}/{claim}")
             }
-            Subject::PodVolume { .. } => "delete the pod, and give its claim an empty volume".to_owned(),
+            Subject::PodVolume { .. } => "to restore it, empty that volume, delete the pod and restore again".to_owned(),
         };
         if fill != Fill::IfEmpty {
             self.fail(subject, format_args!("{found}; {advice}"));

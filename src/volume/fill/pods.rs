@@ -6,14 +6,14 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::Filler;
 use super::plan::Fill;
+use super::{Filler, Target};
 use crate::archive::ItemKey;
 use crate::cluster::Involved;
 use crate::json;
 use crate::kinds::PODS;
-use crate::run::Outcome;
-use crate::volume::gate;
+use crate::run::{Outcome, Settings};
+use crate::volume::{gate, remark};
 use crate::volume::holder::{Holder, why_not_running};
 use crate::volume::lease::Lease;
 use crate::volume::limit_range::Bounds;
@@ -63,12 +63,13 @@ impl Filler {
 
     /// Readies a pod that is about to be created. Call it last, so that its init container comes first.
     pub(crate) async fn prepare_pod(&self, source: &ItemKey, pod: &mut Value) -> Result<()> {
-        let fillable =
-            |(name, data): &(&str, &Data)| matches!(data, Data::Files(_)) && own_volume(&Pod::new(pod), name).is_some();
+        let fillable = |(name, data): &(&str, &Data)| matches!(data, Data::Files(_)) && is_fillable(source, &Pod::new(pod), name);
         let volumes: Vec<_> = self.data_of_pod(source).filter(fillable).map(|(name, _)| name).collect();
         if !volumes.is_empty() {
             let bounds = Bounds::read(&self.run.cluster, json::namespace(pod)).await?;
-            gate::add(pod, &self.run.settings.image, &self.run.uid, &volumes, &bounds);
+            let Settings { image, helper_image, .. } = &*self.run.settings;
+            let image = if self.run.direct { gate::Image::Helper(helper_image) } else { gate::Image::Ark(image) };
+            gate::add(pod, image, &self.run.uid, &volumes, &bounds);
         }
         Ok(())
     }
@@ -87,12 +88,13 @@ impl Filler {
         for (name, data) in self.data_of_pod(source) {
             let subject = Subject::pod_volume(&pod.namespace, &pod.name, name);
             match data {
-                Data::Files(files) if own_volume(&pod, name).is_some() => {
-                    volumes.push((name.to_owned(), files.clone()))
+                Data::Files(files) if is_fillable(source, &pod, name) => volumes.push((name.to_owned(), files.clone())),
+                Data::Files(_) if own_volume(&pod, name).is_some() => {
+                    remark(&self.run, &subject, Outcome::Warning, "its data was not restored: the share is its original's");
                 }
                 Data::NotSaved { .. } => {}
                 Data::Unusable { reason } => self.fail(&subject, reason),
-                _ => self.fail(&subject, "only claims and mounted emptyDir volumes can be filled"),
+                _ => self.fail(&subject, "only claims and mounted emptyDir, NFS and CSI volumes can be filled"),
             }
         }
         if gate::is_shut(live) {
@@ -140,10 +142,23 @@ impl Filler {
             let mut all_filled = true;
             for (name, files) in volumes {
                 let (subject, volume) = (Subject::pod_volume(&pod.namespace, &pod.name, name), own_volume(&pod, name));
-                // An ephemeral claim may be bound to a disk that has been used before.
-                let is_new = volume.is_some_and(|volume| volume.claim.is_none());
-                let fill = if is_new { Fill::Restart } else { Fill::Fresh };
-                all_filled &= self.copy(&subject, &pod, volume, files, fill, still_waits()).await == Some(true);
+                let is_share = volume.is_some_and(PodVolume::is_inline_share);
+                let fill = match (volume.is_some_and(|it| it.source["emptyDir"].is_object()), gate::is_started(&live, name)) {
+                    (true, _) => Fill::Restart,
+                    // An ephemeral claim may be bound to a disk that has been used before.
+                    (false, false) if !is_share => Fill::Fresh,
+                    (false, false) => Fill::IfEmpty,
+                    // Others may have written to a share since.
+                    (false, true) if is_share => Fill::Fresh,
+                    (false, true) => Fill::Restart,
+                };
+                let before_writing = async {
+                    still_waits().await?;
+                    gate::note_started(&pods, &find().await?, name).await
+                };
+                let _turn = if is_share { Some(self.share_turn.lock().await) } else { None };
+                let target = Target { pod: &pod, volume, helper: None };
+                all_filled &= self.copy(&subject, target, files, fill, before_writing).await != Some(false);
             }
             if !all_filled {
                 bail!("not all of its volumes were filled");
@@ -157,5 +172,10 @@ impl Filler {
 }
 
 fn own_volume<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodVolume> {
-    pod.volumes.iter().find(|volume| volume.name == name && volume.is_private() && volume.mounted)
+    pod.volumes.iter().find(|volume| volume.name == name && (volume.is_private() || volume.is_inline_share()) && volume.mounted)
+}
+
+/// A copy of a pod names the same share as its original.
+fn is_fillable(source: &ItemKey, pod: &Pod, name: &str) -> bool {
+    own_volume(pod, name).is_some_and(|volume| !volume.is_inline_share() || source.namespace == pod.namespace)
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use super::Filler;
+use super::{Filler, Target};
 use super::claims::{Waiting, path_of, subject_of};
 use super::plan::{AWAITS_DATA, FILL, FILL_FAILED, Fill, STARTED};
 use crate::json::{self, annotation};
@@ -17,6 +17,7 @@ use crate::volume::mount::{self, Pod, claim_sketch};
 use crate::volume::objects::{Kind, Objects};
 use crate::volume::record::{Files, Subject};
 use crate::volume::remark;
+use crate::volume::stream::Helper;
 
 const PLANS_AT_ONCE: usize = 8;
 
@@ -124,11 +125,11 @@ impl Filler {
     }
 
     /// `holder` is the pod that has mounted the claim.
-    pub(super) async fn fill_claim(&self, planned: &Planned, holder: &Result<Pod>) {
+    pub(super) async fn fill_claim(&self, planned: &Planned, holder: &Result<(Pod, Option<Helper>)>) {
         let Waiting { source, claim, data: (files, fill) } = planned;
         let subject = subject_of(claim);
-        let pod = match holder {
-            Ok(pod) => pod,
+        let target = match holder {
+            Ok((pod, helper)) => Target { pod, volume: pod.volume_of(json::name(claim)), helper: helper.as_ref() },
             Err(error) => return self.fail(&subject, format_args!("{error:#}")),
         };
         let before_writing = async {
@@ -145,7 +146,7 @@ impl Filler {
             )
             .await
         };
-        match self.copy(&subject, pod, pod.volume_of(json::name(claim)), files, *fill, before_writing).await {
+        match self.copy(&subject, target, files, *fill, before_writing).await {
             Some(false) if *fill == Fill::Overwrite || self.run.cancel.is_cancelled() => {}
             // Its workload is held back, so the next restore may pick it up, unless a pod has come meanwhile.
             Some(false) => drop(self.ensure_unused(claim, Fill::Restart).await),

@@ -122,6 +122,19 @@ impl Contents {
         nodes
     }
 
+    /// The same, or `None` if the tree is damaged.
+    pub(super) fn whole_tree(&self, tree: TreeId) -> Result<Option<(TreeId, Nodes)>> {
+        match self.nodes(&tree) {
+            Err(error) if error.is::<Damage>() => Ok(None),
+            nodes => Ok(Some((tree, nodes?))),
+        }
+    }
+
+    /// The size of a file's blob, or zero if the index lacks it.
+    pub(super) fn length_of(&self, blob: Id) -> u64 {
+        self.index.best(BlobType::Data, blob).map_or(0, |(_, entry)| entry.content_length().into())
+    }
+
     /// Hands over each blob of a file with its ID and offset, several at once and roughly in order. Gives the file's size.
     pub(super) fn each_blob(&self, file: &Node, take: impl Fn(Id, u64, &[u8]) -> Result<()> + Sync) -> Result<u64> {
         let (mut size, mut pieces) = (0, Vec::new());

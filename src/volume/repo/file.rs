@@ -14,7 +14,7 @@ use fastcdc::v2020::{Normalization, StreamCDC};
 use jiff::Timestamp;
 use rayon::prelude::*;
 use rustic_core::repofile::{BlobType, Metadata};
-use rustic_core::{DataId, Id};
+use rustic_core::{DataId, Id, TreeId};
 
 use super::contents::Contents;
 use super::format::id_of;
@@ -22,7 +22,7 @@ use super::metadata::{self, Target};
 use super::node::{WRITE_TIME, is_same, was_settled};
 use super::pack::Packer;
 use super::tally::Tally;
-use super::tree;
+use super::tree::{self, Tree, TreeWriter};
 
 /// The least, usual and greatest size of a blob. Cuts follow the content, so an insertion changes only its own blob.
 const CHUNK: (usize, usize, usize) = (512 << 10, 1 << 20, 2 << 20);
@@ -84,23 +84,12 @@ impl FileSaver<'_> {
     }
 
     fn save_range(&self, mut file: &File, range: Range<u64>) -> Result<Vec<Chunk>> {
-        let (size, (least, usual, most)) = (range.end - range.start, CHUNK);
+        let size = range.end - range.start;
         file.seek(SeekFrom::Start(range.start))?;
-        let mut content = file.take(size);
-        if size <= least as u64 {
-            let mut whole = Vec::with_capacity(size as usize);
-            content.read_to_end(&mut whole)?;
-            // Rustic's prune takes a file's blob and a tree with the same bytes for duplicates, and drops one of them.
-            let (first, rest) = whole.split_at(whole.starts_with(tree::START).into());
-            let parts = [(0, first), (first.len() as u64, rest)].into_iter().filter(|(_, part)| !part.is_empty());
-            return parts.map(|(offset, part)| self.save_chunk(range.start + offset, part)).collect();
-        }
-        let seed = self.contents.key.chunker_seed;
-        let cuts =
-            StreamCDC::with_level_and_seed(Uninterrupted(content), least, usual, most, Normalization::Level1, seed);
-        let save = |cut: Result<fastcdc::v2020::ChunkData, _>| {
-            let cut = cut.map_err(io::Error::from)?;
-            self.save_chunk(range.start + cut.offset, &cut.data)
+        let cuts = cut(file, size, self.contents.key.chunker_seed);
+        let save = |cut: io::Result<(u64, Vec<u8>)>| {
+            let (offset, blob) = cut?;
+            self.save_chunk(range.start + offset, &blob)
         };
         let mut chunks: Vec<_> = match size > LARGE_FILE {
             true => cuts.par_bridge().map(save).collect::<Result<_>>()?,
@@ -118,6 +107,24 @@ impl FileSaver<'_> {
         Ok(Chunk { offset, length: content.len(), id })
     }
 
+    /// Stores a folder's tree. `proven` is one that has just been read.
+    pub(super) fn save_tree(&self, tree: TreeWriter, proven: Option<TreeId>) -> Result<TreeId> {
+        let (tree, Self { contents, packer, .. }) = (tree.finish()?, self);
+        let id = match &tree {
+            Tree::Plain(json) => id_of(json),
+            Tree::Compressed { id, .. } => *id,
+        };
+        // A tree that the index lists is not stored again. Reading it finds out whether its pack is corrupt.
+        if proven != Some(id.into()) && contents.index.has(BlobType::Tree, id) {
+            contents.whole_tree(id.into())?;
+        }
+        match tree {
+            Tree::Plain(json) => packer.add(BlobType::Tree, id, &json)?,
+            Tree::Compressed { length, content, .. } => packer.add_with(BlobType::Tree, id, length, || Ok(content))?,
+        }
+        Ok(id.into())
+    }
+
     fn reads_the_same(&self, file: &File, chunks: &[Chunk]) -> Result<bool> {
         let compare = |buffer: &mut Vec<u8>, chunk: &Chunk| {
             ensure!(!self.contents.backend.stop.is_cancelled(), "the copy was stopped");
@@ -130,6 +137,25 @@ impl FileSaver<'_> {
         let differing = chunks.par_iter().map_init(Vec::new, compare).find_any(|same| !matches!(same, Ok(true)));
         differing.unwrap_or(Ok(true))
     }
+}
+
+/// Cuts the first `size` bytes of a file into blobs, each with its offset.
+pub(super) fn cut(content: impl Read, size: u64, seed: u64) -> impl Iterator<Item = io::Result<(u64, Vec<u8>)>> {
+    let (mut content, (least, usual, most)) = (content.take(size), CHUNK);
+    let (mut whole, mut small) = (Vec::new(), Vec::new());
+    if size <= least as u64 {
+        whole.reserve_exact(size as usize);
+        small.extend(content.read_to_end(&mut whole).err().map(Err));
+        // Rustic's prune takes a file's blob and a tree with the same bytes for duplicates, and drops one of them.
+        let first = if whole.starts_with(tree::START) { vec![whole.remove(0)] } else { Vec::new() };
+        let parts = [(first.len() as u64, whole), (0, first)].into_iter().rev();
+        small.extend(parts.filter(|(_, part)| !part.is_empty()).map(Ok));
+    }
+    let large = (size > least as u64).then(|| {
+        StreamCDC::with_level_and_seed(Uninterrupted(content), least, usual, most, Normalization::Level1, seed)
+    });
+    let large = large.into_iter().flatten().map(|cut| Ok(cut.map(|cut| (cut.offset, cut.data))?));
+    small.into_iter().chain(large)
 }
 
 /// Repeats a read that a signal interrupted, which the chunker would take for a failure.

@@ -12,15 +12,15 @@ use rustix::fs::{AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
 /// The most entries of one folder that a mover saves, restores and saves again within its default memory limit.
-const MAX_ENTRIES: usize = 2_000_000;
+pub(super) const MAX_ENTRIES: usize = 2_000_000;
 
 /// Where storage systems show their snapshots: NetApp and Isilon, GPFS, ZFS, Synology, QNAP and Dell.
-const SNAPSHOT_FOLDERS: [&str; 7] =
+pub(super) const SNAPSHOT_FOLDERS: [&str; 7] =
     [".snapshot", "~snapshot", ".snapshots", ".zfs", "#snapshot", "@Recently-Snapshot", ".ckpt"];
 /// By the numbers that `statfs` gives them: NFS, CIFS, SMB2, GPFS and ZFS.
 const SNAPSHOTTING_FILE_SYSTEMS: [u32; 5] = [0x6969, 0xff53_4d42, 0xfe53_4d42, 0x4750_4653, 0x2fc1_2fc1];
 /// Tmpfs, ramfs and hugetlbfs.
-const MEMORY_FILE_SYSTEMS: [u32; 3] = [0x0102_1994, 0x8584_58f6, 0x9584_58f6];
+pub(super) const MEMORY_FILE_SYSTEMS: [u32; 3] = [0x0102_1994, 0x8584_58f6, 0x9584_58f6];
 
 /// An open folder. Its entries are reached through the descriptor, one name at a time and never through a link,
 /// so a workload that swaps a folder for a link in mid-copy cannot lead the mover out of the volume.

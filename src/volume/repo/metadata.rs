@@ -156,6 +156,6 @@ pub(super) fn restic_mode(unix: u32) -> u32 {
     SPECIAL_BITS.iter().filter(|(bit, _)| unix & bit != 0).fold(kind | unix & 0o777, |mode, (_, go)| mode | go)
 }
 
-fn unix_permissions(restic: u32) -> u32 {
+pub(super) fn unix_permissions(restic: u32) -> u32 {
     SPECIAL_BITS.iter().filter(|(_, go)| restic & go != 0).fold(restic & 0o777, |mode, (bit, _)| mode | bit)
 }

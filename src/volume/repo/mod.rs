@@ -6,7 +6,9 @@
 //! restore ── target, write ── contents ─────────┘
 //! ```
 //!
-//! Opening a repository costs 128 MiB for scrypt, so only movers and maintenance Jobs do it, never a run.
+//! `remote` does the same for a volume that only a shell in a pod can reach.
+//!
+//! Opening a repository costs 128 MiB for scrypt, so a run does it only if it has no mover to do it.
 
 mod backend;
 mod backup;
@@ -25,6 +27,7 @@ mod pack;
 mod prune;
 mod ranges;
 mod read;
+mod remote;
 mod renames;
 mod restore;
 mod tags;
@@ -55,6 +58,7 @@ use self::key::Key;
 pub(super) use self::key::WrongPassword;
 use self::lock::{Lock, Purpose};
 pub(crate) use self::prune::Goal;
+pub(super) use self::remote::{Exec, Remote};
 pub(super) use self::restore::NotEmpty;
 pub(super) use self::tags::SNAPSHOT_TIME;
 pub(super) use self::tally::Tally;
@@ -82,9 +86,16 @@ pub(super) struct Repository {
     key: Arc<Key>,
 }
 
+/// Where a volume's files are.
+#[derive(Clone)]
+pub(super) enum Mount {
+    Local(PathBuf),
+    Remote(Remote),
+}
+
 /// A volume to save. The last snapshot with the same `identity` is the parent, whatever pod it came from.
 pub(super) struct Save {
-    pub(super) folder: PathBuf,
+    pub(super) mount: Mount,
     pub(super) identity: String,
     pub(super) tags: BTreeMap<String, String>,
 }
@@ -98,7 +109,7 @@ pub(super) struct Snapshot {
 #[derive(Clone)]
 pub(super) struct Load {
     pub(super) snapshot: String,
-    pub(super) folder: PathBuf,
+    pub(super) mount: Mount,
     pub(super) old_files: OldFiles,
     pub(super) sparse: bool,
 }
@@ -177,9 +188,9 @@ impl Repository {
         let inputs = (contents.clone(), load, tally.clone());
         let loaded = async {
             let prepare = move || Ok((restore::prepare(&inputs.0, &inputs.1, &inputs.2)?, inputs));
-            let (prepared, (contents, load, tally)) = on_threads(BLOB_THREADS, prepare).await?;
+            let (snapshot, (contents, load, tally)) = on_threads(BLOB_THREADS, prepare).await?;
             go.await?;
-            on_threads(BLOB_THREADS, move || prepared.write(&contents, &load, &tally)).await
+            on_threads(BLOB_THREADS, move || restore::write(&contents, &snapshot, &load, &tally)).await
         };
         let loaded = loaded.await;
         tally.note_damage(
@@ -187,6 +198,22 @@ impl Repository {
         );
         self.record_corrupt_packs(contents).await;
         loaded
+    }
+
+    /// The owners and groups of a snapshot's top folder and of its first entries.
+    pub(super) async fn owners(&self, snapshot: String) -> Result<Vec<(u32, u32)>> {
+        let read = move |contents: Contents| {
+            let snapshot = contents.find_snapshot(&snapshot)?;
+            let entries = contents.nodes(&snapshot.tree)?.take(100).map(|node| Ok(node?.meta));
+            let metas = tags::Root::of(&snapshot).map(|top| Ok(top.meta)).into_iter().chain(entries);
+            metas.map(|meta| meta.map(|it| (it.uid.unwrap_or_default(), it.gid.unwrap_or_default()))).collect()
+        };
+        self.with_index(BLOB_THREADS, true, read).await
+    }
+
+    /// The same repository, for work that `stop` ends.
+    pub(super) fn until(&self, stop: &CancellationToken) -> Self {
+        Self { storage: Storage { stop: stop.clone(), ..self.storage.clone() }, key: self.key.clone() }
     }
 
     /// Reads all of each snapshot. Gives the outcomes in the same order, and whether the repository has any damage.

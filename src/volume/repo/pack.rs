@@ -130,11 +130,14 @@ impl<'a> Packer<'a> {
         if kind == BlobType::Tree { &self.trees } else { &self.data }
     }
 
+    /// Fails once any thread has failed to store a blob.
+    pub(super) fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| bail!("{failure}"))
+    }
+
     /// Stores and indexes what is left. Gives the bytes of all the packs that were uploaded.
     pub(super) fn finish(self) -> Result<u64> {
-        if let Some(failure) = self.failure.get() {
-            bail!("{failure}");
-        }
+        self.check()?;
         for filling in [&self.data, &self.trees] {
             let pack = std::mem::take(&mut lock(filling).pack);
             if !pack.blobs.is_empty() {

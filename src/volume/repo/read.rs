@@ -19,13 +19,11 @@ use rustic_core::repofile::{BlobType, Metadata, Node, NodeType};
 
 use super::file::{FileSaver, LARGE_FILE, SavedFile};
 use super::folder::{Folder, Names, is_gone};
-use super::format::id_of;
 use super::metadata::{self, Target};
 use super::node::{WRITE_TIME, describe_special, is_same, was_settled};
 use super::renames::{Seen, Stamp, identity};
 use super::tally::Tally;
-use super::tree::{Nodes, Tree, TreeWriter};
-use crate::store::Damage;
+use super::tree::{Nodes, TreeWriter};
 use crate::threads::lock;
 
 /// How many entries of a folder are shared out among the threads at a time.
@@ -44,6 +42,24 @@ pub(super) enum Parent {
         tree: TreeId,
         inconsistent: HashSet<u64>,
     },
+}
+
+impl Parent {
+    pub(super) fn tree(&self) -> Option<TreeId> {
+        match self {
+            Self::None => None,
+            Self::Backup { tree, .. } | Self::Pass { tree, .. } => Some(*tree),
+        }
+    }
+
+    /// Whether what it holds as `old` serves for the file of that `identity`, which is `now` like this.
+    pub(super) fn serves(&self, now: &Metadata, old: &Metadata, identity: u64) -> bool {
+        match self {
+            Self::None => false,
+            Self::Backup { began, .. } => is_same(now, old) && was_settled(now.ctime, *began, WRITE_TIME),
+            Self::Pass { inconsistent, .. } => is_same(now, old) && !inconsistent.contains(&identity),
+        }
+    }
 }
 
 pub(super) struct Reader<'a> {
@@ -96,11 +112,7 @@ impl<'a> Reader<'a> {
     }
 
     fn walk(&self, root: &Folder) -> Result<TreeId> {
-        let parent = match self.parent {
-            Parent::None => None,
-            Parent::Backup { tree, .. } | Parent::Pass { tree, .. } => Some(tree),
-        };
-        let top = self.enter(root, ".".as_ref(), PathBuf::new(), parent);
+        let top = self.enter(root, ".".as_ref(), PathBuf::new(), self.parent.tree());
         let (mut level, mut above) = (top.context("cannot list the volume")?, Vec::new());
         loop {
             ensure!(!self.files.contents.backend.stop.is_cancelled(), "the copy was stopped");
@@ -134,37 +146,17 @@ impl<'a> Reader<'a> {
         let stamp = Stamp::of(&folder)?;
         let (meta, names) = (metadata::read(Target::Open(&folder.0), &stamp.stat)?, folder.names()?);
         lock(&self.seen).note(&stamp.stat);
-        let (proven, before) = old.map_or(Ok(None), |tree| self.stored_tree(tree))?.unzip();
+        let (proven, before) = old.map_or(Ok(None), |tree| self.files.contents.whole_tree(tree))?.unzip();
         let (before, (subfolders, found, tree)) = (before.unwrap_or_else(Nodes::none).peekable(), Default::default());
         Ok(Level { folder, path, stamp, meta, names, subfolders, before, proven, found, tree })
-    }
-
-    /// `None` if it is damaged, which costs only time.
-    fn stored_tree(&self, tree: TreeId) -> Result<Option<(TreeId, Nodes)>> {
-        match self.files.contents.nodes(&tree) {
-            Err(error) if error.is::<Damage>() => Ok(None),
-            nodes => Ok(Some((tree, nodes?))),
-        }
     }
 
     fn leave(&self, level: Level) -> Result<(Node, TreeId)> {
         let Level { path, stamp, meta, names, subfolders, before, proven, tree, .. } = level;
         drop((names, before));
         lock(&self.seen).note_listing(&stamp, subfolders);
-        let (tree, FileSaver { contents, packer, .. }) = (tree.finish()?, &self.files);
-        let id = match &tree {
-            Tree::Plain(json) => id_of(json),
-            Tree::Compressed { id, .. } => *id,
-        };
-        // A tree that the index lists is not stored again. Reading it finds out whether its pack is corrupt.
-        if proven != Some(id.into()) && contents.index.has(BlobType::Tree, id) {
-            self.stored_tree(id.into())?;
-        }
-        match tree {
-            Tree::Plain(json) => packer.add(BlobType::Tree, id, &json)?,
-            Tree::Compressed { length, content, .. } => packer.add_with(BlobType::Tree, id, length, || Ok(content))?,
-        }
-        Ok((Node::new_node(path.file_name().unwrap_or_default(), NodeType::Dir, meta), id.into()))
+        let tree = self.files.save_tree(tree, proven)?;
+        Ok((Node::new_node(path.file_name().unwrap_or_default(), NodeType::Dir, meta), tree))
     }
 
     fn look_at_more(&self, level: &mut Level) -> Result<()> {
@@ -207,11 +199,7 @@ impl<'a> Reader<'a> {
     /// The parent's node, if it serves and the repository still holds all of its content.
     fn reuse(&self, mut old: Node, stat: &fs::Metadata) -> Option<Node> {
         let now = metadata::of_stat(stat);
-        let serves = match &self.parent {
-            Parent::None => false,
-            Parent::Backup { began, .. } => is_same(&now, &old.meta) && was_settled(now.ctime, *began, WRITE_TIME),
-            Parent::Pass { inconsistent, .. } => is_same(&now, &old.meta) && !inconsistent.contains(&identity(stat)),
-        };
+        let serves = self.parent.serves(&now, &old.meta, identity(stat));
         let is_stored = || old.content.iter().flatten().all(|id| self.files.contents.index.has(BlobType::Data, **id));
         (serves && old.is_file() && is_stored()).then(|| {
             old.meta.device_id = now.device_id;

@@ -23,7 +23,7 @@ const TICK: SignedDuration = SignedDuration::from_millis(20);
 /// to move during each of this many.
 const SEARCHES: usize = 8;
 /// Enough to say what kind of file it is.
-const MAX_MISSED: usize = 1000;
+pub(super) const MAX_MISSED: usize = 1000;
 
 /// What a pass has met.
 #[derive(Default)]
@@ -45,7 +45,7 @@ pub(super) fn identity(stat: &fs::Metadata) -> u64 {
     identity_of(stat.dev(), stat.ino())
 }
 
-fn identity_of(device: u64, inode: u64) -> u64 {
+pub(super) fn identity_of(device: u64, inode: u64) -> u64 {
     device.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ inode
 }
 

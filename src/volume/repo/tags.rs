@@ -19,6 +19,8 @@ const ROOT_ATTRIBUTES: &str = "root-xattrs=";
 const BYTES: &str = "bytes=";
 /// Every write after the snapshot began has moved a time stamp, so the next snapshot may go by those.
 const TRUSTS_TIMES: &str = "incremental=true";
+/// The same from a helper, with the node's time. A mover does not go by it, since it lacks the extended attributes.
+const STREAMED: &str = "streamed=";
 
 /// Set by whoever saves a clone: when its CSI snapshot was asked for.
 pub(in crate::volume) const SNAPSHOT_TIME: &str = "snapshot-time";
@@ -32,16 +34,32 @@ fn find<'a>(snapshot: &'a SnapshotFile, prefix: &str) -> Option<&'a str> {
 pub(super) fn set_root(snapshot: &mut SnapshotFile, root: &Folder) -> io::Result<()> {
     let stat = root.0.metadata()?;
     let attributes = serde_json::to_vec(&metadata::read(Target::Open(&root.0), &stat)?.extended_attributes)?;
-    snapshot.tags.add(format!("{ROOT}{}:{}:{:o}", stat.uid(), stat.gid(), stat.mode() & 0o7777));
+    set_owner(snapshot, stat.uid(), stat.gid(), stat.mode());
     snapshot.tags.add(format!("{ROOT_ATTRIBUTES}{}", BASE64_STANDARD.encode(attributes)));
     Ok(())
 }
 
-pub(super) fn set_outcome(snapshot: &mut SnapshotFile, bytes: u64, trusts_times: bool) {
+pub(super) fn set_owner(snapshot: &mut SnapshotFile, uid: u32, gid: u32, mode: u32) {
+    snapshot.tags.add(format!("{ROOT}{uid}:{gid}:{:o}", mode & 0o7777));
+}
+
+pub(super) fn set_bytes(snapshot: &mut SnapshotFile, bytes: u64) {
     snapshot.tags.add(format!("{BYTES}{bytes}"));
-    if trusts_times {
-        snapshot.tags.add(TRUSTS_TIMES.to_owned());
-    }
+}
+
+pub(super) fn set_trusts_times(snapshot: &mut SnapshotFile) {
+    snapshot.tags.add(TRUSTS_TIMES.to_owned());
+}
+
+pub(super) fn set_streamed(snapshot: &mut SnapshotFile, flushed: Timestamp) {
+    snapshot.tags.add(format!("{STREAMED}{flushed}"));
+}
+
+/// As `complete_until`, for a helper. `None` if the snapshot's time stamps prove nothing.
+pub(super) fn streamed_until(snapshot: &SnapshotFile) -> Option<Timestamp> {
+    let flushed = find(snapshot, STREAMED).and_then(|time| time.parse().ok());
+    let flushed = flushed.or(trusts_times(snapshot).then(|| snapshot.time.timestamp()))?;
+    Some(before_cut(snapshot).unwrap_or(flushed))
 }
 
 pub(super) fn bytes(snapshot: &SnapshotFile) -> Option<u64> {
@@ -54,13 +72,17 @@ pub(super) fn trusts_times(snapshot: &SnapshotFile) -> bool {
 
 /// The snapshot holds all that was written before this.
 pub(super) fn complete_until(snapshot: &SnapshotFile) -> Timestamp {
-    let cut = find(snapshot, &format!("{SNAPSHOT_TIME}=")).and_then(|time| time.parse::<Timestamp>().ok());
-    cut.map_or(snapshot.time.timestamp(), |cut| cut.checked_sub(WRITEBACK).unwrap_or(Timestamp::MIN))
+    before_cut(snapshot).unwrap_or(snapshot.time.timestamp())
+}
+
+fn before_cut(snapshot: &SnapshotFile) -> Option<Timestamp> {
+    let cut: Timestamp = find(snapshot, &format!("{SNAPSHOT_TIME}="))?.parse().ok()?;
+    Some(cut.checked_sub(WRITEBACK).unwrap_or(Timestamp::MIN))
 }
 
 /// What a snapshot says of its top folder. Velero's say nothing.
 pub(super) struct Root {
-    meta: Metadata,
+    pub(super) meta: Metadata,
     has_attributes: bool,
 }
 

@@ -32,6 +32,10 @@ pub(crate) struct Troubles {
     named_bytes: usize,
     /// The first of the storage system's own snapshot folders that were passed over.
     pub skipped: Vec<String>,
+    /// Entries that a helper which is not root could not give their owner or mode.
+    pub other_owners: u64,
+    /// Entries that a helper has restored without their extended attributes.
+    pub lost_attributes: u64,
 }
 
 impl Tally {
@@ -50,6 +54,18 @@ impl Tally {
     pub(super) fn kept_changing(&self, path: &Path) {
         self.fail(path, "it kept changing, so its copy may be inconsistent; pause its writer with a pre hook");
         lock(&self.files).changing += 1;
+    }
+
+    pub(super) fn kept_moving(&self, path: &Path) {
+        self.fail(path, "it kept moving; pause its writer with a pre hook");
+    }
+
+    pub(super) fn change_owner(&self) {
+        lock(&self.files).other_owners += 1;
+    }
+
+    pub(super) fn lose_attributes(&self, has_any: bool) {
+        lock(&self.files).lost_attributes += u64::from(has_any);
     }
 
     pub(super) fn skip(&self, path: &Path) {

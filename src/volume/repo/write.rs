@@ -12,6 +12,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::iter::Peekable;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, symlink};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -227,15 +228,9 @@ impl Writer<'_> {
         let turn = Mutex::new(());
         let size = self.contents.each_blob(node, |_, start, blob| {
             ensure!(!self.contents.backend.stop.is_cancelled(), "the copy was stopped");
-            let blocks: Vec<_> = blob.chunks(HOLE).map(|block| is_hole(block, self.sparse)).collect();
-            let mut from = 0;
-            for alike in blocks.chunk_by(|one, next| one == next) {
-                let (skipped, to) = (alike[0], blob.len().min(from + alike.len() * HOLE));
-                if !skipped {
-                    let _turn = lock(&turn);
-                    file.write_all_at(&blob[from..to], start + from as u64)?;
-                }
-                from = to;
+            for part in solid_parts(blob, self.sparse) {
+                let _turn = lock(&turn);
+                file.write_all_at(&blob[part.clone()], start + part.start as u64)?;
             }
             // This starts writing to the disk now. Left to pile up, the pages would stall the mover at its memory limit.
             if node.meta.size >= EARLY_WRITEBACK {
@@ -260,12 +255,17 @@ impl Writer<'_> {
     }
 }
 
-fn is_hole(block: &[u8], sparse: bool) -> bool {
-    sparse && block == ZEROS
-}
-
-pub(super) fn bytes_to_write(blob: &[u8], sparse: bool) -> usize {
-    blob.chunks(HOLE).filter(|block| !is_hole(block, sparse)).map(<[u8]>::len).sum()
+/// The parts of a blob that are written. The rest is left as holes.
+pub(super) fn solid_parts(blob: &[u8], sparse: bool) -> Vec<Range<usize>> {
+    let mut parts = Vec::<Range<usize>>::new();
+    for (number, block) in blob.chunks(HOLE).enumerate().filter(|(_, block)| !(sparse && *block == ZEROS)) {
+        let start = number * HOLE;
+        match parts.last_mut().filter(|last| last.end == start) {
+            Some(last) => last.end += block.len(),
+            None => parts.push(start..start + block.len()),
+        }
+    }
+    parts
 }
 
 /// What the names of one hard-linked file have in common. During a backup an inode may pass to another file, which must
@@ -282,7 +282,7 @@ fn is_lone_file(node: &Node) -> bool {
     node.is_file() && identity(node).is_none()
 }
 
-fn plain_name(node: &Node) -> Result<Cow<'_, OsStr>> {
+pub(super) fn plain_name(node: &Node) -> Result<Cow<'_, OsStr>> {
     let name = node.name();
     ensure!(is_plain_name(&name), "the snapshot gives it a name that would leave its folder");
     Ok(name)

@@ -39,7 +39,8 @@ async fn files_that_move_while_a_large_one_is_read_are_saved() {
         ["early", "orders"].iter().for_each(|folder| fs::create_dir(at(folder)).unwrap());
         fs::write(at("large"), noise(1 << 20).repeat(40)).unwrap();
         (0..500).for_each(|n| fs::write(at(&format!("orders/{n}")), n.to_string()).unwrap());
-        let save = Save { folder: from.path().to_owned(), identity: new_name.to_owned(), tags: BTreeMap::new() };
+        let save =
+            Save { mount: Mount::Local(from.path().to_owned()), identity: new_name.to_owned(), tags: BTreeMap::new() };
         let saving = tokio::spawn({
             let (repository, tally) = (repository.clone(), tally.clone());
             async move { repository.save(save, tally, ready(Ok(()))).await }
@@ -172,22 +173,41 @@ impl Model {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn whatever_changes_a_copy_holds_each_file_in_a_state_that_it_had() {
+    copy_while_changing(12, |folder| Mount::Local(folder.to_owned())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn whatever_changes_a_helpers_copy_holds_each_file_in_a_state_that_it_had() {
+    let shell = remote::BusyBox::new();
+    copy_while_changing(6, |folder| shell.mount(folder)).await;
+}
+
+async fn copy_while_changing(seeds: u64, mount: impl Fn(&LocalPath) -> Mount) {
     let (repository, mut whole) = (repository(&Arc::default()).await, 0);
-    let mut models: Vec<_> = (0..12).map(Model::new).collect();
+    let is_local = matches!(mount("/".as_ref()), Mount::Local(_));
+    let mut models: Vec<_> = (0..seeds).map(Model::new).collect();
     for _round in 0..3 {
         settle().await;
         for (seed, model) in models.iter_mut().enumerate() {
             (0..15).for_each(|_| model.change());
-            let snapshot = save(&repository, model.root.path()).await.unwrap();
-            assert_same_files(restored(&repository, &snapshot).await.path(), model.root.path());
+            let (snapshot, failed) =
+                try_save_from(&repository, model.root.path(), mount(model.root.path())).await.unwrap();
+            let [mut saved, mut real] = [restored(&repository, &snapshot).await.path(), model.root.path()].map(facts);
+            saved.values_mut().chain(real.values_mut()).filter(|_| !is_local).for_each(|facts| facts.xattrs.clear());
+            assert!(failed.is_empty() && saved == real, "seed {seed}: {failed:?}");
 
             model.forget_history();
             let before: Vec<_> = model.versions.keys().copied().collect();
             let saving = tokio::spawn({
-                let (repository, folder) = (repository.clone(), model.root.path().to_owned());
-                async move { try_save(&repository, &folder).await }
+                let (repository, folder, mount) =
+                    (repository.clone(), model.root.path().to_owned(), mount(model.root.path()));
+                async move { try_save_from(&repository, &folder, mount).await }
             });
-            (0..400).take_while(|_| !saving.is_finished()).for_each(|_| model.change());
+            for _ in (0..400).take_while(|_| !saving.is_finished()) {
+                model.change();
+                // A helper is slower to start, and the changes must last until it reads.
+                std::thread::sleep(std::time::Duration::from_micros(if is_local { 0 } else { 500 }));
+            }
             let (snapshot, failed) = saving.await.unwrap().unwrap();
             if !failed.is_empty() {
                 continue;

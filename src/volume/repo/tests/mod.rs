@@ -3,6 +3,7 @@
 mod changes;
 mod damage;
 mod exact;
+mod remote;
 mod targets;
 
 use std::ffi::OsStr;
@@ -34,8 +35,12 @@ fn noise(length: usize) -> Vec<u8> {
 
 /// Gives the files that were not saved whole too.
 async fn try_save(repository: &Repository, folder: &LocalPath) -> Result<(Snapshot, Vec<String>)> {
+    try_save_from(repository, folder, Mount::Local(folder.to_owned())).await
+}
+
+async fn try_save_from(repository: &Repository, folder: &LocalPath, mount: Mount) -> Result<(Snapshot, Vec<String>)> {
     let tally = Arc::<Tally>::default();
-    let save = Save { folder: folder.to_owned(), identity: folder.display().to_string(), tags: BTreeMap::new() };
+    let save = Save { mount, identity: folder.display().to_string(), tags: BTreeMap::new() };
     Ok((repository.save(save, tally.clone(), ready(Ok(()))).await?, tally.troubles().named))
 }
 
@@ -53,7 +58,7 @@ async fn load(
     old_files: OldFiles,
 ) -> Result<Vec<String>> {
     let tally = Arc::<Tally>::default();
-    let load = Load { snapshot: snapshot.id.clone(), folder: folder.to_owned(), old_files, sparse: true };
+    let load = Load { snapshot: snapshot.id.clone(), mount: Mount::Local(folder.to_owned()), old_files, sparse: true };
     repository.load(load, tally.clone(), ready(Ok(()))).await?;
     Ok(tally.troubles().named)
 }

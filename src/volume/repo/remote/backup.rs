@@ -1,0 +1,222 @@
+//! Takes a snapshot of a remote volume: its listing is compared with the parent, and only what differs is fetched.
+//!
+//! A file that is moved meanwhile may be missed. So if any folder has changed, the volume is listed again, and what
+//! was not met under any name brings on another pass.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use rustic_core::TreeId;
+use rustic_core::repofile::{BlobType, Metadata, Node, NodeType, SnapshotFile};
+use rustix::fs::FileType;
+
+use super::Remote;
+use super::fetch::{Fetched, Wanted, fetch};
+use super::listing::{Entries, Listing, Stat};
+use super::probe::Probe;
+use super::script::{SCRIPT_BYTES, Script};
+use super::trees::ByPath;
+use crate::volume::repo::backup::{PASSES, Taken, end_pass, next_pass};
+use crate::volume::repo::contents::Contents;
+use crate::volume::repo::file::FileSaver;
+use crate::volume::repo::node::{WRITE_TIME, was_settled};
+use crate::volume::repo::pack::Packer;
+use crate::volume::repo::read::Parent;
+use crate::volume::repo::renames::MAX_MISSED;
+use crate::volume::repo::tags;
+use crate::volume::repo::tally::Tally;
+use crate::volume::repo::tree::{Nodes, TreeWriter};
+
+/// The files and bytes of one `tar`, which a broken stream costs again.
+const BATCH: (usize, u64) = (4096, 256 << 20);
+/// Entries whose trees wait for a batch.
+const WAITING: usize = 32_768;
+
+pub(in crate::volume::repo) fn take(
+    mut contents: Contents,
+    remote: &Remote,
+    snapshot: &mut SnapshotFile,
+    parent: Option<SnapshotFile>,
+    tally: &Tally,
+) -> Result<Taken> {
+    let stop = contents.backend.stop.clone();
+    let probe = Probe::take(remote, &stop)?;
+    // A write through `mmap` moves the time stamps only if its page is clean, so all pages are made so first.
+    let is_flushed = !probe.is_in_memory && remote.check(&Script::new("sync -f ."), &stop, |_| Ok(())).is_ok();
+    let flushed = is_flushed.then_some(probe.time);
+    let parent = parent.filter(|_| is_flushed).and_then(|old| Some((old.tree, tags::streamed_until(&old)?)));
+    let mut parent = parent.map_or(Parent::None, |(tree, began)| Parent::Backup { tree, began });
+    let (mut listing, mut uploaded, mut passes) = (Listing::take(remote, &probe, &stop)?, 0, 0);
+    loop {
+        tally.total.store(listing.bytes, Ordering::Relaxed);
+        probe.views.iter().for_each(|name| tally.skip(name.as_ref()));
+        let packer = Packer::new(&contents);
+        let mut pass = Pass::new(remote, FileSaver { contents: &contents, packer: &packer, tally, flushed }, &parent);
+        pass.vanished = listing.report(tally);
+        let tree = pass.read(&listing)?;
+        let Pass { seen, inconsistent, vanished, .. } = pass;
+        (uploaded, passes) = (uploaded + packer.finish()?, passes + 1);
+        let (found_corrupt, root) = (end_pass(&contents, tally)?, listing.root);
+        let (mut missed, mut has_new) = (Vec::new(), false);
+        if vanished || !was_settled(listing.folders_changed, probe.time, WRITE_TIME) {
+            listing = Listing::take(remote, &probe, &stop)?;
+            (missed, has_new) = unmet(&listing, &seen, probe.time)?;
+        }
+        // What took the place of a file that vanished may be new, and hold its data. A busy volume always has some.
+        let is_behind = !missed.is_empty() || ((vanished || has_new) && passes == 1);
+        if !found_corrupt && (!is_behind || passes >= PASSES) {
+            missed.iter().for_each(|path| tally.kept_moving(path));
+            tags::set_owner(snapshot, root.uid, root.gid, root.mode);
+            flushed.into_iter().for_each(|flushed| tags::set_streamed(snapshot, flushed));
+            return Ok(Taken { contents, tree, uploaded });
+        }
+        (contents, parent) = (next_pass(contents, tally)?, Parent::Pass { tree, inconsistent });
+    }
+}
+
+/// The entries that a pass has not met and that are older than the backup, and whether there are newer ones too.
+fn unmet(listing: &Listing, seen: &HashSet<u64>, began: Timestamp) -> Result<(Vec<PathBuf>, bool)> {
+    let (mut missed, mut has_new) = (Vec::new(), false);
+    listing.each_entry(|path, stat| {
+        if !seen.contains(&stat.identity()) && !path.as_os_str().is_empty() {
+            // The helper's clock was read in whole seconds.
+            let is_old = stat.mtime.is_none_or(|mtime| mtime.duration_since(began) < SignedDuration::from_secs(1));
+            missed.extend((is_old && missed.len() < MAX_MISSED).then(|| path.to_owned()));
+            has_new |= !is_old;
+        }
+        Ok(())
+    })?;
+    Ok((missed, has_new))
+}
+
+/// The next thing to write. A folder's steps come together, after those of the folders below it.
+enum Step {
+    Saved(Box<Node>),
+    /// The next of `Pass::wanted`.
+    Fetched,
+    Folder(PathBuf, Box<Metadata>),
+    /// With its tree in the parent.
+    End(PathBuf, Option<TreeId>),
+}
+
+struct Pass<'a> {
+    remote: &'a Remote,
+    files: FileSaver<'a>,
+    parent: &'a Parent,
+    steps: Vec<Step>,
+    wanted: Vec<Wanted>,
+    /// The bytes of the wanted files, and of their paths.
+    wanted_bytes: (u64, usize),
+    tree: TreeWriter,
+    /// The trees that wait for the folder above them.
+    written: HashMap<PathBuf, TreeId>,
+    seen: HashSet<u64>,
+    inconsistent: HashSet<u64>,
+    vanished: bool,
+}
+
+impl<'a> Pass<'a> {
+    fn new(remote: &'a Remote, files: FileSaver<'a>, parent: &'a Parent) -> Self {
+        let (steps, wanted, wanted_bytes, tree, written, seen, inconsistent, vanished) = Default::default();
+        Self { remote, files, parent, steps, wanted, wanted_bytes, tree, written, seen, inconsistent, vanished }
+    }
+
+    fn read(&mut self, listing: &Listing) -> Result<TreeId> {
+        let mut before = ByPath::new(self.files.contents, self.parent.tree());
+        listing.each_folder(|path, entries| self.folder(path, entries, before.find(path)?))?;
+        self.write()?;
+        self.written.remove(Path::new("")).context("the volume is not a folder")
+    }
+
+    fn folder(&mut self, folder: &Path, entries: Entries, before: Option<(TreeId, Nodes)>) -> Result<()> {
+        let (proven, before) = before.unzip();
+        let mut before = before.into_iter().flatten().map_while(Result::ok).peekable();
+        for (name, stat) in entries {
+            while before.next_if(|old| *old.name() < *name).is_some() {}
+            let step = self.step(folder, &name, stat, before.next_if(|old| *old.name() == *name));
+            self.steps.extend(step);
+            let is_full =
+                self.wanted.len() >= BATCH.0 || self.wanted_bytes.0 >= BATCH.1 || self.wanted_bytes.1 >= SCRIPT_BYTES;
+            if is_full || self.wanted.is_empty() || self.steps.len() >= WAITING {
+                self.write()?;
+            }
+        }
+        self.steps.push(Step::End(folder.to_owned(), proven));
+        Ok(())
+    }
+
+    fn step(&mut self, folder: &Path, name: &OsStr, stat: Stat, old: Option<Node>) -> Option<Step> {
+        let (path, meta, device) = (folder.join(name), stat.meta(), stat.target_device);
+        let special = |kind| Some(Step::Saved(Box::new(Node::new_node(name, kind, stat.meta()))));
+        let step = match stat.kind() {
+            FileType::Directory => Some(Step::Folder(path, Box::new(meta))),
+            FileType::BlockDevice => special(NodeType::Dev { device }),
+            FileType::CharacterDevice => special(NodeType::Chardev { device }),
+            FileType::Fifo => special(NodeType::Fifo),
+            // A socket means nothing without the process behind it.
+            FileType::Socket | FileType::Unknown => None,
+            FileType::RegularFile | FileType::Symlink => {
+                let is_stored = |old: &Node| {
+                    old.content.iter().flatten().all(|id| self.files.contents.index.has(BlobType::Data, **id))
+                };
+                let serves =
+                    |old: &Node| old.meta.mode == meta.mode && self.parent.serves(&meta, &old.meta, stat.identity());
+                let Some(mut old) = old.filter(|old| serves(old) && is_stored(old)) else {
+                    self.wanted_bytes.0 = self.wanted_bytes.0.saturating_add(meta.size);
+                    self.wanted_bytes.1 += path.as_os_str().len();
+                    self.wanted.push(Wanted::new(path, stat));
+                    return Some(Step::Fetched);
+                };
+                old.meta.device_id = meta.device_id;
+                self.files.tally.done.fetch_add(meta.size, Ordering::Relaxed);
+                Some(Step::Saved(Box::new(old)))
+            }
+        };
+        self.seen.insert(stat.identity());
+        step
+    }
+
+    /// Fetches what is wanted, and takes the steps that have waited for it.
+    fn write(&mut self) -> Result<()> {
+        let (mut wanted, tally) = (std::mem::take(&mut self.wanted), self.files.tally);
+        self.wanted_bytes = (0, 0);
+        fetch(self.remote, &self.files, &mut wanted)?;
+        let mut fetched = wanted.into_iter();
+        for step in std::mem::take(&mut self.steps) {
+            match step {
+                Step::Saved(node) => self.tree.append(&node)?,
+                Step::Folder(path, meta) => {
+                    let Some(tree) = self.written.remove(&path) else { continue };
+                    let node = Node::new_node(path.file_name().unwrap_or_default(), NodeType::Dir, *meta);
+                    self.tree.append(&Node { subtree: Some(tree), ..node })?;
+                }
+                Step::End(path, proven) => {
+                    let tree = self.files.save_tree(std::mem::take(&mut self.tree), proven)?;
+                    self.written.insert(path, tree);
+                }
+                Step::Fetched => {
+                    let Wanted { path, stat, outcome, .. } = fetched.next().context("a file was not fetched")?;
+                    match outcome.unwrap_or(Fetched::Gone) {
+                        Fetched::Saved { node, consistent: true } => self.tree.append(&node)?,
+                        Fetched::Saved { node, consistent: false } => {
+                            tally.kept_changing(&path);
+                            self.inconsistent.insert(stat.identity());
+                            self.tree.append(&node)?;
+                        }
+                        Fetched::Failed(cause) => tally.fail(&path, cause),
+                        Fetched::Gone => {
+                            self.vanished = true;
+                            continue;
+                        }
+                    }
+                    self.seen.insert(stat.identity());
+                }
+            }
+        }
+        Ok(())
+    }
+}
