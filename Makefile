@@ -22,6 +22,7 @@ demo: rust ## Back up, delete and restore an application in a throwaway control 
 	@$(LAB) with --no-node scripts/demo $(TARGET)/debug
 
 test: rust ## Run every test
+	@$(LAB) install shell
 	$(CARGO) test --locked --no-fail-fast
 
 lint: rust ## Check formatting, lints, the chart, the workflows and the licences of dependencies

@@ -148,11 +148,12 @@ spec:
                   description: A check or repair that has ended.
                   properties:
                     action:
-                      description: "What was asked for: check, check-data or repair."
+                      description: "What was asked for: check, check-data, repair or prune."
                       enum:
                       - check
                       - check-data
                       - repair
+                      - prune
                       - ""
                       type: string
                     completionTimestamp:
@@ -255,7 +256,9 @@ spec:
                 description: "Empty, `ark` or `velero`: all mean the built-in mover."
                 type: string
               defaultVolumesToFsBackup:
-                description: Copy the files of every volume that does not opt out.
+                description: |-
+                  True copies the files of every volume that does not opt out, and false only of those that opt in. Unset, a
+                  claim is copied if it can have no snapshot.
                 nullable: true
                 type: boolean
               defaultVolumesToRestic:
@@ -799,11 +802,15 @@ spec:
                     type: string
                 type: object
               snapshotMoveData:
-                description: Copy each snapshot's files to the storage location, then delete the snapshot.
+                description: >-
+                  False keeps CSI snapshots in the storage system. Otherwise their files are
+                  copied to the storage location.
                 nullable: true
                 type: boolean
               snapshotVolumes:
-                description: False turns volume snapshots off.
+                description: >-
+                  False turns volume snapshots off. Only volumes whose files are asked for are
+                  then saved.
                 nullable: true
                 type: boolean
               storageLocation:
@@ -851,6 +858,43 @@ spec:
               attempt:
                 description: The ID under which a runner claimed the object.
                 type: string
+              claims:
+                description: Which claims have their data in the backup, and by what method.
+                properties:
+                  items:
+                    description: Up to 100 of them, those without data first. The log has them all.
+                    items:
+                      description: What became of a claim's data.
+                      properties:
+                        method:
+                          description: FileCopy, MovedSnapshot, Snapshot, Skipped or Failed.
+                          enum:
+                          - Skipped
+                          - Failed
+                          - FileCopy
+                          - MovedSnapshot
+                          - Snapshot
+                          - ""
+                          type: string
+                        name:
+                          description: Its namespace and name.
+                          type: string
+                        reason:
+                          description: Why.
+                          type: string
+                      type: object
+                    type: array
+                  total:
+                    description: How many there are.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  withData:
+                    description: How many have a file copy or a snapshot.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                type: object
               completionTimestamp:
                 description: When the run ended.
                 format: date-time
@@ -1270,6 +1314,11 @@ spec:
                 description: Encrypts what is written here.
                 nullable: true
                 properties:
+                  disabled:
+                    description: >-
+                      Write backups, with their Secrets, unencrypted. A new writable bucket needs
+                      this or recipients.
+                    type: boolean
                   identity:
                     description: The private keys. Needed to restore and verify, never to back up.
                     nullable: true
@@ -3310,7 +3359,9 @@ spec:
                     description: "Empty, `ark` or `velero`: all mean the built-in mover."
                     type: string
                   defaultVolumesToFsBackup:
-                    description: Copy the files of every volume that does not opt out.
+                    description: |-
+                      True copies the files of every volume that does not opt out, and false only of those that opt in. Unset, a
+                      claim is copied if it can have no snapshot.
                     nullable: true
                     type: boolean
                   defaultVolumesToRestic:
@@ -3854,11 +3905,15 @@ spec:
                         type: string
                     type: object
                   snapshotMoveData:
-                    description: Copy each snapshot's files to the storage location, then delete the snapshot.
+                    description: >-
+                      False keeps CSI snapshots in the storage system. Otherwise their files are
+                      copied to the storage location.
                     nullable: true
                     type: boolean
                   snapshotVolumes:
-                    description: False turns volume snapshots off.
+                    description: >-
+                      False turns volume snapshots off. Only volumes whose files are asked for are
+                      then saved.
                     nullable: true
                     type: boolean
                   storageLocation:

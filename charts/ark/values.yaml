@@ -18,6 +18,7 @@ locations: {}
 #    provider: aws
 #    objectStorage: {bucket: backups, prefix: cluster-1}
 #    config: {region: eu-west-1}
+#    encryption: {recipients: [age1...]} # or {disabled: true}
 
 # VolumeSnapshotLocations, likewise. CSI snapshots need none.
 snapshotLocations: {}
@@ -27,7 +28,7 @@ schedules: {}
 #  nightly:
 #    schedule: "0 3 * * *"
 #    retention: {keepDaily: 7}
-#    template: {defaultVolumesToFsBackup: true}
+#    template: {excludedNamespaces: [scratch]}
 
 # The provider's credentials file, for locations that name no `credential` of their own.
 credentials:

@@ -59,6 +59,12 @@ groups:
         annotations:
           summary: A backup has vanished from its location, and Ark did not delete it.
           description: Run `ark status` to see which. Check the bucket's lifecycle rules and who can write to it.
+      - alert: ArkClaimsWithoutData
+        expr: max by (cluster, namespace, schedule) (ark_backup_claims_without_data{schedule!=""}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A schedule's newest backup holds claims without their data.
+          description: Run `ark backup describe` on it to see which, and why.
       - alert: ArkRepositoryNotReady
         expr: min by (cluster, namespace, repository_name) (ark_repo_ready) == 0
         for: 2h

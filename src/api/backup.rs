@@ -56,13 +56,14 @@ api_struct! {
         pub storage_location: String,
         /// VolumeSnapshotLocations, at most one per provider. A provider's only location is chosen by default.
         pub volume_snapshot_locations: Vec<String>,
-        /// False turns volume snapshots off.
+        /// False turns volume snapshots off. Only volumes whose files are asked for are then saved.
         pub snapshot_volumes: Option<bool>,
-        /// Copy each snapshot's files to the storage location, then delete the snapshot.
+        /// False keeps CSI snapshots in the storage system. Otherwise their files are copied to the storage location.
         pub snapshot_move_data: Option<bool>,
         /// Empty, `ark` or `velero`: all mean the built-in mover.
         pub datamover: String,
-        /// Copy the files of every volume that does not opt out.
+        /// True copies the files of every volume that does not opt out, and false only of those that opt in. Unset, a
+        /// claim is copied if it can have no snapshot.
         pub default_volumes_to_fs_backup: Option<bool>,
         /// An older name for `defaultVolumesToFsBackup`.
         pub default_volumes_to_restic: Option<bool>,
@@ -129,6 +130,8 @@ api_struct! {
         pub resource_version: String,
         /// How the volumes were saved.
         pub volumes: VolumeCounts,
+        /// Which claims have their data in the backup, and by what method.
+        pub claims: ClaimSummary,
         /// The latest verification. Its result is the Verified condition.
         pub verification: Option<Verification>,
         /// Native snapshots of a backup that Ark 0.9 wrote.
@@ -154,6 +157,52 @@ api_struct! {
         pub disk_snapshots_completed: u64,
         /// Claims whose data was not saved.
         pub claims_without_data: u64,
+    }
+}
+
+api_struct! {
+    /// The bound PersistentVolumeClaims in a backup.
+    pub struct ClaimSummary {
+        /// How many there are.
+        pub total: u64,
+        /// How many have a file copy or a snapshot.
+        pub with_data: u64,
+        /// Up to 100 of them, those without data first. The log has them all.
+        pub items: Vec<SavedClaim>,
+    }
+}
+
+api_struct! {
+    /// What became of a claim's data.
+    pub struct SavedClaim {
+        /// Its namespace and name.
+        pub name: String,
+        /// FileCopy, MovedSnapshot, Snapshot, Skipped or Failed.
+        pub method: ClaimMethod,
+        /// Why.
+        pub reason: String,
+    }
+}
+
+impl std::fmt::Display for SavedClaim {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}, since {}", self.name, self.method, self.reason)
+    }
+}
+
+api_enum! {
+    /// How a claim's data was saved.
+    pub enum ClaimMethod {
+        /// It was not, by choice.
+        Skipped = "Skipped",
+        /// It could not be.
+        Failed = "Failed",
+        /// Its files were copied to the storage location.
+        FileCopy = "FileCopy",
+        /// The files of a CSI snapshot were copied to the storage location.
+        MovedSnapshot = "MovedSnapshot",
+        /// It has a snapshot in the storage system only.
+        Snapshot = "Snapshot",
     }
 }
 

@@ -74,6 +74,8 @@ api_struct! {
         pub recipients: Vec<String>,
         /// The private keys. Needed to restore and verify, never to back up.
         pub identity: Option<SecretKey>,
+        /// Write backups, with their Secrets, unencrypted. A new writable bucket needs this or recipients.
+        pub disabled: bool,
     }
 }
 

@@ -65,10 +65,16 @@ api_enum! {
         CheckData = "check-data",
         /// Rebuild the index, and copy what is whole out of damaged packs.
         Repair = "repair",
+        /// Free the room that no backup needs, and repair on the way.
+        Prune = "prune",
     }
 }
 
 impl RepositoryAction {
+    pub(crate) fn writes(self) -> bool {
+        matches!(self, Self::Repair | Self::Prune)
+    }
+
     pub(crate) fn annotation(self) -> String {
         format!("{}/{self}", super::GROUP)
     }
@@ -77,7 +83,7 @@ impl RepositoryAction {
 api_struct! {
     /// A check or repair that has ended.
     pub struct RepositoryRequest {
-        /// What was asked for: check, check-data or repair.
+        /// What was asked for: check, check-data, repair or prune.
         pub action: RepositoryAction,
         /// The token of the annotation.
         pub request: String,
@@ -113,7 +119,8 @@ impl BackupRepository {
             let is_done = results.clone().any(|result| result.action == action && result.request == *token);
             (!is_done).then(|| (action, token.clone()))
         };
-        let all = [RepositoryAction::Check, RepositoryAction::CheckData, RepositoryAction::Repair];
+        let all =
+            [RepositoryAction::Check, RepositoryAction::CheckData, RepositoryAction::Repair, RepositoryAction::Prune];
         all.into_iter().filter_map(pending).collect()
     }
 

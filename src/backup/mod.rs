@@ -172,7 +172,7 @@ async fn save(
     attempt: &Attempt,
     details: &mut BackupStatus,
 ) -> Result<()> {
-    let mut saver = run.until_cancelled(volume::Saver::new(run, backup)).await?;
+    let mut saver = run.until_cancelled(volume::Saver::new(run, backup, locations)).await?;
     let mut sink = attempt.archive().await?;
     match collect::collect(run, backup, locations, &mut sink, &mut saver).await {
         Ok(version) => details.resource_version = version,
@@ -183,7 +183,7 @@ async fn save(
     }
     details.archive_bytes = run.until_cancelled(sink.finish()).await?;
     let volumes = saver.save().await?;
-    details.volumes = volumes.status;
+    (details.volumes, details.claims) = (volumes.status, volumes.claims);
     attempt.put_bytes(File::Volumes, volumes.file).await
 }
 

@@ -44,7 +44,7 @@ fn with_defaults(spec: &BackupSpec, settings: &Settings) -> BackupSpec {
         ttl: Some(Duration::or_default(spec.ttl, settings.default_backup_ttl)),
         csi_snapshot_timeout: Some(Duration::or_default(spec.csi_snapshot_timeout, volume::CSI_SNAPSHOT_TIMEOUT)),
         item_operation_timeout: Some(Duration::or_default(spec.item_operation_timeout, volume::ITEM_OPERATION_TIMEOUT)),
-        default_volumes_to_fs_backup: Some(fs_backup.unwrap_or(settings.default_volumes_to_fs_backup)),
+        default_volumes_to_fs_backup: fs_backup.or(settings.default_volumes_to_fs_backup.then_some(true)),
         ..spec.clone()
     }
 }

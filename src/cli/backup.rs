@@ -325,7 +325,7 @@ fn expiry(backup: &Backup) -> String {
 
 impl Listed for Backup {
     const COLUMNS: &'static [&'static str] =
-        &["STATUS", "ITEMS", "ERRORS", "WARNINGS", "STARTED", "EXPIRES", "LOCATION"];
+        &["STATUS", "ITEMS", "ERRORS", "WARNINGS", "STARTED", "EXPIRES", "LOCATION", "CLAIMS WITH DATA"];
 
     fn cells(&self) -> Vec<String> {
         let status = runs::status_of(self);
@@ -337,6 +337,7 @@ impl Listed for Backup {
             view::timestamp(status.start_timestamp.as_ref()),
             expiry(self),
             self.spec.storage_location.clone(),
+            self.status.as_ref().and_then(runs::claims_with_data).unwrap_or_default(),
         ]
     }
 
@@ -353,7 +354,7 @@ fn sheet(backup: &Backup, can_expire: bool) -> Sheet {
     sheet.field("Resource version", &status.resource_version).option("Expires", can_expire.then(|| expiry(backup)));
     let verified = status.run.conditions.iter().find(|c| c.type_ == condition::VERIFIED);
     sheet.option("Verified", verified.map(|c| format!("{}: {}", c.status, c.message)));
-    runs::describe_volumes(&mut sheet, &status.volumes);
+    runs::describe_volumes(&mut sheet, &status);
     let has_ttl = can_expire && !backup.annotations().contains_key(labels::RETAINED);
     describe_spec(sheet.gap(), &BackupSpec { ttl: backup.spec.ttl.filter(|_| has_ttl), ..backup.spec.clone() });
     sheet

@@ -10,7 +10,7 @@ use super::doubt;
 use super::objects::{Objects, Select, missing};
 use super::output::{clean, note};
 use super::program::hints;
-use crate::api::{Backup, BackupStorageLocation, DEFAULT_NAMESPACE};
+use crate::api::{Backup, BackupStorageLocation, BackupStorageLocationSpec, DEFAULT_NAMESPACE};
 use crate::cluster::{Cluster, Connection};
 use crate::run::{Env, Settings};
 use crate::store::{self, Store, StoredBackup};
@@ -34,6 +34,9 @@ pub(super) struct Globals {
     /// An age public key to encrypt to. May be repeated
     #[arg(long, global = true, value_name = "KEY", value_delimiter = ',')]
     recipient: Vec<String>,
+    /// Write backups, with their Secrets, unencrypted. A new bucket needs this or --recipient
+    #[arg(long, global = true, conflicts_with = "recipient")]
+    no_encryption: bool,
     /// A file of age private keys to decrypt with. May be repeated
     #[arg(long, global = true, value_name = "FILE")]
     identity: Vec<PathBuf>,
@@ -48,6 +51,7 @@ pub(super) struct Context {
     cluster: OnceCell<Cluster>,
     store: OnceCell<Store>,
     namespace_doubted: OnceCell<()>,
+    helper_image: OnceCell<String>,
 }
 
 impl Context {
@@ -56,7 +60,8 @@ impl Context {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
-        Self { globals, cluster: OnceCell::new(), store: OnceCell::new(), namespace_doubted: OnceCell::new() }
+        let (cluster, store, namespace_doubted, helper_image) = Default::default();
+        Self { globals, cluster, store, namespace_doubted, helper_image }
     }
 
     pub(super) fn namespace(&self) -> &str {
@@ -79,11 +84,31 @@ impl Context {
         &self.globals.identity
     }
 
+    pub(super) fn no_encryption(&self) -> bool {
+        self.globals.no_encryption
+    }
+
+    /// Puts `--recipient` or `--no-encryption` into a location, in place of its earlier choice.
+    pub(super) fn choose_encryption(&self, spec: &mut BackupStorageLocationSpec) {
+        if self.no_encryption() || !self.recipients().is_empty() {
+            let encryption = spec.encryption.get_or_insert_default();
+            (encryption.recipients, encryption.disabled) = (self.recipients().to_vec(), self.no_encryption());
+        }
+    }
+
+    pub(super) fn use_helper_image(&self, image: &str) {
+        self.helper_image.set(image.to_owned()).ok();
+    }
+
     /// Refuses the key flags where a Job does the work, since it sees only its location's keys.
     pub(super) fn refuse_keys(&self) -> Result<()> {
         ensure!(
             self.recipients().is_empty(),
             "--recipient goes with --store; in a cluster, use `ark backup-location set NAME --recipient KEY`"
+        );
+        ensure!(
+            !self.no_encryption(),
+            "--no-encryption goes with --store; in a cluster, use `ark backup-location set NAME --no-encryption`"
         );
         ensure!(
             self.identity_files().is_empty(),
@@ -153,6 +178,7 @@ impl Context {
     pub(super) fn settings(&self) -> Result<Settings> {
         let mut settings = Settings::from_env()?;
         settings.identity.extend_from_slice(self.identity_files());
+        self.helper_image.get().into_iter().for_each(|image| settings.helper_image.clone_from(image));
         Ok(settings)
     }
 
@@ -161,7 +187,11 @@ impl Context {
     }
 
     pub(super) fn store_options(&self) -> Result<store::Options> {
-        Ok(store::Options { recipients: self.recipients().to_vec(), ..self.settings()?.store_options() })
+        Ok(store::Options {
+            recipients: self.recipients().to_vec(),
+            no_encryption: self.no_encryption(),
+            ..self.settings()?.store_options()
+        })
     }
 
     /// The store that `--store` names.

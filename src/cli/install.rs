@@ -21,12 +21,13 @@ const IDENTITY: (&str, &str) = ("ark-identity", "identity");
 
 /// Install Ark in the cluster, or upgrade it
 ///
-/// Run again, it changes what its flags name and keeps the rest. `--recipient` encrypts the default location, and
-/// `--identity` stores the private keys in a Secret, which restores in the cluster need.
+/// Run again, it changes what its flags name and keeps the rest. `--recipient` encrypts the default location; a new
+/// bucket needs that or `--no-encryption`. `--identity` stores the private keys in a Secret, which restores in the cluster need.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  ark install --image registry.example.com/ark:0.1.0 --provider aws --bucket backups \\\n    \
-    --secret-file ./credentials --backup-location-config region=eu-west-1 --wait"
+    --secret-file ./credentials --backup-location-config region=eu-west-1 \\\n    \
+    --recipient age1... --identity ark.key --wait"
 )]
 pub(super) struct Install {
     #[command(flatten)]
@@ -185,17 +186,15 @@ impl Storage {
             plan.snapshot_location = Some(VolumeSnapshotLocationSpec { provider, config, ..Default::default() });
         }
         let Some(provider) = self.provider.as_ref().filter(|_| !self.no_default_backup_location) else {
-            let has_keys = !cx.recipients().is_empty() || !cx.identity_files().is_empty();
+            let has_keys = !cx.recipients().is_empty() || !cx.identity_files().is_empty() || cx.no_encryption();
             ensure!(
                 !has_keys,
-                "--recipient and --identity are for the default location; pass --provider and --bucket too"
+                "--recipient, --no-encryption and --identity are for the default location; pass --provider and --bucket too"
             );
             return Ok(());
         };
         let mut spec = self.location(provider)?;
-        if !cx.recipients().is_empty() {
-            spec.encryption.get_or_insert_default().recipients = cx.recipients().to_vec();
-        }
+        cx.choose_encryption(&mut spec);
         if !cx.identity_files().is_empty() {
             let keys = cx.identity_files().iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
             plan.secrets.push((IDENTITY.0, IDENTITY.1, keys.join(&b'\n')));
@@ -234,6 +233,7 @@ impl Install {
     pub(super) async fn run(self, cx: &Context) -> Result<()> {
         check_target(cx)?;
         let mut plan = self.plan(cx)?;
+        self.require_encryption_choice(cx, &plan).await?;
         let objects = |plan: &Plan| -> Result<_> {
             check_server_args(&plan.server_args)?;
             Ok([install::crds(), if self.crds_only { Vec::new() } else { plan.objects()? }].concat())
@@ -273,6 +273,19 @@ impl Install {
             }
         }
         Ok(())
+    }
+
+    /// A location that exists keeps its choice.
+    async fn require_encryption_choice(&self, cx: &Context, plan: &Plan) -> Result<()> {
+        let Some(spec) = plan.location.as_ref().filter(|spec| crate::store::lacks_encryption_choice(spec)) else {
+            return Ok(());
+        };
+        let only_prints = self.dry_run || self.output.is_some();
+        if !only_prints && install::has_default_location(&cx.cluster().await?, &plan.namespace).await? {
+            return Ok(());
+        }
+        let file = self.storage.secret_file.as_deref().filter(|_| !only_prints);
+        super::location::require_backups(spec, file.map(crate::text::read).transpose()?).await
     }
 
     fn plan(&self, cx: &Context) -> Result<Plan> {

@@ -25,9 +25,10 @@ use crate::store;
 pub(super) enum Command {
     /// Add a bucket or folder for backups
     ///
-    /// With `--recipient`, all that is written there is encrypted to those age public keys.
+    /// With `--recipient`, all that is written there is encrypted to those age public keys. A new bucket needs that or
+    /// `--no-encryption`.
     #[command(after_help = "Example:\n  ark backup-location create offsite --provider aws --bucket backups \\\n    \
-        --config region=eu-west-1 --credential offsite-keys=cloud")]
+        --config region=eu-west-1 --credential offsite-keys=cloud --recipient age1...")]
     Create(Box<Create>),
     /// List backup locations
     #[command(alias = "list", after_help = "Example:\n  ark backup-location get")]
@@ -40,7 +41,7 @@ pub(super) enum Command {
     },
     /// Change a backup location
     ///
-    /// `--recipient` replaces the keys that new backups are encrypted to.
+    /// `--recipient` replaces the keys that new backups are encrypted to, and `--no-encryption` removes them.
     #[command(after_help = "Example:\n  ark backup-location set default --access-mode ReadOnly")]
     Set(Box<Set>),
     /// Remove backup locations. What they store is not touched
@@ -146,9 +147,7 @@ impl Options {
         if let Some(path) = &self.cacert {
             spec.object_storage.ca_cert = certificates(path)?;
         }
-        if !cx.recipients().is_empty() {
-            spec.encryption.get_or_insert_default().recipients = cx.recipients().to_vec();
-        }
+        cx.choose_encryption(spec);
         if let Some(identity) = &self.identity_secret {
             spec.encryption.get_or_insert_default().identity = Some(identity.clone());
         }
@@ -171,6 +170,13 @@ impl Options {
         }
         sync(locations, name, Duration::from_secs(600)).await
     }
+}
+
+/// For a new location whose spec says nothing of encryption: only backups that it holds already can say.
+pub(super) async fn require_backups(spec: &BackupStorageLocationSpec, credentials: Option<String>) -> Result<()> {
+    let shown = futures::future::OptionFuture::from(credentials.map(|file| store::shows_backups(spec, file)));
+    ensure!(shown.await == Some(true), store::CHOOSE_ENCRYPTION);
+    Ok(())
 }
 
 /// Sets the given keys, and removes those given as empty. `checksumAlgorithm` is kept, since empty is a choice there.
@@ -226,6 +232,11 @@ impl Create {
         location.spec.object_storage.prefix = self.prefix.unwrap_or_default();
         self.options.apply(cx, &mut location.spec)?;
         self.metadata.apply(&mut location.metadata, cx.namespace());
+        if store::lacks_encryption_choice(&location.spec) {
+            let read = async { store::credentials_file(&cx.cluster().await?, cx.namespace(), &location.spec).await };
+            let credentials = if self.options.output.is_none() { read.await.ok().flatten() } else { None };
+            require_backups(&location.spec, credentials).await?;
+        }
         if let Some(format) = self.options.output {
             return output::print(format.into(), &location);
         }

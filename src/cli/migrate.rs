@@ -15,7 +15,7 @@ use crate::migrate::{self, Action, Plan, Survey, switch};
 ///
 /// With no flag it prints the plan and changes nothing. `--apply` creates what Ark lacks, with the schedules paused.
 /// `--switch` also moves the schedules over, and `--undo` moves them back. No backup is copied or changed: Ark reads
-/// Velero's where they are.
+/// Velero's where they are. Ark's own are unencrypted, like Velero's, unless you pass `--recipient`.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ark migrate\n  ark migrate --apply\n  ark migrate --switch\n  ark migrate --undo")]
 pub(super) struct Migrate {
@@ -43,14 +43,20 @@ pub(super) struct Migrate {
 impl Migrate {
     pub(super) async fn run(self, cx: &Context) -> Result<()> {
         ensure!(!cx.direct(), "--store reads Velero's backups with no migration; leave it out to move an installation");
-        cx.refuse_keys()?;
+        ensure!(
+            cx.identity_files().is_empty(),
+            "a Job cannot read --identity; use `ark backup-location set --identity-secret`"
+        );
         let (cluster, from, to) = (cx.cluster().await?, &self.from_namespace, cx.namespace());
         ensure!(from != to, "--namespace is Ark's and --from-namespace is Velero's; give each its own");
         let (velero, ark) = tokio::try_join!(Survey::of_velero(&cluster, from), Survey::of_ark(&cluster, to))?;
         if self.undo {
             return self.hand_back(cx, &velero, &ark).await;
         }
-        let plan = Plan::new(&velero, &ark);
+        let mut plan = Plan::new(&velero, &ark, cx.recipients());
+        if let Err(error) = migrate::note_unprotected_claims(&cluster, &mut plan).await {
+            plan.notes.push(format!("{error:#}"));
+        }
         if self.output != Format::Table {
             return output::print(self.output, &plan);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use super::output::{BARS, bytes, note};
 use crate::api::{Phase, RunStatus, condition};
@@ -11,6 +11,7 @@ use crate::api::{Phase, RunStatus, condition};
 pub(super) struct Meter {
     bar: ProgressBar,
     queued: bool,
+    copies: bool,
 }
 
 impl Meter {
@@ -23,7 +24,7 @@ impl Meter {
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = BARS.add(ProgressBar::new(1).with_style(style.progress_chars("=> ")));
         bar.enable_steady_tick(Duration::from_millis(120));
-        Self { bar, queued: false }
+        Self { bar, queued: false, copies: false }
     }
 
     pub(super) fn show(&mut self, status: &RunStatus) {
@@ -33,15 +34,22 @@ impl Meter {
         }
         let progress = &status.progress;
         // Volume data dwarfs the objects, so it drives the bar for as long as it is being copied.
-        let (done, total) = if progress.bytes_done < progress.total_bytes {
+        let copies = progress.bytes_done < progress.total_bytes;
+        let (done, total) = if copies {
             (progress.bytes_done, progress.total_bytes)
         } else {
             (items_done(status), progress.total_items)
         };
         self.bar.set_length(total.max(1));
         self.bar.set_position(done);
+        // The estimate must not mix items with bytes.
+        if std::mem::replace(&mut self.copies, copies) != copies {
+            self.bar.reset_eta();
+        }
         self.bar.set_message(if status.phase() == Phase::New {
             "waiting to start".to_owned()
+        } else if copies && self.bar.per_sec() > 0.0 && !self.bar.eta().is_zero() {
+            format!("{}, {:#} left", summary(status), HumanDuration(self.bar.eta()))
         } else {
             summary(status)
         });

@@ -30,6 +30,9 @@ pub(super) enum Command {
     /// Rebuild the index, and keep what is whole of damaged packs. It deletes no backup
     #[command(after_help = "Example:\n  ark repo repair shop")]
     Repair(Targets),
+    /// Free the room that no backup needs. The server does it weekly. Data goes with a second prune, a day or more later
+    #[command(after_help = "Example:\n  ark repo prune --store ./backups")]
+    Prune(Targets),
 }
 
 #[derive(clap::Args)]
@@ -51,6 +54,7 @@ impl Command {
             Self::Check { targets, read_data: false } => targets.run(cx, RepositoryAction::Check).await,
             Self::Check { targets, read_data: true } => targets.run(cx, RepositoryAction::CheckData).await,
             Self::Repair(targets) => targets.run(cx, RepositoryAction::Repair).await,
+            Self::Prune(targets) => targets.run(cx, RepositoryAction::Prune).await,
         }
     }
 }

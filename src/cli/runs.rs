@@ -17,7 +17,7 @@ use super::output::{self, clean, count, note, out};
 use super::progress::{self, Meter};
 use super::spec::Metadata;
 use super::view::{Manifest, Sheet};
-use crate::api::{Duration, Phase, RunObject, RunStatus, VolumeCounts, labels};
+use crate::api::{BackupStatus, Duration, Phase, RunObject, RunStatus, labels};
 
 /// How long a new run may show no sign of life before the user is told what to look at.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
@@ -40,6 +40,9 @@ pub(super) struct Launch {
     /// Print the object instead of creating it
     #[arg(short, long, value_enum, value_name = "FORMAT")]
     pub(super) output: Option<Manifest>,
+    /// With --store: the image of the pods that stream volume files [default: $ARK_HELPER_IMAGE, else busybox]
+    #[arg(long, value_name = "IMAGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    helper_image: Option<String>,
     #[command(flatten)]
     metadata: Metadata,
 }
@@ -60,6 +63,10 @@ impl Launch {
             self.wait_timeout.is_none() || self.wait && !cx.direct(),
             "--wait-timeout goes with --wait, in a cluster; to limit the run itself, use --job-timeout"
         );
+        if let Some(image) = &self.helper_image {
+            ensure!(cx.direct(), "--helper-image goes with --store; for the server, use `ark install --helper-image`");
+            cx.use_helper_image(image);
+        }
         match self.output {
             Some(format) => output::print(format.into(), &object).map(|()| None),
             None => Ok(Some(object)),
@@ -213,12 +220,22 @@ pub(super) fn describe_status<K: RunObject>(sheet: &mut Sheet, run: &K) {
     sheet.each("Problems", &status.problems);
 }
 
-pub(super) fn describe_volumes(sheet: &mut Sheet, counts: &VolumeCounts) {
+pub(super) fn describe_volumes(sheet: &mut Sheet, status: &BackupStatus) {
+    let counts = &status.volumes;
     let part = |done: u64, tried: u64| (tried > 0).then(|| format!("{done} of {tried} completed"));
     sheet.option("File copies", part(counts.file_copies_completed, counts.file_copies_attempted));
     sheet.option("CSI snapshots", part(counts.csi_snapshots_completed, counts.csi_snapshots_attempted));
     sheet.option("Disk snapshots", part(counts.disk_snapshots_completed, counts.disk_snapshots_attempted));
-    sheet.option("Claims without data", Some(counts.claims_without_data).filter(|claims| *claims > 0));
+    sheet.option("Claims with data", claims_with_data(status));
+    let unlisted = status.claims.total.saturating_sub(status.claims.items.len() as u64);
+    let rest =
+        (unlisted > 0 && !status.claims.items.is_empty()).then(|| format!("and {unlisted} more, which the log names"));
+    sheet.each("Claims", status.claims.items.iter().map(ToString::to_string).chain(rest));
+}
+
+/// Such as `2/3`.
+pub(super) fn claims_with_data(status: &BackupStatus) -> Option<String> {
+    (status.claims.total > 0).then(|| format!("{}/{}", status.claims.with_data, status.claims.total))
 }
 
 #[derive(clap::Args)]

@@ -56,7 +56,7 @@ impl Command {
     pub(super) async fn run(self, cx: &Context) -> Result<()> {
         match self {
             Self::Create(create) => create.run(cx).await,
-            Self::Get(get) => get.run::<Schedule>(cx).await,
+            Self::Get(get) => list(cx, &get).await,
             Self::Describe(args) => describe(cx, &args).await,
             Self::Delete(delete) => delete.objects::<Schedule>(cx, "The stored backups stay.").await,
             Self::Pause(switch) => pause(cx, &switch.targets, true).await,
@@ -170,6 +170,19 @@ impl Create {
         out!("Created {}.{}", title(&schedules.create(&schedule).await?), announce_next(&schedule));
         Ok(())
     }
+}
+
+async fn list(cx: &Context, get: &Get) -> Result<()> {
+    let objects = Objects::<Schedule>::new(cx).await?;
+    // Whoever may list schedules need not be allowed to list backups.
+    let backups = Objects::<Backup>::new(cx).await?.list().await.unwrap_or_default();
+    let claims = |schedule: &Schedule| {
+        let mut newest_first = backup::of_schedule(&backups, &schedule.name_any()).into_iter().rev();
+        super::runs::claims_with_data(newest_first.find(|it| backup::ensure_stored(it).is_ok())?.status.as_ref()?)
+    };
+    let schedules = objects.select(&get.select).await?;
+    let column = schedules.iter().map(|schedule| claims(schedule).unwrap_or_default()).collect();
+    get.print_table(&[], &[("CLAIMS WITH DATA", column)], &schedules, &objects.place())
 }
 
 async fn pause(cx: &Context, targets: &Targets, paused: bool) -> Result<()> {

@@ -136,10 +136,10 @@ struct BackupVolumes {
     #[arg(long, alias = "default-volumes-to-restic")]
     #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     default_volumes_to_fs_backup: Option<bool>,
-    /// With `=false`, take no volume snapshots
+    /// With `=false`, take no snapshots, and copy only the volumes that are asked for
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     snapshot_volumes: Option<bool>,
-    /// Copy each snapshot's files to the backup location, then delete the snapshot
+    /// With `=false`, keep CSI snapshots in the storage system, and do not copy their files to the backup location
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     snapshot_move_data: Option<bool>,
     /// `ark` or `velero`: both mean the built-in mover

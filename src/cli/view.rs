@@ -54,6 +54,17 @@ impl Get {
 
     /// `hidden` are the headings of columns that do not apply.
     pub(super) fn print_without<K: Listed>(&self, hidden: &[&str], objects: &[K], place: &str) -> Result<()> {
+        self.print_table(hidden, &[], objects, place)
+    }
+
+    /// `added` are more columns, each a heading and the cells in the order of the objects.
+    pub(super) fn print_table<K: Listed>(
+        &self,
+        hidden: &[&str],
+        added: &[(&str, Vec<String>)],
+        objects: &[K],
+        place: &str,
+    ) -> Result<()> {
         if self.output != Format::Table {
             return print_objects(self.output, &self.select, objects);
         }
@@ -64,11 +75,13 @@ impl Get {
         let extra: Vec<String> = self.label_columns.iter().map(|label| label.to_uppercase()).collect();
         let mut headings = [&["NAME"], K::COLUMNS].concat();
         headings.retain(|heading| !hidden.contains(heading));
+        headings.extend(added.iter().map(|(heading, _)| heading));
         headings.extend(extra.iter().map(String::as_str).chain(self.show_labels.then_some("LABELS")));
         let mut table = Table::new(&headings);
-        for object in objects {
+        for (row, object) in objects.iter().enumerate() {
             let shown = K::COLUMNS.iter().zip(object.cells()).filter(|(heading, _)| !hidden.contains(heading));
             let mut cells: Vec<_> = [object.name_any()].into_iter().chain(shown.map(|(_, cell)| cell)).collect();
+            cells.extend(added.iter().map(|(_, column)| column[row].clone()));
             cells.extend(self.label_columns.iter().map(|key| object.labels().get(key).cloned().unwrap_or_default()));
             cells.extend(self.show_labels.then(|| pairs(object.labels())));
             table.row(cells.into_iter().map(or_none).collect());

@@ -78,7 +78,10 @@ async fn send(mut sink: impl Sink<Message> + Unpin, mut unsent: mpsc::Receiver<B
     }
 }
 
-async fn receive(mut stream: impl Stream<Item = Result<Message, Error>> + Unpin, received: &mpsc::Sender<io::Result<Bytes>>) {
+async fn receive(
+    mut stream: impl Stream<Item = Result<Message, Error>> + Unpin,
+    received: &mpsc::Sender<io::Result<Bytes>>,
+) {
     let failure = loop {
         match tokio::time::timeout(SILENCE, stream.next()).await {
             Ok(Some(Ok(Message::Binary(bytes)))) => match &bytes[..] {

@@ -60,6 +60,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("backup_tarball_size_bytes", "The archive size of the newest stored backup"),
     ("backup_items_total", "Items in the newest stored backup"),
     ("backup_items_errors", "Errors in the newest stored backup"),
+    ("backup_claims_without_data", "Bound claims whose data the newest stored backup lacks"),
     ("backup_last_verification_status", "1 if the latest verification passed"),
     ("backup_damaged", "Stored backups that rely on lost or corrupt data"),
     ("backup_missing", "Backups that have vanished from their location, though Ark did not delete them"),
@@ -292,6 +293,7 @@ impl Metrics {
             self.set("backup_tarball_size_bytes", schedule, totals.bytes);
             self.set("backup_items_total", schedule, totals.items);
             self.set("backup_items_errors", schedule, totals.errors);
+            self.set("backup_claims_without_data", schedule, totals.claims_without_data);
         }
         if let Some((_, passed)) = runs().filter(|(run, _)| run.is_stored()).filter_map(|(run, _)| run.verified).max() {
             self.set("backup_last_verification_status", schedule, passed);

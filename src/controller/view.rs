@@ -87,6 +87,7 @@ pub(super) struct Totals {
     /// Attempted and completed.
     pub csi_snapshots: (u64, u64),
     pub disk_snapshots: (u64, u64),
+    pub claims_without_data: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -222,6 +223,7 @@ impl RunView {
         if let Some(totals) = &mut run.totals {
             totals.bytes = status.archive_bytes;
             totals.csi_snapshots = (status.volumes.csi_snapshots_attempted, status.volumes.csi_snapshots_completed);
+            totals.claims_without_data = status.claims.total.saturating_sub(status.claims.with_data);
             totals.disk_snapshots = (status.volumes.disk_snapshots_attempted, status.volumes.disk_snapshots_completed);
         }
         // A backup that never started was given no expiration.

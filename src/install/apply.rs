@@ -26,6 +26,10 @@ pub(crate) async fn is_installed(cluster: &Cluster, namespace: &str) -> Result<b
     Ok(has_server || !list(cluster, &locations_path(namespace)).await?.is_empty())
 }
 
+pub(crate) async fn has_default_location(cluster: &Cluster, namespace: &str) -> Result<bool> {
+    Ok(get(cluster, &format!("{}/default", locations_path(namespace))).await?.is_some())
+}
+
 /// Keeps the image and flags of an earlier installation, except where the plan names its own.
 pub(crate) async fn carry_over(cluster: &Cluster, plan: &mut Plan) -> Result<()> {
     let Some(deployment) = get(cluster, &deployment_path(&plan.namespace)).await? else { return Ok(()) };
@@ -107,6 +111,11 @@ fn amendment(old: &Value, new: &Value) -> Value {
     }
     if let Some(spec) = patch.get_mut("spec").and_then(Value::as_object_mut) {
         spec.remove("default");
+        // One choice about encryption takes the place of the other.
+        if let Some(encryption) = spec.get_mut("encryption").and_then(Value::as_object_mut) {
+            let other = if encryption.contains_key("disabled") { "recipients" } else { "disabled" };
+            encryption.insert(other.to_owned(), Value::Null);
+        }
         if let Some(config) = spec.get_mut("config").and_then(Value::as_object_mut) {
             for key in old["spec"]["config"].as_object().into_iter().flat_map(|old| old.keys()) {
                 config.entry(key).or_insert(Value::Null);

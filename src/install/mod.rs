@@ -13,7 +13,7 @@ mod schema;
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-pub(crate) use self::apply::{apply, await_location, await_server, carry_over, is_installed};
+pub(crate) use self::apply::{apply, await_location, await_server, carry_over, has_default_location, is_installed};
 pub(crate) use self::hook::Hook;
 pub(crate) use self::manifests::{Plan, crds, to_yaml};
 pub(crate) use self::remove::Removal;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::plan::{Draft, Planner, convert};
 use super::survey::Kind;
-use crate::api::{BackupStorageLocationSpec, SecretKey, VolumeSnapshotLocationSpec};
+use crate::api::{BackupStorageLocationSpec, Encryption, SecretKey, VolumeSnapshotLocationSpec};
 use crate::json::{self, text};
 
 const USUAL_SECRET: (&str, &str) = ("cloud-credentials", "cloud");
@@ -67,6 +67,13 @@ impl Planner<'_> {
         spec.default = was_default && arks_default.is_none();
         remarks
             .extend(arks_default.filter(|_| was_default).map(|held| format!("{} stays the default", json::name(held))));
+
+        if crate::store::lacks_encryption_choice(&spec) {
+            let (recipients, disabled) = (self.recipients.to_vec(), self.recipients.is_empty());
+            spec.encryption = Some(Encryption { recipients, disabled, ..Encryption::default() });
+            remarks
+                .extend(disabled.then(|| "unencrypted, as in Velero; --recipient encrypts Ark's backups".to_owned()));
+        }
 
         let errors = crate::store::validate(&spec);
         ensure!(errors.is_empty(), errors.join("; "));

@@ -25,13 +25,39 @@ mod tests;
 use anyhow::{Context, Result};
 
 pub(crate) use self::plan::{Action, Plan, Step};
+use self::survey::Kind;
 pub(crate) use self::survey::Survey;
-use crate::api;
+use crate::api::{self, BackupSpec};
 use crate::cluster::{Cluster, WriteOptions};
+use crate::volume::unprotected;
 
 const VELERO: &str = "velero.io";
 /// Annotation on what a migration created: the `namespace/name` of its original.
 const MIGRATED_FROM: &str = "ark.heptio.com/migrated-from";
+
+/// How many unprotected claims a note names.
+const NAMED_CLAIMS: usize = 50;
+
+/// Adds a note for each schedule that, doing what it did in Velero, leaves claims without their data.
+pub(crate) async fn note_unprotected_claims(cluster: &Cluster, plan: &mut Plan) -> Result<()> {
+    for step in plan.steps.iter().filter(|step| step.kind == Kind::Schedule && step.action != Action::LeaveOut) {
+        let spec: BackupSpec = serde_json::from_value(step.object["spec"]["template"].clone()).unwrap_or_default();
+        let is_policy =
+            |it: &&Step| it.kind == Kind::ConfigMap && spec.resource_policy.iter().any(|named| named.name == it.name);
+        let claims = unprotected::claims(cluster, &spec, plan.steps.iter().find(is_policy).map(|it| &it.object)).await;
+        let mut claims = claims.with_context(|| format!("cannot tell which claims {step} protects"))?;
+        let more = claims.split_off(claims.len().min(NAMED_CLAIMS)).len();
+        claims.extend((more > 0).then(|| format!("and {more} more")));
+        plan.notes.extend((!claims.is_empty()).then(|| {
+            format!(
+                "{step} takes no file copy or CSI snapshot of these claims in its namespaces, as in Velero: {}. To \
+                 save every claim, remove defaultVolumesToFsBackup, snapshotVolumes and snapshotMoveData from its template.",
+                claims.join(", ")
+            )
+        }));
+    }
+    Ok(())
+}
 
 /// Creates the plan's objects, once the API server has agreed to all of them.
 pub(crate) async fn apply(cluster: &Cluster, plan: &Plan, mut created: impl FnMut(&Step)) -> Result<()> {

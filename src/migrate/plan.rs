@@ -71,8 +71,10 @@ impl fmt::Display for Step {
 }
 
 impl Plan {
-    pub(crate) fn new(velero: &Survey, ark: &Survey) -> Self {
-        let mut planner = Planner { velero, ark, server: Server::find(velero), steps: Vec::new(), notes: Vec::new() };
+    /// New backups are encrypted to the `recipients`, if there are any.
+    pub(crate) fn new(velero: &Survey, ark: &Survey, recipients: &[String]) -> Self {
+        let mut planner =
+            Planner { velero, ark, recipients, server: Server::find(velero), steps: Vec::new(), notes: Vec::new() };
         planner.each(Kind::BackupStorageLocation, |_| true, Planner::storage_location);
         planner.each(Kind::VolumeSnapshotLocation, |_| true, Planner::snapshot_location);
         planner.each(Kind::Secret, |secret| PASSWORD_SECRETS.contains(&json::name(secret)), Planner::password);
@@ -93,6 +95,7 @@ impl Plan {
 pub(super) struct Planner<'a> {
     pub velero: &'a Survey,
     pub ark: &'a Survey,
+    pub recipients: &'a [String],
     pub server: Server<'a>,
     pub steps: Vec<Step>,
     pub notes: Vec<String>,

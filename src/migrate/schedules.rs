@@ -59,10 +59,9 @@ impl Planner<'_> {
         let copy_all =
             template.default_volumes_to_restic.take().filter(|on| *on).or(template.default_volumes_to_fs_backup);
         let by_default = server.is_on("default-volumes-to-fs-backup") || server.is_on("default-volumes-to-restic");
-        template.default_volumes_to_fs_backup = copy_all.or(by_default.then_some(true));
-        if server.is_on("default-snapshot-move-data") && template.snapshot_volumes != Some(false) {
-            template.snapshot_move_data.get_or_insert(true);
-        }
+        template.default_volumes_to_fs_backup = copy_all.or(Some(by_default));
+        let moves = server.is_on("default-snapshot-move-data") && template.snapshot_volumes != Some(false);
+        template.snapshot_move_data.get_or_insert(moves);
         if template.storage_location.is_empty() {
             template.storage_location = self.default_location();
         }

@@ -13,7 +13,7 @@ fn survey(namespace: &str, objects: Vec<(Kind, Value)>) -> Survey {
 }
 
 fn plan(velero: Vec<(Kind, Value)>, ark: Vec<(Kind, Value)>) -> Plan {
-    Plan::new(&survey("velero", velero), &survey("ark", ark))
+    Plan::new(&survey("velero", velero), &survey("ark", ark), &[])
 }
 
 fn with_spec(kind: Kind, name: &str, spec: Value) -> (Kind, Value) {
@@ -178,6 +178,6 @@ fn a_schedule_that_was_paused_is_not_switched_on() {
     let mut velero = usual();
     velero.push(with_spec(Schedule, "off", json!({"schedule": "@daily", "paused": true})));
     let velero = survey("velero", velero);
-    let pending = switch::pending(&velero, &Plan::new(&velero, &survey("ark", vec![])));
+    let pending = switch::pending(&velero, &Plan::new(&velero, &survey("ark", vec![]), &[]));
     assert_eq!(pending, [switch::Handover { schedule: "daily".into(), location: "default".into() }]);
 }

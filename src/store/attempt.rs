@@ -57,6 +57,7 @@ impl Store {
         if self.find_backup(name).await?.is_some() {
             bail!(self.name_taken(name));
         }
+        self.require_encryption_choice().await?;
         ensure!(
             !self.is_being_deleted(name).await?,
             "a backup named {name} is still being deleted from {}; choose another name, or delete it again to finish",

@@ -27,7 +27,7 @@ const NO_ENCRYPTION_FOR_VELERO: &str =
 pub(crate) fn validate(spec: &BackupStorageLocationSpec) -> Vec<String> {
     let mut errors = provider::validate(spec);
     let storage = &spec.object_storage;
-    if spec.archive_format == ArchiveFormat::Velero && spec.encryption.is_some() {
+    if spec.archive_format == ArchiveFormat::Velero && spec.encryption.as_ref().is_some_and(|it| !it.disabled) {
         errors.push(NO_ENCRYPTION_FOR_VELERO.to_owned());
     }
     if !storage.ca_cert.is_empty() && storage.ca_cert_ref.is_some() {
@@ -46,7 +46,10 @@ pub(crate) fn validate(spec: &BackupStorageLocationSpec) -> Vec<String> {
         }
     }
     if let Some(encryption) = &spec.encryption {
-        if encryption.recipients.is_empty() && spec.access_mode != AccessMode::ReadOnly {
+        if encryption.disabled && !encryption.recipients.is_empty() {
+            errors.push("encryption has both recipients and disabled; keep one".to_owned());
+        }
+        if encryption.recipients.is_empty() && !encryption.disabled && spec.access_mode != AccessMode::ReadOnly {
             errors.push("encryption.recipients is empty; add the public key that `ark key generate` prints".to_owned());
         }
         errors.extend(
@@ -99,7 +102,18 @@ impl Store {
         };
         let (bucket, keys) = open.await.with_context(|| format!("cannot open location {name}"))?;
         let (read_only, format) = (spec.access_mode == AccessMode::ReadOnly, spec.archive_format);
-        Ok(Self { name: name.into(), read_only, format, plugins, through_plugin: plugin.is_some(), direct: false, bucket, keys })
+        let no_encryption = spec.encryption.as_ref().is_some_and(|encryption| encryption.disabled);
+        Ok(Self {
+            name: name.into(),
+            read_only,
+            no_encryption,
+            format,
+            plugins,
+            through_plugin: plugin.is_some(),
+            direct: false,
+            bucket,
+            keys,
+        })
     }
 
     /// Opens a folder, or `s3://`, `gs://` or `az://` with a location's config as the query.
@@ -129,7 +143,7 @@ impl Store {
         };
         let (bucket, format) = open.await.context("cannot open the store")?;
         // Somebody who passes only their private key does not expect a backup that anyone can read.
-        let keys = load_keys(options)?.or_to_self();
+        let keys = if options.no_encryption { load_keys(options)? } else { load_keys(options)?.or_to_self() };
         ensure!(format == ArchiveFormat::Ark || !keys.encrypts(), NO_ENCRYPTION_FOR_VELERO);
         let name = if bucket.folder.is_some() { url } else { url.split('?').next().unwrap_or(url) };
         Ok(Self {
@@ -139,6 +153,7 @@ impl Store {
             plugins: Arc::new(options.plugins.clone()),
             through_plugin: false,
             direct: true,
+            no_encryption: options.no_encryption,
             bucket: Arc::new(bucket),
             keys,
         })
@@ -171,6 +186,15 @@ pub(crate) async fn add_identity(keys: &mut Keys, cluster: &Cluster, location: &
     }
 }
 
+/// The credentials file of a location with a built-in provider, if it has one.
+pub(crate) async fn credentials_file(
+    cluster: &Cluster,
+    namespace: &str,
+    spec: &BackupStorageLocationSpec,
+) -> Result<Option<String>> {
+    Secrets { cluster, namespace: namespace.to_owned() }.credentials(spec).await
+}
+
 /// The credentials file of a storage or snapshot location whose provider is a plugin. Ark does not read it.
 pub(crate) async fn plugin_credentials(
     cluster: &Cluster,
@@ -201,7 +225,7 @@ fn require_valid(spec: &BackupStorageLocationSpec) -> Result<()> {
     Ok(())
 }
 
-fn inline_ca(spec: &BackupStorageLocationSpec) -> Result<Option<String>> {
+pub(super) fn inline_ca(spec: &BackupStorageLocationSpec) -> Result<Option<String>> {
     let given = spec.object_storage.ca_cert.trim();
     if given.is_empty() || given.contains("-----BEGIN") {
         return Ok(Some(given.to_owned()).filter(|pem| !pem.is_empty()));

@@ -13,6 +13,7 @@ mod catalog;
 mod commit;
 mod connect;
 mod damage;
+mod encryption;
 mod foreign;
 mod layout;
 mod provider;
@@ -37,8 +38,9 @@ pub(crate) use self::attempt::Attempt;
 use self::bucket::Bucket;
 pub(crate) use self::bucket::explain;
 pub(crate) use self::catalog::Listing;
-pub(crate) use self::connect::{add_identity, load_keys, plugin_credentials, validate};
+pub(crate) use self::connect::{add_identity, credentials_file, load_keys, plugin_credentials, validate};
 pub(crate) use self::damage::{Damage, DamageRecord};
+pub(crate) use self::encryption::{CHOOSE as CHOOSE_ENCRYPTION, lacks_encryption_choice, shows_backups};
 pub(crate) use self::layout::File;
 pub(crate) use self::removal::Remains;
 pub(crate) use self::sink::ArchiveSink;
@@ -57,6 +59,8 @@ pub(crate) struct Options {
     pub recipients: Vec<String>,
     /// Files of age private keys, beside the location's own.
     pub identity_files: Vec<PathBuf>,
+    /// In direct mode: unencrypted backups were asked for.
+    pub no_encryption: bool,
     pub plugins: Host,
 }
 
@@ -69,6 +73,8 @@ pub(crate) struct Store {
     format: ArchiveFormat,
     bucket: Arc<Bucket>,
     keys: Keys,
+    /// Unencrypted backups were asked for.
+    no_encryption: bool,
     plugins: Arc<Host>,
     through_plugin: bool,
     direct: bool,

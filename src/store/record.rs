@@ -94,7 +94,10 @@ pub(super) fn portable(backup: &Backup, encrypted: bool) -> Backup {
     if encrypted {
         backup.spec.hooks = Default::default();
         backup.spec.ordered_resources.clear();
-        backup.status.iter_mut().for_each(|status| conceal(&mut status.run));
+        for status in backup.status.iter_mut() {
+            conceal(&mut status.run);
+            status.claims.items.clear();
+        }
     }
     backup
 }

@@ -106,7 +106,7 @@ struct World {
 impl World {
     async fn new(quirk: Quirk) -> Self {
         let objects = Arc::new(Quirky { quirk: quirk.into(), ..Quirky::default() });
-        let mut store = Store::from_url("/unused", &Options::default()).await.unwrap();
+        let mut store = Store::from_url("/unused", &Options { no_encryption: true, ..Options::default() }).await.unwrap();
         let bucket = Arc::into_inner(store.bucket).unwrap();
         store.bucket = Arc::new(Bucket { objects: objects.clone(), folder: None, ..bucket });
         Self { store, objects }
@@ -288,7 +288,7 @@ async fn names_and_urls_that_lead_elsewhere_are_refused() {
         assert!(failure(world.store.find_backup(name).await).contains("not a valid name"));
     }
     for (url, cause) in [("ftp://b", "not a kind of store"), ("s3://me:hunter2@b", "only a bucket"), ("", "is empty")] {
-        let message = failure(Store::from_url(url, &Options::default()).await);
+        let message = failure(Store::from_url(url, &Options { no_encryption: true, ..Options::default() }).await);
         assert!(message.contains(cause) && !message.contains("hunter2"), "{message}");
     }
 }

@@ -9,7 +9,7 @@ use super::places::Home;
 use super::{describe, keep, mirror, until_stopped};
 use crate::api::{self, BackupRepository, BackupStorageLocation, BackupStorageLocationStatus, LocationPhase, labels};
 use crate::run::{Env, update_status};
-use crate::store::Store;
+use crate::store::{CHOOSE_ENCRYPTION, Store};
 use crate::volume;
 
 const AVAILABLE: &str = "Available";
@@ -64,6 +64,11 @@ async fn sync(home: Home<'_>, location: &BackupStorageLocation) -> Result<Findin
         true => error,
         false => anyhow!("{error:#} (to restore from it meanwhile, set its accessMode to ReadOnly)"),
     })?;
+    // With Velero's backups in it, it stays Available for restoring those. New backups are refused either way.
+    if store.is_new_and_undecided().await? {
+        ensure!(!store.list_backups().await?.backups.is_empty(), CHOOSE_ENCRYPTION);
+        findings.notes.push(CHOOSE_ENCRYPTION.to_owned());
+    }
     Ok(findings)
 }
 

@@ -214,7 +214,11 @@ impl Copier {
                 return Ok(status);
             }
             if since.elapsed() > timeout {
-                return Err(if queued { self.never_started(&copy, timeout) } else { anyhow!(self.out_of_time(timeout)) });
+                return Err(if queued {
+                    self.never_started(&copy, timeout)
+                } else {
+                    anyhow!(self.out_of_time(timeout))
+                });
             }
             let change = copies.await_change(&copy, LOOK_AGAIN);
             self.run.cancel.run_until_cancelled(change).await.context("the run was cancelled")?;

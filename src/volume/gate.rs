@@ -82,7 +82,8 @@ pub(super) async fn note_started(pods: &Objects, pod: &Value, volume: &str) -> R
 }
 
 pub(super) async fn open(pods: &Objects, name: &str) -> Result<()> {
-    pods.patch(name, json!({"metadata": {"annotations": {READY: "true", STARTED: null}, "labels": {AWAITS: null}}})).await
+    pods.patch(name, json!({"metadata": {"annotations": {READY: "true", STARTED: null}, "labels": {AWAITS: null}}}))
+        .await
 }
 
 #[cfg(test)]

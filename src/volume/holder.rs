@@ -42,7 +42,12 @@ impl Holder {
         if let Some(level) = pod.pointer("/spec/securityContext/seLinuxOptions/level") {
             set(&mut manifest, "spec/securityContext/seLinuxOptions", "level", level.clone());
         }
-        Self { pods: Objects::new(&run.cluster, Kind::Pod, namespace), namespace: namespace.to_owned(), manifest, squeezes_in: false }
+        Self {
+            pods: Objects::new(&run.cluster, Kind::Pod, namespace),
+            namespace: namespace.to_owned(),
+            manifest,
+            squeezes_in: false,
+        }
     }
 
     /// Asks for what `pod` asks for, so that a volume tied to one node lands where the pod fits.
@@ -75,7 +80,12 @@ impl Holder {
     }
 
     /// The same, with a last change to the pod.
-    pub(super) async fn start_adapted(&self, run: &Run, limit: Duration, adapt: impl FnOnce(&mut Value)) -> Result<Value> {
+    pub(super) async fn start_adapted(
+        &self,
+        run: &Run,
+        limit: Duration,
+        adapt: impl FnOnce(&mut Value),
+    ) -> Result<Value> {
         let (bounds, mut manifest) = (Bounds::read(&run.cluster, &self.namespace).await?, self.manifest.clone());
         let alone = list(&manifest, "spec/containers").len() == 1;
         json::each(&mut manifest, "spec/containers/*", |container| bounds.fit(container, alone));

@@ -54,7 +54,8 @@ impl<'a> Keys<'a> {
             return Ok(ROOT.to_owned());
         }
         let fresh = (hex::encode(rand::random::<[u8; 6]>()), hex::encode(rand::random::<[u8; 32]>()));
-        let (id, password) = if self.store.is_direct() { self.direct_key(fresh).await? } else { self.location_key(fresh).await? };
+        let (id, password) =
+            if self.store.is_direct() { self.direct_key(fresh).await? } else { self.location_key(fresh).await? };
         let folder = format!("{ROOT}-{id}");
         // The folder's copy follows today's recipients. The backup's own stays readable with the keys of its day.
         let sealed = bytes::Bytes::from(self.store.seal(password.as_bytes())?);
@@ -82,7 +83,9 @@ impl<'a> Keys<'a> {
         let folders = self.store.folders(parent).await?;
         let ids: Vec<_> = folders.iter().filter_map(|folder| folder.strip_prefix(stem)?.strip_prefix('-')).collect();
         let of_server = self.keys_in_cluster().await?.into_iter().find(|(id, _)| ids.contains(&id.as_str()));
-        if let Some(known) = of_server.or_else(|| ids.iter().find_map(|id| Some(((*id).to_owned(), local_keys::recall(id)?)))) {
+        if let Some(known) =
+            of_server.or_else(|| ids.iter().find_map(|id| Some(((*id).to_owned(), local_keys::recall(id)?))))
+        {
             return Ok(known);
         }
         local_keys::remember(&id, &password)
@@ -118,7 +121,9 @@ impl<'a> Keys<'a> {
         let mut passwords = Vec::from_iter(self.given()?.map(|(_, password)| password));
         let foreign = if folder == ROOT { &[][..] } else { &VELERO_SECRETS };
         for name in foreign.iter().chain(&[PLAIN_SECRET]) {
-            passwords.extend(self.unless_forbidden(self.secrets.get(name).await)?.and_then(|secret| field(&secret, PASSWORD)));
+            passwords.extend(
+                self.unless_forbidden(self.secrets.get(name).await)?.and_then(|secret| field(&secret, PASSWORD)),
+            );
         }
         passwords.push(WELL_KNOWN.to_owned());
         passwords.dedup();
@@ -167,5 +172,8 @@ fn field(secret: &Value, key: &str) -> Option<String> {
 
 /// What to do when no candidate opens a repository.
 pub(super) fn advice() -> String {
-    format!("put the right one in key {PASSWORD} of Secret {PLAIN_SECRET}, in Ark's namespace, or with --store in {}", local_keys::VARIABLE)
+    format!(
+        "put the right one in key {PASSWORD} of Secret {PLAIN_SECRET}, in Ark's namespace, or with --store in {}",
+        local_keys::VARIABLE
+    )
 }

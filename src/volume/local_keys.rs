@@ -19,7 +19,10 @@ const MIN_LENGTH: usize = 32;
 pub(super) fn from_environment() -> Result<Option<(String, String)>> {
     let password = std::env::var(VARIABLE).unwrap_or_default().trim().to_owned();
     let is_usable = password.is_empty() || password.len() >= MIN_LENGTH;
-    ensure!(is_usable, "{VARIABLE} needs {MIN_LENGTH} characters or more; `openssl rand -hex 32` prints such a password");
+    ensure!(
+        is_usable,
+        "{VARIABLE} needs {MIN_LENGTH} characters or more; `openssl rand -hex 32` prints such a password"
+    );
     Ok((!password.is_empty()).then(|| (hex::encode(&Sha256::digest(&password)[..6]), password)))
 }
 
@@ -36,7 +39,12 @@ pub(super) fn remember(id: &str, password: &str) -> Result<()> {
     let folder = folder().context("there is no home folder")?;
     let write = || {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        OpenOptions::new().write(true).create_new(true).mode(0o600).open(folder.join(id))?.write_all(password.as_bytes())
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(folder.join(id))?
+            .write_all(password.as_bytes())
     };
     write().with_context(|| format!("cannot write to {}", folder.display()))
 }

@@ -81,10 +81,11 @@ pub(crate) async fn run(
     );
     let goal = match action {
         None => Some(Goal::Prune).filter(|_| !store.read_only()),
-        Some(RepositoryAction::Repair) if store.read_only() => {
-            bail!("location {} is read-only; set its accessMode to ReadWrite to repair it", store.name())
+        Some(action) if action.writes() && store.read_only() => {
+            bail!("location {} is read-only; set its accessMode to ReadWrite to {action} it", store.name())
         }
         Some(RepositoryAction::Repair) => Some(Goal::Repair),
+        Some(RepositoryAction::Prune) => Some(Goal::Prune),
         Some(_) => None,
     };
     let access = Access { cluster: &env.cluster, namespace, store, path, password_file: "", stop: &env.cancel };

@@ -39,6 +39,7 @@ pub(crate) mod repository;
 mod save;
 mod snapshotter;
 mod stream;
+pub(crate) mod unprotected;
 mod user;
 
 use std::fmt::Display;
@@ -52,6 +53,7 @@ pub(crate) use self::keys::NoPassword;
 use self::record::{Subject, Volume};
 pub(crate) use self::save::Saver;
 pub(crate) use self::snapshotter::{DiskSnapshot, Disks};
+pub(crate) use self::stream::streams_instead;
 use crate::api::{BackupSpec, Duration, RestoreSpec};
 use crate::archive::Reader;
 use crate::run::{Outcome, Run};

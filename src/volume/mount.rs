@@ -75,7 +75,7 @@ impl Pod {
                 mounted: mounts.contains(&name),
                 opted_in: opted_in.contains(&name),
                 opted_out: opted_out.contains(&name),
- user: User::of(pod, name),
+                user: User::of(pod, name),
             })
         });
         let unknown = opted_in.iter().filter(|name| !declared.iter().any(|volume| json_name(volume) == **name));

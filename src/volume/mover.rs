@@ -170,7 +170,8 @@ impl<'a> Mover<'a> {
             return Ok(());
         }
         let resumed = async {
-            self.write(&VolumeCopyStatus { prepared: true, ..status(&self.tally, VolumeCopyPhase::InProgress) }).await?;
+            self.write(&VolumeCopyStatus { prepared: true, ..status(&self.tally, VolumeCopyPhase::InProgress) })
+                .await?;
             loop {
                 let copy = self.copies.require(self.name).await?;
                 if copy["spec"]["paused"] != true {

@@ -160,7 +160,8 @@ impl Objects {
     pub(super) async fn add_ephemeral_container(&self, pod: &super::mount::Pod, container: Value) -> Result<()> {
         let path = self.resource.path(&self.namespace, &pod.name) + "/ephemeralcontainers";
         let patch = serde_json::json!({"metadata": {"uid": pod.uid}, "spec": {"ephemeralContainers": [container]}});
-        let sent = self.cluster.send(http::Method::PATCH, &path, "application/strategic-merge-patch+json", patch.to_string());
+        let sent =
+            self.cluster.send(http::Method::PATCH, &path, "application/strategic-merge-patch+json", patch.to_string());
         sent.await.map(drop).with_context(|| self.cannot("add an ephemeral container to", &pod.name))
     }
 

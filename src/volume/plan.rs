@@ -7,50 +7,56 @@ use serde_json::Value;
 use super::mount::{Pod, PodVolume};
 use super::policy::{Action, Policies};
 use crate::api::BackupSpec;
-use crate::json::text;
+use crate::json::{at, text};
 
-const NO_EPHEMERAL_SNAPSHOT: &str = "an ephemeral volume gets no snapshot; use --default-volumes-to-fs-backup";
-
+/// How a volume is saved. Each comes with its reason.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Method {
-    Copy,
-    /// When nobody `demanded` it, a cluster that cannot take snapshots only earns a warning.
-    Snapshot {
-        demanded: bool,
-    },
+    Copy(&'static str),
+    Snapshot(&'static str),
+    /// A snapshot whose files are then copied to the storage location.
+    MovedSnapshot(&'static str),
     /// The user said so, or there is nothing to save.
     Skip(&'static str),
-    /// There is data, and nothing chose a method for it.
+    /// Its data is out of anybody's reach.
     Unsaved(&'static str),
-    /// What the user chose cannot be done.
+    /// It has data that is wanted, and cannot be saved.
     Impossible(&'static str),
+}
+
+/// What can take a snapshot of a claim's volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Snapshotter {
+    None,
+    Csi,
+    Plugin,
 }
 
 #[derive(Default)]
 pub(super) struct Rules {
     pub(super) policies: Policies,
-    pub(super) copy_by_default: bool,
-    pub(super) snapshots: Option<bool>,
+    copy_all: Option<bool>,
+    snapshots: Option<bool>,
+    move_data: Option<bool>,
 }
 
 impl Rules {
     pub(super) fn new(spec: &BackupSpec, policies: Policies) -> Self {
-        let copy_by_default = spec.default_volumes_to_fs_backup.or(spec.default_volumes_to_restic) == Some(true);
+        let copy_all = spec.default_volumes_to_fs_backup.or(spec.default_volumes_to_restic);
         let snapshots = spec.snapshot_volumes.or(spec.snapshot_move_data.filter(|moved| *moved));
-        Self { policies, copy_by_default, snapshots }
-    }
-
-    /// `volume` is null while the claim is unbound. `uses` are the places where saved pods name it.
-    pub(super) fn for_claim(&self, claim: &Value, volume: &Value, uses: &[&PodVolume]) -> Method {
-        self.choose(claim, volume, uses, volume["spec"]["csi"].is_object())
+        Self { policies, copy_all, snapshots, move_data: spec.snapshot_move_data }
     }
 
     /// Whether the claim would get a snapshot, if something could take one.
     pub(super) fn wants_snapshot(&self, claim: &Value, volume: &Value, uses: &[&PodVolume]) -> bool {
-        matches!(self.choose(claim, volume, uses, true), Method::Snapshot { .. })
+        matches!(
+            self.for_claim(claim, volume, uses, Snapshotter::Plugin),
+            Method::Snapshot(_) | Method::MovedSnapshot(_)
+        )
     }
 
-    fn choose(&self, claim: &Value, volume: &Value, uses: &[&PodVolume], csi: bool) -> Method {
+    /// `volume` is null while the claim is unbound. `uses` are the places where saved pods name it.
+    pub(super) fn for_claim(&self, claim: &Value, volume: &Value, uses: &[&PodVolume], by: Snapshotter) -> Method {
         if text(claim, "status/phase") == "Lost" {
             return Method::Unsaved("it has lost its volume");
         }
@@ -60,35 +66,54 @@ impl Rules {
         let block = claim["spec"]["volumeMode"] == "Block";
         let opted_in = uses.iter().any(|usage| usage.opted_in && !usage.opted_out);
         let opted_out = uses.iter().any(|usage| usage.opted_out);
-        let copy = if block { Method::Impossible("a raw block volume has no files to copy") } else { Method::Copy };
-        let method = match self.policies.action(&volume["spec"], claim) {
-            Some(Action::Skip) => Method::Skip("a volume policy skips it"),
-            Some(Action::FsBackup) => copy,
-            Some(Action::Snapshot) if csi => Method::Snapshot { demanded: true },
-            Some(Action::Snapshot) => {
-                Method::Impossible("a volume policy asks for a snapshot, but it is no CSI volume")
-            }
-            None if opted_in || (self.copy_by_default && !opted_out && !block) => copy,
-            None if csi && self.snapshots != Some(false) => Method::Snapshot { demanded: self.snapshots.is_some() },
-            None if opted_out => Method::Skip("its pod opts it out"),
-            None if block => Method::Unsaved("a raw block volume can only be saved as a CSI snapshot"),
-            None => Method::Unsaved(
-                "no file copy or snapshot applies to it; use --default-volumes-to-fs-backup, or name it in the \
-                 pod annotation backup.ark.heptio.com/backup-volumes",
+        let copy = |why| match block {
+            true => Method::Impossible(
+                "a raw block volume has no files to copy; give its driver a VolumeSnapshotClass, or skip it with a volume policy",
             ),
+            false => Method::Copy(why),
         };
-        // The snapshot controller takes no snapshot of a claim that is being deleted.
-        let is_deleted = !claim["metadata"]["deletionTimestamp"].is_null();
-        if is_deleted && csi && !block && matches!(method, Method::Snapshot { .. }) { Method::Copy } else { method }
+        // Only a CSI snapshot can be moved, and an excluded volume's files are copied only on demand.
+        let moves = self.move_data.unwrap_or(by == Snapshotter::Csi && !opted_out);
+        let snapshot = |why| match by {
+            // The snapshot controller passes such a claim over.
+            Snapshotter::Csi if !block && !claim["metadata"]["deletionTimestamp"].is_null() => {
+                Method::Copy("it is being deleted, so it can have no snapshot")
+            }
+            _ if moves => Method::MovedSnapshot(why),
+            _ => Method::Snapshot(why),
+        };
+        let is_demanded = self.snapshots == Some(true) && volume["spec"]["csi"].is_object();
+        match (self.policies.action(&volume["spec"], claim), by) {
+            (Some(Action::Skip), _) => Method::Skip("a volume policy skips it"),
+            (Some(Action::FsBackup), _) => copy("a volume policy asks for it"),
+            (Some(Action::Snapshot), Snapshotter::None) => {
+                Method::Impossible("a volume policy asks for a snapshot, but no VolumeSnapshotClass serves it")
+            }
+            (Some(Action::Snapshot), _) => snapshot("a volume policy asks for it"),
+            _ if opted_in => copy("its pod opts it in"),
+            _ if self.copy_all == Some(true) && !opted_out && !block => copy("--default-volumes-to-fs-backup is set"),
+            _ if self.snapshots == Some(false) && !opted_out => Method::Skip("--snapshot-volumes=false is set"),
+            (_, Snapshotter::Csi) if self.snapshots != Some(false) => snapshot("its driver has a VolumeSnapshotClass"),
+            (_, Snapshotter::Plugin) if self.snapshots != Some(false) => snapshot("a snapshot location serves it"),
+            _ if is_demanded && (opted_out || self.copy_all == Some(false)) => Method::Impossible(
+                "its driver has no VolumeSnapshotClass; add one, or use --default-volumes-to-fs-backup",
+            ),
+            _ if opted_out => Method::Skip("its pod opts it out"),
+            _ if self.copy_all == Some(false) => {
+                Method::Skip("no VolumeSnapshotClass serves it, and --default-volumes-to-fs-backup=false is set")
+            }
+            _ => copy("no VolumeSnapshotClass serves it"),
+        }
     }
 
     /// A generic ephemeral volume is judged by its claim, but only a file copy can bring it back with its pod.
     pub(super) fn for_ephemeral(&self, pod: &Pod, usage: &PodVolume, claim: &Value, volume: &Value) -> Method {
-        match self.for_claim(claim, volume, &[usage]) {
+        match self.for_claim(claim, volume, &[usage], Snapshotter::None) {
             _ if pod.finished() => Method::Skip("its pod has finished"),
-            Method::Copy if !(pod.running() && usage.mounted) => Method::Unsaved("no running container mounts it"),
-            Method::Snapshot { demanded: true } => Method::Impossible(NO_EPHEMERAL_SNAPSHOT),
-            Method::Snapshot { demanded: false } => Method::Unsaved(NO_EPHEMERAL_SNAPSHOT),
+            Method::Copy(_) if !(pod.running() && usage.mounted) => Method::Unsaved("no running container mounts it"),
+            Method::Impossible(_) => Method::Impossible(
+                "an ephemeral volume gets no snapshot; have its files copied, or skip it with a volume policy",
+            ),
             method => method,
         }
     }
@@ -100,22 +125,38 @@ impl Rules {
             return None;
         }
         let named = volume.opted_in && !volume.opted_out;
-        let by_default = action == Some(Action::FsBackup) || (self.copy_by_default && !volume.opted_out);
+        let by_default = action == Some(Action::FsBackup) || (self.copy_all == Some(true) && !volume.opted_out);
         let usable = pod.running() && volume.mounted;
+        let has_files = volume.is_private() || volume.is_inline_share();
         match (named, by_default) {
             (false, false) => None,
-            _ if volume.is_private() && usable => Some(Method::Copy),
-            (true, _) if !volume.is_private() => {
-                Some(Method::Impossible("only claims and emptyDir volumes can be copied"))
+            _ if has_files && usable => Some(Method::Copy("it was asked for")),
+            (true, _) if !has_files => {
+                Some(Method::Impossible("only claims, and emptyDir and writable NFS and CSI volumes, can be copied"))
             }
             (true, _) if pod.finished() => Some(Method::Skip("its pod has finished")),
             (true, _) => Some(Method::Unsaved("no running container mounts it")),
-            _ if ["nfs", "iscsi", "fc"].iter().any(|kind| volume.source[kind].is_object()) => {
-                Some(Method::Unsaved("only claims and emptyDir volumes can be copied; put it behind a claim"))
+            _ if ["iscsi", "fc"].iter().any(|kind| volume.source[kind].is_object()) => {
+                Some(Method::Unsaved("an iSCSI or Fibre Channel disk can be copied only behind a claim"))
             }
             _ => None,
         }
     }
+}
+
+/// What names the files behind a volume, where several volumes may lead to the same.
+pub(super) fn disk_identity(volume: &Value) -> Option<String> {
+    let spec = &volume["spec"];
+    let is_on_a_node = spec["nodeAffinity"].is_object();
+    let parts = match () {
+        () if spec["nfs"].is_object() => ["nfs/server", "nfs/path", "nfs/path"],
+        () if spec["csi"].is_object() => ["csi/driver", "csi/volumeHandle", "csi/volumeAttributes"],
+        () if is_on_a_node && (spec["local"].is_object() || spec["hostPath"].is_object()) => {
+            ["local/path", "hostPath/path", "nodeAffinity"]
+        }
+        () => return None,
+    };
+    Some(parts.map(|path| at(spec, path).to_string()).join(" "))
 }
 
 /// Numbers the pods' blocks. Pods that share a claim are in one, which bears the index of its first pod.
@@ -159,28 +200,48 @@ mod tests {
         names.iter().map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}})).collect()
     }
 
+    fn rules(spec: Value, policies: &str) -> Rules {
+        Rules::new(&serde_json::from_value(spec).unwrap(), parse(policies).unwrap())
+    }
+
     #[test]
-    fn a_policy_beats_a_file_copy_which_beats_a_snapshot() {
+    fn every_claim_is_saved_to_the_location_unless_somebody_says_no() {
         let pod = pod(
             json!({"backup.velero.io/backup-volumes": " in ,", "backup.ark.heptio.com/backup-volumes-excludes": "out"}),
-            claims(&["in", "out", "plain"]),
+            claims(&["plain", "in", "out"]),
         );
-        let (csi, local) = (json!({"spec": {"csi": {}}}), json!({"spec": {"local": {}}}));
-        let method = |rules: &Rules, volume, index: usize| rules.for_claim(&json!({}), volume, &[&pod.volumes[index]]);
-        let opt_in = Rules::default();
-        assert_eq!(method(&opt_in, &csi, 0), Method::Copy);
-        assert_eq!(method(&opt_in, &csi, 2), Method::Snapshot { demanded: false });
-        assert!(matches!(method(&opt_in, &local, 2), Method::Unsaved(_)));
-        let opt_out = Rules { copy_by_default: true, ..Rules::default() };
-        assert_eq!(method(&opt_out, &csi, 2), Method::Copy);
-        assert_eq!(method(&opt_out, &csi, 1), Method::Snapshot { demanded: false });
-        assert!(matches!(method(&opt_out, &local, 1), Method::Skip(_)));
-        let policies = parse("[{action: {type: snapshot}}]").unwrap();
-        let ruled = Rules { policies, snapshots: Some(false), ..Rules::default() };
-        assert_eq!(method(&ruled, &csi, 0), Method::Snapshot { demanded: true });
-        assert!(matches!(method(&ruled, &local, 0), Method::Impossible(_)));
-        let block = json!({"spec": {"volumeMode": "Block"}});
-        assert!(matches!(opt_in.for_claim(&block, &csi, &[&pod.volumes[0]]), Method::Impossible(_)));
+        let (skip, snapshot) = ("[{action: {type: skip}}]", "[{action: {type: snapshot}}]");
+        // For a plain claim, one that is opted in and one that is opted out: with a class, and without.
+        for (spec, policies, expected) in [
+            (json!({}), "[]", "MovedSnapshot Copy Snapshot Copy Copy Skip"),
+            (json!({"snapshotMoveData": false}), "[]", "Snapshot Copy Snapshot Copy Copy Skip"),
+            (json!({"snapshotMoveData": true}), "[]", "MovedSnapshot Copy MovedSnapshot Copy Copy Impossible"),
+            (json!({"snapshotVolumes": false}), "[]", "Skip Copy Skip Skip Copy Skip"),
+            (json!({"defaultVolumesToFsBackup": false}), "[]", "MovedSnapshot Copy Snapshot Skip Copy Skip"),
+            (json!({"defaultVolumesToFsBackup": true}), "[]", "Copy Copy Snapshot Copy Copy Skip"),
+            (
+                json!({"defaultVolumesToFsBackup": true, "snapshotVolumes": false}),
+                "[]",
+                "Copy Copy Skip Copy Copy Skip",
+            ),
+            (json!({}), skip, "Skip Skip Skip Skip Skip Skip"),
+            (
+                json!({"snapshotVolumes": false}),
+                snapshot,
+                "MovedSnapshot MovedSnapshot Snapshot Impossible Impossible Impossible",
+            ),
+        ] {
+            let (rules, disk) = (rules(spec.clone(), policies), json!({"spec": {"csi": {}}}));
+            let cases = [Snapshotter::Csi, Snapshotter::None]
+                .into_iter()
+                .flat_map(|by| pod.volumes.iter().map(move |it| (by, it)));
+            let methods = cases.map(|(by, usage)| format!("{:?}", rules.for_claim(&json!({}), &disk, &[usage], by)));
+            let names: Vec<_> = methods.map(|method| method.split('(').next().unwrap().to_owned()).collect();
+            assert_eq!(names.join(" "), expected, "{spec} {policies}");
+        }
+        let block =
+            Rules::default().for_claim(&json!({"spec": {"volumeMode": "Block"}}), &json!({}), &[], Snapshotter::None);
+        assert!(matches!(block, Method::Impossible(_)));
     }
 
     #[test]
@@ -190,9 +251,14 @@ mod tests {
             {"name": "token", "projected": {}},
         ]);
         let pod = pod(json!({"backup.velero.io/backup-volumes": "host,typo"}), volumes);
-        let rules = Rules { copy_by_default: true, ..Rules::default() };
+        let rules = rules(json!({"defaultVolumesToFsBackup": true}), "[]");
         let methods: Vec<_> = pod.volumes.iter().map(|volume| rules.for_pod_volume(&pod, volume)).collect();
-        assert!(matches!(methods[..], [Some(Method::Copy), Some(Method::Impossible(_)), None]));
+        assert!(matches!(methods[..], [Some(Method::Copy(_)), Some(Method::Impossible(_)), None]));
+        assert_eq!(
+            Rules::default().for_pod_volume(&pod, &pod.volumes[0]),
+            None,
+            "an emptyDir is saved only on request"
+        );
         assert_eq!(pod.unknown_volumes, ["typo"]);
     }
 
@@ -201,9 +267,9 @@ mod tests {
         let pod = pod(json!({}), json!([{"name": "scratch", "ephemeral": {}}]));
         let disk = json!({"spec": {"csi": {}, "capacity": {"storage": "5Gi"}}});
         let method = |rules: Rules| rules.for_ephemeral(&pod, &pod.volumes[0], &json!({}), &disk);
-        assert!(matches!(method(Rules::default()), Method::Unsaved(_)));
-        let policies = parse("[{conditions: {capacity: '1Gi,'}, action: {type: fs-backup}}]").unwrap();
-        assert_eq!(method(Rules { policies, ..Rules::default() }), Method::Copy);
+        assert!(matches!(method(Rules::default()), Method::Copy(_)));
+        let policies = "[{conditions: {capacity: '1Gi,'}, action: {type: snapshot}}]";
+        assert!(matches!(method(rules(json!({}), policies)), Method::Impossible(_)));
     }
 
     #[test]

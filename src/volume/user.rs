@@ -24,9 +24,12 @@ impl User {
         let status = list(pod, "status/containerStatuses").iter().find(|it| it["name"] == text(container, "name"));
         let running = at(status.unwrap_or(&Value::Null), "user/linux");
         let id = |declared: &str, found: &str| {
-            [&container["securityContext"][declared], &shared[declared], &running[found]].iter().find_map(|id| id.as_u64())
+            [&container["securityContext"][declared], &shared[declared], &running[found]]
+                .iter()
+                .find_map(|id| id.as_u64())
         };
-        let (groups, fs_group) = ([shared, running].map(|it| list(it, "supplementalGroups")), shared["fsGroup"].as_u64());
+        let (groups, fs_group) =
+            ([shared, running].map(|it| list(it, "supplementalGroups")), shared["fsGroup"].as_u64());
         let groups = groups.into_iter().flatten().filter_map(Value::as_u64).chain(fs_group).collect();
         Self { uid: id("runAsUser", "uid").filter(|uid| *uid != 0), gid: id("runAsGroup", "gid"), groups, fs_group }
     }
@@ -39,7 +42,8 @@ impl User {
         let groups = || owners.iter().map(|(_, gid)| u64::from(*gid)).filter(|gid| *gid != 0);
         self.groups.extend(groups());
         // Root owns the top folder of a volume that `fsGroup` has opened to its workload.
-        self.fs_group = self.fs_group.or(owners.first().filter(|(uid, gid)| *uid == 0 && *gid != 0).and(groups().next()));
+        self.fs_group =
+            self.fs_group.or(owners.first().filter(|(uid, gid)| *uid == 0 && *gid != 0).and(groups().next()));
         self
     }
 }

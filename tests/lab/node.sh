@@ -115,6 +115,27 @@ make_base_images() (
     commit sqlite
 )
 
+# PostgreSQL finds its files relative to its programs, and the libraries where the linker put them.
+make_postgres_image() (
+    [ ! -f "$LAB_TOOLS/postgres.tar" ] || exit 0
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+    prefix=$LAB_TOOLS/sets/postgres root=$work/files
+    mkdir -p "$root"/{bin,etc} && mkdir -m 1777 "$root/tmp" && cp /bin/busybox "$root/bin/"
+    for applet in $(/bin/busybox --list); do [ -e "$root/bin/$applet" ] || ln -s busybox "$root/bin/$applet"; done
+    echo 'postgres:x:999:999::/tmp:/bin/sh' >"$root/etc/passwd"
+    programs=("$prefix"/bin/{postgres,initdb,psql} "$prefix"/lib/{plpgsql,dict_snowball}.so)
+    ldd "${programs[@]}" | grep -o '/[^ :]*' | xargs realpath -s | sort -u | xargs cp --parents -t "$root"
+    cp -rL --parents "$prefix"/share/{*.bki,*.sql,*.sample,*.txt,extension,timezonesets,tsearch_data,zoneinfo} "$root"
+    chmod -R a+rX "$root"
+    buildah=(buildah --storage-driver vfs --root "$work/root" --runroot "$work/run")
+    container=$("${buildah[@]}" from scratch)
+    "${buildah[@]}" copy -q "$container" "$root" /
+    "${buildah[@]}" config --env "PATH=$prefix/bin:/bin" "$container"
+    "${buildah[@]}" commit -q "$container" "oci-archive:$work/image.tar:localhost/postgres:lab" >/dev/null
+    mv "$work/image.tar" "$LAB_TOOLS/postgres.tar"
+)
+
 # ARK_TEST_LOAD is the command that loads an archive into the cluster of ARK_TEST_KUBECONFIG.
 load() {
     if has_node; then

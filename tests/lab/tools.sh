@@ -18,6 +18,12 @@ install() {
                 buildah ca-certificates tzdata sqlite3
             make_base_images
             ;;
+        shell) [ -x /bin/busybox ] || debian_install busybox-static ;;
+        postgres)
+            install shell image
+            conda_install postgres postgresql=17 -- postgres
+            make_postgres_image
+            ;;
         image) command -v buildah >/dev/null || debian_install buildah ca-certificates tzdata ;;
         tests)
             conda_install tests restic age zstd -- restic age age-keygen zstd

@@ -6,29 +6,31 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
+use super::Finding;
 use super::installation::{Installation, MOVER, RUN, TEMPLATES};
-use super::{Finding, Outcome};
-use crate::api::{BackupRepository, BackupSpec, Schedule};
 use crate::cli::context::Context;
-use crate::cli::objects::Objects;
 use crate::cluster::{ApiError, ResourceType, WriteOptions};
+use crate::volume::streams_instead;
 
 pub(super) async fn check(cx: &Context, installation: &Installation) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (file, job) in &installation.jobs {
-        let mut finding = match job {
+        findings.push(match job {
             Err(error) => {
                 Finding::failed(format!("{error:#}"), format!("mend or remove it in the ConfigMap {TEMPLATES}"))
             }
             Ok(job) => match refusal(installation, job).await? {
+                Some(why) if *file == MOVER && streams_instead(&why) => Finding::warning(
+                    format!(
+                        "{} are refused, so files are streamed through the API server, which is slower: {why}",
+                        pods_of(file)
+                    ),
+                    fix(cx, file, &why),
+                ),
                 Some(why) => Finding::failed(format!("{} are refused: {why}", pods_of(file)), fix(cx, file, &why)),
                 None => continue,
             },
-        };
-        if *file == MOVER && !copies_files(cx, installation).await {
-            finding.outcome = Outcome::Warning;
-        }
-        findings.push(finding);
+        });
     }
     if findings.is_empty() {
         findings.push(Finding::ok("the pods of runs, upkeep and volume movers are admitted"));
@@ -60,10 +62,8 @@ pub(super) async fn refusal(installation: &Installation, job: &Value) -> Result<
     }
 }
 
-/// Admission and the authorizer both answer 403, and the latter speaks of the user who asks.
 fn is_about_the_pod(error: &ApiError) -> bool {
-    error.is_webhook_failure()
-        || matches!(error.code, 400 | 403 | 422) && !error.message.contains("cannot create resource")
+    error.is_webhook_failure() || error.is_refused_by_admission()
 }
 
 fn fix(cx: &Context, file: &str, why: &str) -> String {
@@ -78,18 +78,4 @@ fn fix(cx: &Context, file: &str, why: &str) -> String {
     } else {
         format!("exempt namespace {namespace} from that rule, or meet it with a {file} in the ConfigMap {TEMPLATES}")
     }
-}
-
-/// An installation that copies no files may well be kept from running movers. In doubt, it does copy them.
-async fn copies_files(cx: &Context, installation: &Installation) -> bool {
-    let asks = |spec: &BackupSpec| {
-        [spec.default_volumes_to_fs_backup, spec.default_volumes_to_restic, spec.snapshot_move_data]
-            .contains(&Some(true))
-    };
-    let in_use = async {
-        let schedules = Objects::<Schedule>::new(cx).await?.list().await?;
-        let repositories = Objects::<BackupRepository>::new(cx).await?.list().await?;
-        anyhow::Ok(!repositories.is_empty() || schedules.iter().any(|schedule| asks(&schedule.spec.template)))
-    };
-    installation.settings.default_volumes_to_fs_backup || in_use.await.unwrap_or(true)
 }

@@ -77,7 +77,7 @@ async fn check_one(
 }
 
 fn encryption(spec: &BackupStorageLocationSpec) -> &'static str {
-    match &spec.encryption {
+    match spec.encryption.as_ref().filter(|encryption| !encryption.disabled) {
         None => ", and not encrypted",
         Some(keys) if keys.identity.is_none() => ", and encrypted; to restore or verify, set its --identity-secret",
         Some(_) => ", and encrypted",

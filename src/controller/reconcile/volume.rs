@@ -60,10 +60,10 @@ pub(super) async fn maintain(cx: &mut Context, object: &mut Object) -> Result<()
 
 /// The Job records each result itself. What it cannot is recorded here.
 async fn answer(cx: &mut Context, object: &mut Object, mut requests: Vec<(RepositoryAction, String)>) -> Result<()> {
-    let is_repair = |(action, _): &(RepositoryAction, String)| *action == RepositoryAction::Repair;
-    let cause = if cx.options.restore_only && requests.iter().any(is_repair) {
-        requests.retain(is_repair);
-        format!("repairs are switched off: {RESTORE_ONLY}")
+    let writes = |(action, _): &(RepositoryAction, String)| action.writes();
+    let cause = if cx.options.restore_only && requests.iter().any(writes) {
+        requests.retain(writes);
+        format!("repairs and prunes are switched off: {RESTORE_ONLY}")
     } else {
         let round = requests.iter().map(|(action, token)| format!("{action}={token}/")).collect();
         let task = Task { round, ..Task::new(Verb::Maintain, object, location(object)) };

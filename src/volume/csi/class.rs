@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::api::labels::annotation;
 use crate::api::{Backup, labels};
+use crate::cluster::Cluster;
 use crate::json;
 use crate::run::Run;
 use crate::volume::objects::{Kind, Objects};
@@ -38,16 +39,23 @@ impl Classes {
         Ok(classes)
     }
 
-    pub(in crate::volume) async fn load(&mut self, run: &Run) -> Result<()> {
+    /// The class for a claim that has this volume, if it is a CSI volume.
+    pub(in crate::volume) async fn for_claim(
+        &mut self,
+        cluster: &Cluster,
+        claim: &Value,
+        volume: &Value,
+    ) -> Result<Option<String>> {
+        let Some(driver) = volume["spec"]["csi"]["driver"].as_str() else { return Ok(None) };
         if !self.loaded {
-            self.classes = Objects::new(&run.cluster, Kind::SnapshotClass, "").list("").await?;
+            self.classes = Objects::new(cluster, Kind::SnapshotClass, "").list("").await?;
             self.loaded = true;
         }
-        Ok(())
+        self.choose(claim, driver)
     }
 
     /// `None` if the driver has no class at all, as in a cluster that takes no snapshots.
-    pub(in crate::volume) fn choose(&self, claim: &Value, driver: &str) -> Result<Option<String>> {
+    fn choose(&self, claim: &Value, driver: &str) -> Result<Option<String>> {
         let own: Vec<_> = self.classes.iter().filter(|class| class["driver"] == driver).collect();
         let named = annotation(claim, CLASS)
             .or_else(|| labels::lookup(&self.backup_annotations, &format!("{CLASS}_{driver}")))

@@ -44,7 +44,7 @@ pub(crate) struct Filler {
     password_file: String,
     copier: Copier,
     state: Mutex<State>,
-    /// Held while an inline share is filled, since several pods may name the same one.
+    /// Held while a share is filled, since several pods or claims may name the same one.
     share_turn: tokio::sync::Mutex<()>,
 }
 
@@ -148,7 +148,9 @@ impl Filler {
 
     /// If no pod says who the workload is, the saved files do. What keeps them from being read is the copy's to report.
     async fn purpose(&self, user: User, files: &Files) -> Purpose {
-        let owners = async { self.copier.open(&files.repository, self.password_file()).await?.owners(files.snapshot.clone()).await };
+        let owners = async {
+            self.copier.open(&files.repository, self.password_file()).await?.owners(files.snapshot.clone()).await
+        };
         let user = if user.uid.is_some() { user } else { user.or_owner(&owners.await.unwrap_or_default()) };
         Purpose { writes: true, user }
     }
@@ -219,7 +221,9 @@ impl Filler {
             Subject::Claim { namespace, claim } => {
                 format!("to replace them, use --overwrite-claims {namespace}/{claim}")
             }
-            Subject::PodVolume { .. } => "to restore it, empty that volume, delete the pod and restore again".to_owned(),
+            Subject::PodVolume { .. } => {
+                "to restore it, empty that volume, delete the pod and restore again".to_owned()
+            }
         };
         if fill != Fill::IfEmpty {
             self.fail(subject, format_args!("{found}; {advice}"));

@@ -13,13 +13,13 @@ use crate::cluster::Involved;
 use crate::json;
 use crate::kinds::PODS;
 use crate::run::{Outcome, Settings};
-use crate::volume::{gate, remark};
 use crate::volume::holder::{Holder, why_not_running};
 use crate::volume::lease::Lease;
 use crate::volume::limit_range::Bounds;
 use crate::volume::mount::{Pod, PodVolume};
 use crate::volume::objects::{Kind, Objects};
 use crate::volume::record::{Data, Files, Subject};
+use crate::volume::{gate, remark};
 use crate::wait::{Wait, poll};
 
 /// A pod that waits for its volumes, and their files by volume name.
@@ -63,7 +63,8 @@ impl Filler {
 
     /// Readies a pod that is about to be created. Call it last, so that its init container comes first.
     pub(crate) async fn prepare_pod(&self, source: &ItemKey, pod: &mut Value) -> Result<()> {
-        let fillable = |(name, data): &(&str, &Data)| matches!(data, Data::Files(_)) && is_fillable(source, &Pod::new(pod), name);
+        let fillable =
+            |(name, data): &(&str, &Data)| matches!(data, Data::Files(_)) && is_fillable(source, &Pod::new(pod), name);
         let volumes: Vec<_> = self.data_of_pod(source).filter(fillable).map(|(name, _)| name).collect();
         if !volumes.is_empty() {
             let bounds = Bounds::read(&self.run.cluster, json::namespace(pod)).await?;
@@ -90,7 +91,12 @@ impl Filler {
             match data {
                 Data::Files(files) if is_fillable(source, &pod, name) => volumes.push((name.to_owned(), files.clone())),
                 Data::Files(_) if own_volume(&pod, name).is_some() => {
-                    remark(&self.run, &subject, Outcome::Warning, "its data was not restored: the share is its original's");
+                    remark(
+                        &self.run,
+                        &subject,
+                        Outcome::Warning,
+                        "its data was not restored: the share is its original's",
+                    );
                 }
                 Data::NotSaved { .. } => {}
                 Data::Unusable { reason } => self.fail(&subject, reason),
@@ -143,15 +149,16 @@ impl Filler {
             for (name, files) in volumes {
                 let (subject, volume) = (Subject::pod_volume(&pod.namespace, &pod.name, name), own_volume(&pod, name));
                 let is_share = volume.is_some_and(PodVolume::is_inline_share);
-                let fill = match (volume.is_some_and(|it| it.source["emptyDir"].is_object()), gate::is_started(&live, name)) {
-                    (true, _) => Fill::Restart,
-                    // An ephemeral claim may be bound to a disk that has been used before.
-                    (false, false) if !is_share => Fill::Fresh,
-                    (false, false) => Fill::IfEmpty,
-                    // Others may have written to a share since.
-                    (false, true) if is_share => Fill::Fresh,
-                    (false, true) => Fill::Restart,
-                };
+                let fill =
+                    match (volume.is_some_and(|it| it.source["emptyDir"].is_object()), gate::is_started(&live, name)) {
+                        (true, _) => Fill::Restart,
+                        // An ephemeral claim may be bound to a disk that has been used before.
+                        (false, false) if !is_share => Fill::Fresh,
+                        (false, false) => Fill::IfEmpty,
+                        // Others may have written to a share since.
+                        (false, true) if is_share => Fill::Fresh,
+                        (false, true) => Fill::Restart,
+                    };
                 let before_writing = async {
                     still_waits().await?;
                     gate::note_started(&pods, &find().await?, name).await
@@ -172,7 +179,9 @@ impl Filler {
 }
 
 fn own_volume<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodVolume> {
-    pod.volumes.iter().find(|volume| volume.name == name && (volume.is_private() || volume.is_inline_share()) && volume.mounted)
+    pod.volumes
+        .iter()
+        .find(|volume| volume.name == name && (volume.is_private() || volume.is_inline_share()) && volume.mounted)
 }
 
 /// A copy of a pod names the same share as its original.

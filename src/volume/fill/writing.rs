@@ -7,15 +7,15 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use super::{Filler, Target};
 use super::claims::{Waiting, path_of, subject_of};
 use super::plan::{AWAITS_DATA, FILL, FILL_FAILED, Fill, STARTED};
+use super::{Filler, Target};
 use crate::json::{self, annotation};
 use crate::run::Outcome;
 use crate::volume::lease::Lease;
 use crate::volume::mount::{self, Pod, claim_sketch};
 use crate::volume::objects::{Kind, Objects};
-use crate::volume::record::{Files, Subject};
+use crate::volume::record::{Data, Files, Subject};
 use crate::volume::remark;
 use crate::volume::stream::Helper;
 
@@ -132,6 +132,10 @@ impl Filler {
             Ok((pod, helper)) => Target { pod, volume: pod.volume_of(json::name(claim)), helper: helper.as_ref() },
             Err(error) => return self.fail(&subject, format_args!("{error:#}")),
         };
+        // Claims that shared their files may have the same share back, and only the first may fill it.
+        let is_shared =
+            self.volumes.values().filter(|data| matches!(data, Data::Files(other) if other == files)).nth(1).is_some();
+        let _turn = if is_shared { Some(self.share_turn.lock().await) } else { None };
         let before_writing = async {
             let lease = self.state().leases.get(&subject).cloned();
             lease.context("this restore does not hold its lease")?.confirm().await?;

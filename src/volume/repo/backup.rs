@@ -17,6 +17,7 @@ use super::file::FileSaver;
 use super::folder::Folder;
 use super::pack::{Packer, put_file};
 use super::read::{self, Parent, Pass, Reader};
+use super::renames::TICK;
 use super::tally::Tally;
 use super::{Mount, Save, Snapshot, remote, tags};
 use crate::store::Damage;
@@ -126,10 +127,11 @@ impl Passes<'_> {
     fn run(&self, mut contents: Contents, mut parent: Parent) -> Result<Taken> {
         let (Self { root, tally, flushed, .. }, mut uploaded, mut passes) = (*self, 0, 0);
         loop {
-            let packer = Packer::new(&contents);
+            let (packer, began) = (Packer::new(&contents), Timestamp::now());
             let files = FileSaver { contents: &contents, packer: &packer, tally, flushed };
             let Pass { tree, mut seen, inconsistent } = Reader::new(files, parent).read(root)?;
-            let missed = seen.missed(root, self.began).context("cannot list the volume")?;
+            let missed =
+                seen.missed(root, began.checked_sub(TICK)?.max(self.began)).context("cannot list the volume")?;
             (uploaded, passes) = (uploaded + packer.finish()?, passes + 1);
             let found_corrupt = end_pass(&contents, tally)?;
             // What took the place of a file that vanished may be new, and hold its data. A busy volume always has some.

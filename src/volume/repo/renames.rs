@@ -1,7 +1,7 @@
 //! Finds the files that a pass over a live volume has missed because they were moved.
 //!
 //! A file that moves from a folder which the pass has yet to list into one that it has left shows up in neither. So
-//! afterwards every folder whose change time has moved is listed again. A file there that is older than the backup, and
+//! afterwards every folder whose change time has moved is listed again. A file there that is older than the pass, and
 //! that the pass never met under any name, was missed.
 
 use std::collections::{HashMap, HashSet};
@@ -18,7 +18,7 @@ use super::metadata::change_time;
 use super::node::was_settled;
 
 /// Twice the longest tick of the kernel's clock.
-const TICK: SignedDuration = SignedDuration::from_millis(20);
+pub(super) const TICK: SignedDuration = SignedDuration::from_millis(20);
 /// A search in which no folder changes is proof. A busy volume never gives one, but to be missed a file would then have
 /// to move during each of this many.
 const SEARCHES: usize = 8;

@@ -7,12 +7,12 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use super::Saver;
-use super::work::Work;
 use crate::api::Backup;
 use crate::archive::ItemKey;
-use crate::json::{self, text};
+use crate::json;
 use crate::run::Run;
 use crate::volume::Disks;
+use crate::volume::snapshotter::Disk;
 
 pub(super) struct Native {
     disks: Disks,
@@ -36,14 +36,9 @@ impl Native {
 }
 
 impl Saver {
-    pub(super) async fn disk_work(&mut self, claim: &Value, volume: &Value) -> Result<Option<Work>> {
+    /// The disk behind a volume, if a plugin knows it, and the tags for its snapshot.
+    pub(super) async fn disk_work(&self, volume: &Value) -> Result<Option<(Disk, BTreeMap<String, String>)>> {
         let Some(native) = &self.native else { return Ok(None) };
-        if volume["spec"]["csi"].is_object() {
-            self.classes.load(&self.run).await?;
-            if self.classes.choose(claim, text(volume, "spec/csi/driver"))?.is_some() {
-                return Ok(None);
-            }
-        }
         let Some(disk) = native.disks.find(&self.spec.volume_snapshot_locations, volume).await? else {
             return Ok(None);
         };
@@ -52,6 +47,6 @@ impl Saver {
             "a disk snapshot is restored through its PersistentVolume, which this backup leaves out; include that, or \
              use --snapshot-volumes=false"
         );
-        Ok(Some(Work::Disk { disk: Box::new(disk), tags: native.tags.clone() }))
+        Ok(Some((disk, native.tags.clone())))
     }
 }

@@ -66,7 +66,7 @@ impl FileCopier {
         let needs_no_holder = async |pod: &Pod, volume: &PodVolume| {
             anyhow::Ok(is_exclusive || !self.copier.streams(pod, volume).await? || self.copier.is_sandboxed(pod).await?)
         };
-        for pod in pods.iter().filter(|pod| pod.running()) {
+        for pod in pods.iter().filter(|pod| pod.running() && pod.namespace == subject.namespace()) {
             if let Some(volume) = pod.volume_of(name)
                 && needs_no_holder(pod, volume).await?
                 && self.copier.ensure_held(pod).await.is_ok()
@@ -86,7 +86,8 @@ impl FileCopier {
             return self.in_pod(subject, &first, volume, limit).await;
         }
         ensure!(!is_deleted, "it is being deleted and no running pod mounts it, so no new pod may mount it either");
-        let (holder, user) = (self.holder_for(claim, &users).await?, volume.map(|it| it.user.clone()).unwrap_or_default());
+        let (holder, user) =
+            (self.holder_for(claim, &users).await?, volume.map(|it| it.user.clone()).unwrap_or_default());
         let streamed_as = (running.is_some() || self.copier.streams_all().await).then_some(user);
         self.in_holder(subject, holder, streamed_as, Holder::limit(&self.run), limit).await
     }
@@ -278,7 +279,9 @@ impl FileCopier {
         self.copier.report(subject, &status)?;
         let (Run { cluster, namespace, store, report, .. }, repository) =
             (&self.run, spec.copy.repo_identifier.clone());
-        if !self.run.direct && let Err(error) = repository::register(cluster, namespace, store.name(), &repository).await {
+        if !self.run.direct
+            && let Err(error) = repository::register(cluster, namespace, store.name(), &repository).await
+        {
             report.warn(format!("repository {repository} will not be pruned until the next sync: {error:#}"));
         }
         let (bytes, snapshot, changing_files) =

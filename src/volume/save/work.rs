@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -30,8 +30,17 @@ pub(super) struct Task {
 pub(super) enum Work {
     CopyPodVolume(PodVolume),
     CopyClaim(Value),
-    Snapshot { claim: Value, class: String },
-    Disk { disk: Box<Disk>, tags: BTreeMap<String, String> },
+    /// It `moves` if its files are to be copied to the storage location.
+    Snapshot {
+        claim: Value,
+        class: String,
+        moves: bool,
+    },
+    Disk {
+        disk: Box<Disk>,
+        tags: BTreeMap<String, String>,
+        moves: bool,
+    },
 }
 
 pub(super) struct Prepared {
@@ -55,7 +64,6 @@ pub(super) struct Worker {
     run: Run,
     files: FileCopier,
     ledger: Ledger,
-    move_data: bool,
     cut_limit: Duration,
     operation_limit: Duration,
 }
@@ -67,20 +75,19 @@ impl Worker {
             run: run.clone(),
             files: FileCopier::new(run, ledger.password_file()),
             ledger,
-            move_data: spec.snapshot_move_data == Some(true),
             cut_limit: api::Duration::or_default(spec.csi_snapshot_timeout, CSI_SNAPSHOT_TIMEOUT).get(),
             operation_limit: api::Duration::or_default(spec.item_operation_timeout, ITEM_OPERATION_TIMEOUT).get(),
         }
     }
 
-    pub(super) fn count_attempt(&self, task: &Task, counts: &mut VolumeCounts) {
+    pub(super) fn count_attempt(task: &Task, counts: &mut VolumeCounts) {
         if matches!(task.work, Work::Disk { .. }) {
             counts.disk_snapshots_attempted += 1;
             return;
         }
         let snapshot = matches!(task.work, Work::Snapshot { .. });
         counts.csi_snapshots_attempted += u64::from(snapshot);
-        counts.file_copies_attempted += u64::from(!snapshot || self.move_data);
+        counts.file_copies_attempted += u64::from(!matches!(task.work, Work::Snapshot { moves: false, .. }));
     }
 
     pub(super) fn count_success(task: &Task, data: &Data, counts: &mut VolumeCounts) {
@@ -96,12 +103,11 @@ impl Worker {
     }
 
     async fn mount(&self, task: &Task) -> Result<Option<Mounted>> {
-        let copies = match task.work {
-            Work::CopyPodVolume(_) | Work::CopyClaim(_) => true,
-            Work::Snapshot { .. } => self.move_data,
-            Work::Disk { .. } => false,
-        };
-        ensure!(!(copies && self.run.store.through_plugin()), NEEDS_BUILT_IN_STORE);
+        let copies = matches!(task.work, Work::CopyPodVolume(_) | Work::CopyClaim(_));
+        ensure!(
+            !(copies && self.run.store.through_plugin()),
+            "{NEEDS_BUILT_IN_STORE}; to go without its data, use --default-volumes-to-fs-backup=false"
+        );
         match &task.work {
             Work::CopyPodVolume(volume) => {
                 let pod = task.pods.first().context("it has no pod")?;
@@ -147,8 +153,14 @@ impl Worker {
     async fn snapshot(&self, task: &Task) -> Result<Step> {
         match &task.work {
             Work::CopyPodVolume(_) | Work::CopyClaim(_) => bail!("it was not mounted"),
-            Work::Disk { disk, tags } => self.snapshot_disk(task, disk, tags).await.map(Step::Done),
-            Work::Snapshot { claim, class } => {
+            Work::Disk { disk, tags, moves } => {
+                let data = self.snapshot_disk(task, disk, tags).await?;
+                if *moves {
+                    self.not_moved(task, &anyhow!("only CSI snapshots can be moved"));
+                }
+                Ok(Step::Done(data))
+            }
+            Work::Snapshot { claim, class, .. } => {
                 let (asked, taken) = (Timestamp::now(), Taken::request(&self.run, claim, class).await?);
                 if let Err(error) = taken.until_cut(&self.run, self.cut_limit).await {
                     self.tidy(taken.destroy().await);
@@ -165,10 +177,6 @@ impl Worker {
         let (id, data) = (snapshot.snapshot_id.clone(), Data::DiskSnapshot(snapshot));
         self.ledger.add(&data).await.with_context(|| format!("disk snapshot {id} is left behind"))?;
         self.run.report.info(format!("{}: saved as disk snapshot {id}", task.subject));
-        if self.move_data {
-            let message = "its snapshot was kept and not moved, since only CSI snapshots can be moved";
-            remark(&self.run, &task.subject, Outcome::Error, message);
-        }
         Ok(data)
     }
 
@@ -189,25 +197,34 @@ impl Worker {
 
     async fn finish_snapshot(&self, task: &Task, taken: &Taken, asked: Timestamp) -> Result<Data> {
         let snapshot = taken.until_ready(&self.run, self.operation_limit).await?;
-        let claim = match &task.work {
-            Work::Snapshot { claim, .. } if self.move_data && claim["spec"]["volumeMode"] != "Block" => claim,
-            _ => {
-                if self.move_data {
-                    let message = "its snapshot was kept and not moved, since a raw block volume has no files to copy";
-                    remark(&self.run, &task.subject, Outcome::Error, message);
-                }
-                let data = Data::CsiSnapshot(snapshot);
-                self.ledger.add(&data).await?;
-                return taken.keep().await.map(|()| data);
+        if let Work::Snapshot { claim, moves: true, .. } = &task.work {
+            let moved = async {
+                ensure!(claim["spec"]["volumeMode"] != "Block", "a raw block volume has no files to copy");
+                ensure!(!self.run.store.through_plugin(), NEEDS_BUILT_IN_STORE);
+                let clone = taken.create_clone(&self.run, claim, snapshot.restore_size).await?;
+                self.files.copy_clone(&task.subject, &clone, &task.pods, asked, self.operation_limit).await
+            };
+            let moved = moved.await;
+            self.tidy(csi::remove_clone(&self.run.cluster, task.subject.namespace(), taken.clone_name()).await);
+            match moved {
+                // A snapshot in the storage system is better than nothing.
+                Err(error) if !self.run.cancel.is_cancelled() => self.not_moved(task, &error),
+                moved => return moved,
             }
-        };
-        let moved = async {
-            let clone = taken.create_clone(&self.run, claim, snapshot.restore_size).await?;
-            self.files.copy_clone(&task.subject, &clone, &task.pods, asked, self.operation_limit).await
-        };
-        let moved = moved.await;
-        self.tidy(csi::remove_clone(&self.run.cluster, task.subject.namespace(), taken.clone_name()).await);
-        moved
+        }
+        let data = Data::CsiSnapshot(snapshot);
+        self.ledger.add(&data).await?;
+        taken.keep().await.map(|()| data)
+    }
+
+    fn not_moved(&self, task: &Task, cause: &anyhow::Error) {
+        let advice = "if a snapshot in the storage system is enough, use --snapshot-move-data=false";
+        remark(
+            &self.run,
+            &task.subject,
+            Outcome::Error,
+            format!("its snapshot was kept and not moved: {cause:#}; {advice}"),
+        );
     }
 
     fn tidy(&self, result: Result<()>) {
@@ -218,6 +235,9 @@ impl Worker {
 }
 
 fn hooks_succeeded(task: &Task, unprepared: &[ItemKey]) -> Result<()> {
-    let failed = task.pods.iter().find(|pod| unprepared.iter().any(|key| key.name == pod.name));
+    let failed = task
+        .pods
+        .iter()
+        .find(|pod| unprepared.iter().any(|key| key.name == pod.name && key.namespace == pod.namespace));
     failed.map_or(Ok(()), |pod| bail!("a pre hook of pod {} failed", pod.name))
 }

@@ -117,7 +117,14 @@ pub(in crate::volume) struct Helper {
 impl Helper {
     pub(super) fn new(run: &Run, pod: &Pod, name: &str, heartbeat: &'static str, who: RunAs) -> Self {
         let (cluster, namespace, stop) = (run.cluster.clone(), pod.namespace.clone(), CancellationToken::new());
-        let container = Container { cluster, namespace, pod: pod.name.clone(), name: name.to_owned(), stop, runtime: Handle::current() };
+        let container = Container {
+            cluster,
+            namespace,
+            pod: pod.name.clone(),
+            name: name.to_owned(),
+            stop,
+            runtime: Handle::current(),
+        };
         let (beating, period) = (container.clone(), run.settings.heartbeat_period.get());
         tokio::spawn(container.stop.clone().run_until_cancelled_owned(async move {
             for count in 0_u64.. {

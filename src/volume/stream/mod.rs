@@ -83,7 +83,8 @@ impl Copier {
         let (path, Run { store, name, attempt, .. }) = (&spec.copy.repo_identifier, &self.run);
         let save = |repository: Repository, tally, stop| async move {
             let (mount, identity) = (helper.mount(&spec.copy.volume, &stop), spec.snapshot_path.clone());
-            let snapshot = repository.save(Save { mount, identity, tags: spec.tags.clone() }, tally, async { Ok(()) }).await?;
+            let snapshot =
+                repository.save(Save { mount, identity, tags: spec.tags.clone() }, tally, async { Ok(()) }).await?;
             Ledger::new(store, name, Some(attempt)).add(&ledger::file_copy(path, &snapshot.id)).await?;
             Ok((snapshot.id, snapshot.uploaded))
         };
@@ -105,8 +106,14 @@ impl Copier {
         };
         let (status, tally, _) = self.supervise(&spec.copy, &spec.password_file, load).await?;
         for (count, what) in [
-            (tally.troubles().other_owners, "have another owner, group or mode, since the namespace admits no helper that is root"),
-            (tally.troubles().lost_attributes, "lack their ACLs or extended attributes, which only the server's movers restore"),
+            (
+                tally.troubles().other_owners,
+                "have another owner, group or mode, since the namespace admits no helper that is root",
+            ),
+            (
+                tally.troubles().lost_attributes,
+                "lack their ACLs or extended attributes, which only the server's movers restore",
+            ),
         ] {
             if count > 0 {
                 remark(&self.run, subject, Outcome::Warning, format!("{count} of its files and folders {what}"));
@@ -181,9 +188,14 @@ async fn are_movers_refused(run: &Run) -> bool {
     });
     let dry_run = WriteOptions { dry_run: true, ..WriteOptions::default() };
     let refusal = run.cluster.create(&Kind::Pod.resource(), &run.namespace, &pod, dry_run).await.err();
-    // A quota or a LimitRange judges the size of this stand-in, and not the mover.
-    let is_about_access = |message: &str| ["hostpath", "host path", "host-path"].iter().any(|word| message.to_lowercase().contains(word));
-    let refusal = refusal.filter(|error| error.is_refused_by_admission() && is_about_access(&error.message));
-    refusal.iter().for_each(|why| run.report.info(format!("files are streamed through helper pods, as movers are refused: {why}")));
+    let refusal = refusal.filter(|error| error.is_refused_by_admission() && streams_instead(&error.message));
+    refusal.iter().for_each(|why| {
+        run.report.info(format!("files are streamed through helper pods, as movers are refused: {why}"))
+    });
     refusal.is_some()
+}
+
+/// Whether a refusal of movers makes runs stream. A quota or a LimitRange says nothing against them as such.
+pub(crate) fn streams_instead(refusal: &str) -> bool {
+    ["hostpath", "host path", "host-path", "podsecurity"].iter().any(|word| refusal.to_lowercase().contains(word))
 }

@@ -74,7 +74,9 @@ async fn in_holder(run: &Run, holder: &Holder, limit: Duration, purpose: &Purpos
                 remove(pod, "spec/containers/*/resources/limits", &["cpu", "memory"]);
             }
             if !is_limited && holder.squeezes_in {
-                each(pod, "spec/containers/*/resources", |size| set(size, "", "requests", json!({"cpu": "1m", "memory": "16Mi"})));
+                each(pod, "spec/containers/*/resources", |size| {
+                    set(size, "", "requests", json!({"cpu": "1m", "memory": "16Mi"}))
+                });
             }
             if who != RunAs::Assigned {
                 set(pod, "spec/securityContext", "supplementalGroups", json!(purpose.user.groups));

@@ -36,6 +36,7 @@ tests:
       - {series: 'ark_schedule_valid{schedule="a"}', values: 1x6 0x6}
       - {series: 'ark_backup_damaged{schedule="a"}', values: 0x6 1x6}
       - {series: 'ark_backup_missing{schedule=""}', values: 0x6 1x6}
+      - {series: 'ark_backup_claims_without_data{schedule="a"}', values: 0x6 2x6}
       - {series: 'ark_backup_failure_total{schedule=""}', values: 0x6 1x6}
       - {series: 'ark_backup_partial_failure_total{schedule=""}', values: 0x13}
       - {series: 'ark_restore_failed_total{schedule=""}', values: 0x13}
@@ -53,6 +54,7 @@ tests:
           - {labels: '{alertname="ArkRestoreFailed"}', value: 1}
           - {labels: '{alertname="ArkBackupDamaged"}', value: 1}
           - {labels: '{alertname="ArkBackupMissing"}', value: 1}
+          - {labels: '{alertname="ArkClaimsWithoutData"}', value: 1}
   - name: a repository has a second round of maintenance to mend itself
     interval: 5m
     input_series:

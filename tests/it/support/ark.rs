@@ -94,6 +94,7 @@ impl Lab {
         std::fs::write(&keys, ark.bucket.credentials()).unwrap();
         let config = format!("region=us-east-1,s3ForcePathStyle=true,s3Url={}", ark.bucket.endpoint);
         ark.cli(&format!("install --wait --image {IMAGE} --provider aws --bucket {} {flags}", ark.bucket.name))
+            .args((!flags.contains("--recipient")).then_some("--no-encryption"))
             .args(["--backup-location-config", &config, "--secret-file"])
             .arg(keys)
             .ok();

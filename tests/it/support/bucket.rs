@@ -64,6 +64,7 @@ impl Bucket {
             "objectStorage": {"bucket": self.name},
             "config": {"region": "us-east-1", "s3Url": self.endpoint, "s3ForcePathStyle": "true"},
             "credential": {"name": "cloud-credentials", "key": "cloud"},
+            "encryption": {"disabled": true},
         })
     }
 

@@ -25,6 +25,7 @@ impl Cmd {
     pub fn new(program: impl AsRef<OsStr>, words: &str) -> Self {
         let mut command = Command::new(program);
         command.args(words.split_whitespace()).env_clear().env("HOME", lab_setting("LAB_DIR"));
+        command.env("ARK_HELPER_IMAGE", "localhost/busybox:lab");
         for name in ["PATH", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION", "AWS_EC2_METADATA_DISABLED"] {
             command.env(name, lab_setting(name));
         }

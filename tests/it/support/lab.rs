@@ -108,16 +108,22 @@ impl Lab {
         self.command(env!("CARGO_BIN_EXE_ark-run"), words)
     }
 
+    /// Loads `localhost/postgres:lab` into the node.
+    pub fn load_postgres(&self) {
+        self.loader("load").arg(Path::new(&lab_setting("LAB_TOOLS")).join("postgres.tar")).ok();
+    }
+
+    fn loader(&self, words: &str) -> Cmd {
+        let names = ["LAB_INSIDE", "ARK_TEST_LOAD", "HOME", "USER", "XDG_RUNTIME_DIR"];
+        names.iter().fold(script(&self.dir, words), |load, name| load.env(name, std::env::var_os(name).unwrap_or_default()))
+    }
+
     /// Builds the image from the binaries under test and loads it into the node, unless that is done.
     pub fn load_image(&self) {
         static LOADED: OnceLock<()> = OnceLock::new();
         LOADED.get_or_init(|| {
             let binaries = Path::new(env!("CARGO_BIN_EXE_ark")).parent().unwrap();
-            let mut build = script(&self.dir, "image").arg(binaries);
-            for name in ["LAB_INSIDE", "ARK_TEST_LOAD", "HOME", "USER", "XDG_RUNTIME_DIR"] {
-                build = build.env(name, std::env::var_os(name).unwrap_or_default());
-            }
-            build.ok();
+            self.loader("image").arg(binaries).ok();
         });
     }
 }

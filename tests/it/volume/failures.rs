@@ -151,17 +151,22 @@ fn node_holders_are_removed_after_a_timeout_and_after_a_crash() {
 fn a_claim_without_data_is_reported_at_backup_and_again_at_restore() {
     let lab = Lab::shared();
     let (ark, (ns, _, _, _)) = (lab.ark(), one_claim(lab));
-    let backup = ark.backup("bare", json!({"includedNamespaces": [ns]}));
-    assert_phase(&backup, "Completed");
-    assert_problem(&backup, &[&format!("{ns}/data"), "not saved", "--default-volumes-to-fs-backup"]);
-    assert_eq!(backup["status"]["volumes"]["claimsWithoutData"], 1);
+    for (name, field) in [("objects", "snapshotVolumes"), ("bare", "defaultVolumesToFsBackup")] {
+        let backup = ark.backup(name, json!({"includedNamespaces": [ns], field: false}));
+        assert_phase(&backup, "Completed");
+        assert_eq!(backup["status"]["warnings"], Value::Null, "a skip that was asked for is no fault");
+    }
+    ark.cli("backup get").ok().says("0/1");
+    ark.cli("backup describe bare").ok().says("data: Skipped, since").says("--default-volumes-to-fs-backup=false");
     let copy = unique("copy");
+    let preview = format!("restore create --from-backup bare --namespace-mappings {ns}:{copy} --dry-run --store");
+    lab.cli(&preview).arg(ark.bucket.url()).ok().says("the backup holds no data for it");
     let restore = ark.restore("bare", json!({"backupName": "bare", "namespaceMapping": {&ns: copy}}));
-    assert_problem(&restore, &[&format!("{copy}/data")]);
+    assert_problem(&restore, &[&format!("{copy}/data"), "the backup holds no data for it"]);
 
-    let direct =
-        format!("backup create direct --include-namespaces {ns} --default-volumes-to-fs-backup --wait --store");
-    lab.cli(&direct).arg(lab.scratch()).fails().says(&format!("{ns}/data")).says("direct mode");
+    let direct = lab.cli(&format!("backup create direct --include-namespaces {ns} --store")).arg(lab.scratch());
+    let direct = direct.env("ARK_HELPER_IMAGE", "localhost/absent").env("ARK_RESTIC_TIMEOUT", "2s");
+    direct.fails().says("PartiallyFailed").says(&format!("{ns}/data")).says("--helper-image");
 }
 
 #[test]

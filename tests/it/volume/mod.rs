@@ -1,11 +1,13 @@
 //! Volume data: file copies on a real kubelet, checked with real restic, and CSI snapshots against a stand-in driver.
 
 mod damage;
+mod database;
 mod failures;
 mod files;
 mod snapshots;
 pub mod snapshotter;
 mod sources;
+mod streams;
 mod targets;
 
 use std::fs;

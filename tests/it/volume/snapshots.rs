@@ -23,7 +23,7 @@ fn node_a_snapshot_falls_between_the_hooks_outlives_its_namespace_and_goes_with_
     lab.wait_condition("pods", &ns, "app", "Ready");
     ark.create("VolumeSnapshotLocation", "disks", json!({"provider": "csi", "config": {&driver.name: driver.name}}));
 
-    let backup = ark.backup("snap", json!({"includedNamespaces": [ns], "volumeSnapshotLocations": ["disks"]}));
+    let backup = ark.backup("snap", json!({"includedNamespaces": [ns], "volumeSnapshotLocations": ["disks"], "snapshotMoveData": false}));
     assert_phase(&backup, "Completed");
     assert_eq!(backup["status"]["volumes"], json!({"csiSnapshotsAttempted": 1, "csiSnapshotsCompleted": 1}));
     assert_eq!(read(folder.join("state")), "thawed");
@@ -53,7 +53,9 @@ fn node_a_moved_snapshot_leaves_only_its_files_in_the_repository() {
     let ((driver, _running), ns) = (Driver::start(lab), lab.namespace("moved"));
     fs::write(driver.claim(&ns, "data").join("ledger"), "moved").unwrap();
 
-    assert_phase(&ark.backup("moved", json!({"includedNamespaces": [ns], "snapshotMoveData": true})), "Completed");
+    assert_phase(&ark.backup("moved", json!({"includedNamespaces": [ns]})), "Completed");
+    ark.cli("backup describe moved").ok().says("MovedSnapshot, since its driver has a VolumeSnapshotClass");
+    ark.cli(&format!("backup create direct --include-namespaces {ns} --store")).arg(ark.bucket.url()).ok();
     let repository = format!("plugins/ark/restic/{ns}");
     assert_eq!(
         restic(&ark, &repository, "static-passw0rd", "dump --path /claims/data latest /ledger").ok().stdout,

@@ -69,7 +69,7 @@ fn node_a_half_filled_claim_is_not_saved_as_good_and_keeps_its_mark() {
 fn node_a_pod_fits_its_limit_range_and_waits_until_its_empty_dir_is_filled() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
     let (ns, class, _, spec) = one_claim(lab);
-    let [direct, copy] = ["direct", "copy"].map(|name| lab.namespace(name));
+    let copy = lab.namespace("copy");
     for namespace in [&ns, &copy] {
         let limits = json!([{"type": "Container", "min": {"memory": "128Mi"}}]);
         lab.create(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"namespace": namespace, "name": "floor"}, "spec": {"limits": limits}}));
@@ -77,13 +77,6 @@ fn node_a_pod_fits_its_limit_range_and_waits_until_its_empty_dir_is_filled() {
     lab.create(pod(&ns, "app", json!([{"name": "cache", "emptyDir": {}}])));
     shell(lab, &ns, "app", "head -c 100000 /dev/urandom >/cache/entry");
     assert_phase(&ark.backup("b", spec), "Completed");
-
-    // Direct mode has no movers.
-    ark.cli(&format!("restore create --from-backup b --namespace-mappings {ns}:{direct} --store"))
-        .arg(ark.bucket.url())
-        .fails()
-        .says("held back");
-    assert!(lab.find("pods", &direct, "app").is_none());
 
     let packs =
         ark.bucket.keys().into_iter().filter(|key| key.contains("/data/")).map(|key| (ark.bucket.get(&key), key));

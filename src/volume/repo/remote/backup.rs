@@ -7,9 +7,10 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use rustic_core::TreeId;
 use rustic_core::repofile::{BlobType, Metadata, Node, NodeType, SnapshotFile};
 use rustix::fs::FileType;
@@ -35,6 +36,10 @@ use crate::volume::repo::tree::{Nodes, TreeWriter};
 const BATCH: (usize, u64) = (4096, 256 << 20);
 /// Entries whose trees wait for a batch.
 const WAITING: usize = 32_768;
+/// A listing during which no folder has changed is proof. A busy volume never gives one, but to be missed a file would
+/// then have to move during each of several: at least this many, and more while they take little time.
+const SEARCHES: (usize, usize) = (3, 12);
+const SEARCH_TIME: Duration = Duration::from_secs(3);
 
 pub(in crate::volume::repo) fn take(
     mut contents: Contents,
@@ -44,7 +49,10 @@ pub(in crate::volume::repo) fn take(
     tally: &Tally,
 ) -> Result<Taken> {
     let stop = contents.backend.stop.clone();
-    let probe = Probe::take(remote, &stop)?;
+    let (probe, probed) = (Probe::take(remote, &stop)?, Instant::now());
+    // The node's clock shows at least this.
+    let node_time = || probe.time.checked_add(probed.elapsed()).unwrap_or(probe.time);
+    let mut listed = node_time();
     // A write through `mmap` moves the time stamps only if its page is clean, so all pages are made so first.
     let is_flushed = !probe.is_in_memory && remote.check(&Script::new("sync -f ."), &stop, |_| Ok(())).is_ok();
     let flushed = is_flushed.then_some(probe.time);
@@ -63,8 +71,17 @@ pub(in crate::volume::repo) fn take(
         let (found_corrupt, root) = (end_pass(&contents, tally)?, listing.root);
         let (mut missed, mut has_new) = (Vec::new(), false);
         if vanished || !was_settled(listing.folders_changed, probe.time, WRITE_TIME) {
-            listing = Listing::take(remote, &probe, &stop)?;
-            (missed, has_new) = unmet(&listing, &seen, probe.time)?;
+            let (began, searching) = (listed, Instant::now());
+            for search in 1..=SEARCHES.1 {
+                let changed = listing.folders_changed;
+                (listed, listing) = (node_time(), Listing::take(remote, &probe, &stop)?);
+                let found = unmet(&listing, &seen, began)?;
+                (missed, has_new) = (found.0, has_new || found.1);
+                let is_enough = search >= SEARCHES.0 && searching.elapsed() > SEARCH_TIME;
+                if !missed.is_empty() || listing.folders_changed == changed || is_enough || (has_new && passes == 1) {
+                    break;
+                }
+            }
         }
         // What took the place of a file that vanished may be new, and hold its data. A busy volume always has some.
         let is_behind = !missed.is_empty() || ((vanished || has_new) && passes == 1);
@@ -78,13 +95,12 @@ pub(in crate::volume::repo) fn take(
     }
 }
 
-/// The entries that a pass has not met and that are older than the backup, and whether there are newer ones too.
+/// The entries that a pass has not met and that are older than its listing, and whether there are newer ones too.
 fn unmet(listing: &Listing, seen: &HashSet<u64>, began: Timestamp) -> Result<(Vec<PathBuf>, bool)> {
     let (mut missed, mut has_new) = (Vec::new(), false);
     listing.each_entry(|path, stat| {
         if !seen.contains(&stat.identity()) && !path.as_os_str().is_empty() {
-            // The helper's clock was read in whole seconds.
-            let is_old = stat.mtime.is_none_or(|mtime| mtime.duration_since(began) < SignedDuration::from_secs(1));
+            let is_old = stat.mtime.is_none_or(|mtime| mtime < began);
             missed.extend((is_old && missed.len() < MAX_MISSED).then(|| path.to_owned()));
             has_new |= !is_old;
         }

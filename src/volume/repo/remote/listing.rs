@@ -116,9 +116,10 @@ pub(super) type Entries = Vec<(OsString, Stat)>;
 
 impl Listing {
     pub(super) fn take(remote: &Remote, probe: &Probe, stop: &CancellationToken) -> Result<Self> {
-        // `-depth` puts a folder after its entries, and rules out `-prune`.
+        // `-depth` puts a folder after its entries, and rules out `-prune`. The quotes hide the inner braces from
+        // the outer `find`.
         let mut script = probe.find_top_entries();
-        script.text(" -exec sh -c").word(format!("find \"$@\" -depth -exec {STAT} {{}} +")).text(" sh {} +\n");
+        script.text(" -exec sh -c").word(format!("find \"$@\" -depth -exec {STAT} {{''}} +")).text(" sh {} +\n");
         script.text(&format!("status=$?; {STAT} . && exit $status"));
         let ((listing, code), errors) = remote.run(&[script], stop, |session| {
             let mut records = BufWriter::new(tempfile::tempfile().context("cannot create a temporary file")?);

@@ -65,6 +65,8 @@ struct Model {
     files: Vec<(PathBuf, u64)>,
     /// Each content that a file has had since the backup began.
     versions: BTreeMap<u64, Vec<Vec<u8>>>,
+    /// Files that a new one has taken the place of, and those that have had a new name since. Together, that is a new file.
+    replaced: BTreeMap<u64, bool>,
     count: u64,
 }
 
@@ -72,7 +74,16 @@ impl Model {
     fn new(seed: u64) -> Self {
         let (root, drafts) = (TempDir::new().unwrap(), TempDir::new().unwrap());
         let (folders, random) = (vec![root.path().to_owned()], StdRng::seed_from_u64(seed));
-        let mut model = Self { root, drafts, random, folders, files: Vec::new(), versions: BTreeMap::new(), count: 0 };
+        let mut model = Self {
+            root,
+            drafts,
+            random,
+            folders,
+            files: Vec::new(),
+            versions: BTreeMap::new(),
+            replaced: BTreeMap::new(),
+            count: 0,
+        };
         (0..60).for_each(|step| model.apply(if step < 8 { 0 } else { 1 }));
         model
     }
@@ -114,6 +125,15 @@ impl Model {
             (self.new_path(), [(); 2].map(|()| self.folders.choose(&mut self.random).unwrap().clone()));
         let (file, number) = self.files.choose(&mut self.random).cloned().unwrap_or_default();
         let length = *[16, 16, 800, 40_000].choose(&mut self.random).unwrap();
+        match kind {
+            2 => _ = self.replaced.entry(number).or_default(),
+            4 | 7 | 8 => {
+                for renamed in [number].into_iter().chain((kind == 7).then(|| self.files[0].1)) {
+                    self.replaced.entry(renamed).and_modify(|has_new_name| *has_new_name = true);
+                }
+            }
+            _ => {}
+        }
         match kind {
             0 => {
                 fs::create_dir(&new).unwrap();
@@ -165,6 +185,7 @@ impl Model {
 
     fn forget_history(&mut self) {
         self.versions.clear();
+        self.replaced.clear();
         for (path, number) in &self.files {
             self.versions.entry(*number).or_default().push(fs::read(path).unwrap());
         }
@@ -221,7 +242,8 @@ async fn copy_while_changing(seeds: u64, mount: impl Fn(&LocalPath) -> Mount) {
                     saved.push(number);
                 }
             }
-            let lost = model.files.iter().find(|(_, number)| before.contains(number) && !saved.contains(number));
+            let stayed = |number| before.contains(number) && model.replaced.get(number) != Some(&true);
+            let lost = model.files.iter().find(|(_, number)| stayed(number) && !saved.contains(number));
             assert_eq!(lost, None, "seed {seed}");
         }
     }

@@ -25,7 +25,8 @@ async fn nothing_is_written_until_the_caller_agrees() {
     let (from, to, repository) = (TempDir::new().unwrap(), TempDir::new().unwrap(), repository(&Arc::default()).await);
     let snapshot = save(&repository, from.path()).await.unwrap();
     fs::write(to.path().join("table"), "in use").unwrap();
-    let load = Load { snapshot: snapshot.id, mount: Mount::Local(to.path().to_owned()), old_files: Replace, sparse: true };
+    let load =
+        Load { snapshot: snapshot.id, mount: Mount::Local(to.path().to_owned()), old_files: Replace, sparse: true };
     assert!(repository.load(load, Arc::default(), async { bail!("a pod has come") }).await.is_err());
     assert!(to.path().join("table").exists());
 }
