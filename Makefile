@@ -17,9 +17,9 @@ SEED ?= 0
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
 
-demo: rust ## Back up, delete and restore an application in a throwaway control plane
+demo: rust ## Back up, delete and restore an application and its data in a throwaway cluster
 	$(CARGO) build --locked
-	@$(LAB) with --no-node scripts/demo $(TARGET)/debug
+	@$(LAB) with scripts/demo $(TARGET)/debug
 
 test: rust ## Run every test
 	@$(LAB) install shell

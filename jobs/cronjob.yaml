@@ -1,12 +1,13 @@
 # Nightly backups with no controller and no CRDs: a CronJob that runs Ark in direct mode.
 #
-# Set the image, the store and the region, then:
+# Set the image, the store, the region and the public key that `ark key generate -o ark.key` prints, then:
 #   kubectl apply -f jobs/cronjob.yaml
 #   kubectl -n ark-cron create secret generic store-keys \
-#     --from-literal AWS_ACCESS_KEY_ID=... --from-literal AWS_SECRET_ACCESS_KEY=...
+#     --from-literal AWS_ACCESS_KEY_ID=... --from-literal AWS_SECRET_ACCESS_KEY=... \
+#     --from-literal ARK_REPOSITORY_PASSWORD="$(openssl rand -hex 32)"
 #
-# Each backup is named after its Job. Nothing expires them: use `ark backup delete --store`.
-# Direct mode runs hooks and takes CSI snapshots, but copies no volume files.
+# Each backup is named after its Job. Nothing expires them: use `ark backup delete` and `ark repo prune`, with
+# --store. Volume files are streamed through helper pods.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -64,6 +65,8 @@ spec:
               command: [ark, backup, create, $(JOB_NAME)]
               args:
                 - --store=s3://BUCKET/cluster-1?region=us-east-1
+                - --recipient=age1PUBLIC-KEY
+                - --helper-image=docker.io/library/busybox:1.37
                 - --exclude-namespaces=ark-cron
                 - --include-cluster-resources
               terminationMessagePolicy: FallbackToLogsOnError

@@ -13,3 +13,6 @@ spec:
     prefix: cluster-1
   config:
     region: eu-west-1
+  encryption:
+    # The public key that `ark key generate -o ark.key` prints. For unencrypted backups, write `disabled: true` instead.
+    recipients: [age1PUBLIC-KEY]

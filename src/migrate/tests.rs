@@ -73,11 +73,11 @@ fn the_servers_keys_and_defaults_move_into_the_objects() {
     let names: Vec<_> = plan.steps.iter().map(|step| step.name.as_str()).collect();
     assert_eq!(names, ["release", "velero-repo-credentials", "ark-restic-credentials", "default", "daily"]);
     let spec = json!({
-        "provider": "aws", "objectStorage": {"bucket": "old"}, "default": true,
+        "provider": "aws", "objectStorage": {"bucket": "old"}, "default": true, "encryption": {"disabled": true},
         "credential": {"name": "release", "key": "cloud"}, "config": {"checksumAlgorithm": "SHA256"},
     });
     assert_eq!(step(&plan, BackupStorageLocation, "default").object["spec"], spec);
-    let template = json!({"ttl": "48h0m0s", "defaultVolumesToFsBackup": true, "storageLocation": "default"});
+    let template = json!({"ttl": "48h0m0s", "defaultVolumesToFsBackup": true, "snapshotMoveData": false, "storageLocation": "default"});
     let spec = json!({"schedule": "0 3 * * *", "timeZone": "Asia/Tokyo", "paused": true, "template": template});
     assert_eq!(step(&plan, Schedule, "daily").object["spec"], spec);
     let notes = plan.notes.join("\n");

@@ -106,7 +106,8 @@ struct World {
 impl World {
     async fn new(quirk: Quirk) -> Self {
         let objects = Arc::new(Quirky { quirk: quirk.into(), ..Quirky::default() });
-        let mut store = Store::from_url("/unused", &Options { no_encryption: true, ..Options::default() }).await.unwrap();
+        let mut store =
+            Store::from_url("/unused", &Options { no_encryption: true, ..Options::default() }).await.unwrap();
         let bucket = Arc::into_inner(store.bucket).unwrap();
         store.bucket = Arc::new(Bucket { objects: objects.clone(), folder: None, ..bucket });
         Self { store, objects }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::helper;
 use super::limit_range::Bounds;
@@ -23,6 +24,8 @@ pub(super) const CONTAINER: &str = "hold";
 
 /// Enough to provision and attach a disk, on a node that has to be created first.
 const START_LIMIT: Duration = Duration::from_secs(600);
+/// Enough for the kubelet to try a pull four times.
+const PULL_LIMIT: Duration = Duration::from_secs(90);
 
 pub(super) struct Holder {
     pods: Objects,
@@ -100,13 +103,14 @@ impl Holder {
             }
         })
         .await?;
+        let since = Instant::now();
         let awaited = format!("holder pod {} to mount it", self.name());
         let running = poll(&awaited, limit, &run.cancel, || async {
             let Some(pod) = self.pods.get(self.name()).await? else { bail!("holder pod {} was deleted", self.name()) };
             match text(&pod, "status/phase") {
                 "Running" => Ok(Wait::Done(pod)),
                 "Failed" | "Succeeded" => bail!("holder pod {} ended: {}", self.name(), why_not_running(&pod)),
-                _ => Ok(Wait::Not(why_not_running(&pod))),
+                _ => still_starting(why_not_running(&pod), since),
             }
         });
         run.cluster.quoting_events(running.await, &Involved::pod_and_claims(&created)).await
@@ -166,6 +170,13 @@ fn manifest(name: &str, image: &str, run_uid: &str, claims: &[&Value]) -> Value 
             "volumes": volumes,
         },
     })
+}
+
+/// Ends a wait for a container whose image the node cannot pull. `why` is in the kubelet's words.
+pub(super) fn still_starting<T>(why: String, since: Instant) -> Result<Wait<T>> {
+    let is_hopeless = ["InvalidImageName", "ErrImageNeverPull"].iter().any(|reason| why.contains(reason))
+        || (why.contains("ImagePullBackOff") && since.elapsed() > PULL_LIMIT);
+    if is_hopeless { bail!("its image cannot be pulled: {why}") } else { Ok(Wait::Not(why)) }
 }
 
 /// The scheduler's or the kubelet's own words.

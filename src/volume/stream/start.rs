@@ -128,6 +128,7 @@ async fn in_workload(run: &Run, pod: &Pod, volume: &str, purpose: &Purpose) -> R
             }
             added => added?,
         }
+        let since = tokio::time::Instant::now();
         let running = poll("its container to start", Holder::limit(run), &run.cancel, || async {
             let live = find().await?;
             let status = list(&live, "status/ephemeralContainerStatuses").iter().find(|it| it["name"] == name);
@@ -136,7 +137,7 @@ async fn in_workload(run: &Run, pod: &Pod, volume: &str, purpose: &Purpose) -> R
             match () {
                 () if state["running"].is_object() => Ok(Wait::Done(())),
                 () if state["terminated"].is_object() => bail!("its container ended: {}", words("terminated")),
-                () => Ok(Wait::Not(format!("it is waiting {}", words("waiting")).trim().to_owned())),
+                () => holder::still_starting(format!("it is waiting {}", words("waiting")).trim().to_owned(), since),
             }
         });
         running.await.with_context(|| image_advice(run))?;

@@ -79,9 +79,7 @@ fn crds_rights_and_admission_are_put_to_the_api_server() {
         .has("RBAC", "failed", &["ark-server may not create, delete, get, list, watch jobs", "ark install"])
         .has("RBAC", "failed", &["ark-runner may not act as cluster-admin"])
         .has("RBAC", "failed", &["ark-store does not exist"])
-        .has("Pod Security", "warning", &["hostPath", "enforce=privileged"]);
-    lab.cli("schedule create files --schedule @daily --default-volumes-to-fs-backup").ok();
-    doctor().has("Pod Security", "failed", &["copy volume files", "enforce=privileged"]);
+        .has("Pod Security", "warning", &["streamed", "hostPath", "enforce=privileged"]);
 
     lab.cli("install").ok();
     settle(&["have the rights", "are admitted"]);
@@ -117,7 +115,7 @@ fn node_the_image_server_and_locations_are_tried() {
     let ark = Lab::node().ark_installed("--backup-sync-period 0s");
     let lab = &ark.lab;
     let doctor = || Findings::of(ark.cli("doctor"));
-    ark.cli("backup-location create lost --provider aws --bucket no-such-bucket --backup-sync-period 1h --config")
+    ark.cli("backup-location create lost --provider aws --bucket no-such-bucket --no-encryption --backup-sync-period 1h --config")
         .arg(format!("region=us-east-1,s3Url={}", ark.bucket.endpoint))
         .ok();
     doctor()

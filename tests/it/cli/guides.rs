@@ -127,9 +127,13 @@ fn node_the_guides_lead_from_a_first_backup_to_a_recovery() {
     assert_eq!(reader.password(&app), password);
     reader.follow_to(&mut start, "Clone a namespace");
     assert_eq!(reader.password(&copy), password);
+    assert_eq!(
+        std::fs::read_to_string(crate::volume::folder_of(lab, &copy, "data-db-0").join("orders")).unwrap(),
+        "order 1\n"
+    );
     lab.delete("namespaces", "", &copy);
 
-    reader.follow_to(&mut start, "Back up every night, with volumes");
+    reader.follow_to(&mut start, "Back up every night");
     let keys = reader.bucket.keys();
     assert!(keys.iter().any(|key| key.ends_with(".tar.zst.age")) && !keys.iter().any(|key| key.ends_with(".tar.zst")));
 

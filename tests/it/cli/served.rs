@@ -77,7 +77,7 @@ fn locations_are_created_changed_and_checked() {
     let config = format!("--config region=us-east-1,s3ForcePathStyle=true,s3Url={}", ark.bucket.endpoint);
     let create = |words: &str| {
         ark.cli(&format!(
-            "backup-location create {words} --provider aws --credential cloud-credentials=cloud {config} --wait"
+            "backup-location create {words} --provider aws --credential cloud-credentials=cloud {config} --no-encryption --wait"
         ))
     };
     create(&format!("second --bucket {} --prefix two --default", ark.bucket.name)).ok().says("Available");

@@ -79,6 +79,8 @@ fn installing_again_changes_only_what_its_flags_name() {
     let spec = &lab.get(LOCATIONS, &ns, "default")["spec"];
     assert_eq!(spec["objectStorage"]["prefix"], "p");
     assert_eq!(spec["encryption"]["recipients"], json!([recipient]));
+    location("--no-encryption").ok();
+    assert_eq!(lab.get(LOCATIONS, &ns, "default")["spec"]["encryption"], json!({"disabled": true}));
     lab.delete("deployments", &ns, "ark");
 }
 
@@ -90,6 +92,7 @@ fn install_refuses_what_cannot_work_before_it_writes() {
         ("--provider aws --bucket b", "--secret-file"),
         ("--provider aws --bucket b --secret-file absent", "cannot read absent"),
         ("--provider aws --no-secret", "bucket"),
+        ("--provider aws --bucket b --no-secret", "ark key generate"),
         ("--no-default-backup-location --node-agent-pod-mem-limit 1Gi", "mover.yaml"),
         ("--bucket b", "--provider"),
         ("--crds-only --restore-only", "--crds-only"),

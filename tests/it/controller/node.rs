@@ -98,23 +98,27 @@ fn a_claim_serves_as_a_location_and_survives_uninstall() {
 }
 
 #[test]
-fn the_plain_cronjob_takes_a_backup() {
+fn the_plain_cronjob_takes_an_encrypted_backup_with_volume_data() {
     let (lab, namespace, bucket) = (Lab::node(), unique("cron"), Bucket::create());
     lab.load_image();
     let manifest = std::fs::read_to_string(repo("jobs/cronjob.yaml")).unwrap();
     let manifest = manifest.replace("s3://BUCKET/cluster-1?region=us-east-1", &bucket.url());
     // The cluster is shared, so one namespace stands in for all of it.
     let manifest = manifest.replace("--exclude-namespaces", "--include-namespaces");
-    lab.apply(
-        &manifest
-            .replace("--include-cluster-resources", "--include-resources=configmaps")
-            .replace("ark-cron", &namespace),
-    );
+    let (key, class, copy) = (lab.scratch().join("key"), lab.storage_class(), unique("copy"));
+    let manifest = manifest.replace("age1PUBLIC-KEY", lab.cli("key generate -o").arg(&key).ok().stdout.trim());
+    let manifest = manifest.replace("docker.io/library/busybox:1.37", "localhost/busybox:lab");
+    let only_claims = "--include-resources=persistentvolumeclaims";
+    lab.apply(&manifest.replace("--include-cluster-resources", only_claims).replace("ark-cron", &namespace));
+    std::fs::write(crate::volume::idle_claim(lab, &namespace, "data", &class).join("file"), "kept").unwrap();
     lab.create(json!({
         "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "store-keys", "namespace": namespace},
-        "stringData": {"AWS_ACCESS_KEY_ID": bucket.access_key, "AWS_SECRET_ACCESS_KEY": bucket.secret_key},
+        "stringData": {"AWS_ACCESS_KEY_ID": bucket.access_key, "AWS_SECRET_ACCESS_KEY": bucket.secret_key, "ARK_REPOSITORY_PASSWORD": "7".repeat(32)},
     }));
     lab.kubectl(&format!("-n {namespace} create job nightly-1 --from cronjob/nightly")).ok();
     lab.wait_condition("jobs", &namespace, "nightly-1", "Complete");
-    lab.cli("backup get nightly-1 --store").arg(bucket.url()).ok().says("Completed");
+    let disk = lab.add_disk(&class).path;
+    let restore = format!("restore create --from-backup nightly-1 --namespace-mappings {namespace}:{copy} --store");
+    lab.cli(&restore).arg(bucket.url()).arg("--identity").arg(key).ok();
+    assert_eq!(std::fs::read_to_string(disk.join("file")).unwrap(), "kept");
 }

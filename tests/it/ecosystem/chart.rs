@@ -222,6 +222,7 @@ fn mistaken_values_are_refused_by_name() {
         ("jobs.tolerations[0].efect=NoSchedule", "efect"),
         ("locations.a.provider=aws,locations.a.encrypton.recipients={k}", "encrypton"),
         ("locations.a.objectStorage.bucket=b", "provider"),
+        ("locations.a.provider=aws,locations.a.objectStorage.bucket=b", "ark key generate"),
         ("schedules.a.schedule=@daily,schedules.a.template.includeNamespaces={a}", "includeNamespaces"),
         ("credentials.contents=a,credentials.existingSecret=b", "only one of"),
     ] {

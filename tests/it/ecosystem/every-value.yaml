@@ -6,10 +6,11 @@ locations:
     provider: aws
     objectStorage: {bucket: backups}
     config: {s3ForcePathStyle: true, region: eu-west-1}
-  own: {provider: aws, objectStorage: {bucket: b}, credential: {name: own, key: file}}
-  ambient: {provider: gcp, objectStorage: {bucket: b}, config: {useAmbientIdentity: true}}
+    encryption: {recipients: [age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]}
+  own: {provider: aws, objectStorage: {bucket: b}, credential: {name: own, key: file}, accessMode: ReadOnly}
+  ambient: {provider: gcp, objectStorage: {bucket: b}, config: {useAmbientIdentity: true}, encryption: {disabled: true}}
   disk: {provider: filesystem, objectStorage: {bucket: claim}}
-  blobs: {provider: azure, objectStorage: {bucket: b}, config: {blockSizeInBytes: 10485760}}
+  blobs: {provider: azure, objectStorage: {bucket: b}, config: {blockSizeInBytes: 10485760}, encryption: {disabled: true}}
 snapshotLocations:
   disks: {provider: example.com/disks}
 schedules:

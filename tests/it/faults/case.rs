@@ -106,7 +106,11 @@ impl<'a> Case<'a> {
     /// The CLI in direct mode, which goes round the proxies and knows only the bucket.
     pub fn direct(&self, lab: &Lab, words: &str) -> Cmd {
         let command = lab.cli(words).args(["--store", &self.ark.bucket.url()]);
-        if self.plan.encrypted { command.arg("--identity").arg(&self.world.identity_file) } else { command }
+        if self.plan.encrypted {
+            command.arg("--identity").arg(&self.world.identity_file)
+        } else {
+            command.arg("--no-encryption")
+        }
     }
 
     pub fn restore_directly(&self, app: &App, backup: &str, target: &str) -> Cmd {

@@ -118,8 +118,7 @@ impl World {
         let identity = std::fs::read_to_string(&self.identity_file).unwrap();
         let recipient = identity.split_whitespace().find(|word| word.starts_with("age1")).unwrap();
         ark.lab.patch("secrets", &ark.ns, "cloud-credentials", json!({"stringData": {"identity": identity}}));
-        let encryption =
-            json!({"recipients": [recipient], "identity": {"name": "cloud-credentials", "key": "identity"}});
+        let encryption = json!({"disabled": null, "recipients": [recipient], "identity": {"name": "cloud-credentials", "key": "identity"}});
         ark.lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": {"encryption": encryption}}));
     }
 

@@ -124,7 +124,7 @@ fn schedule_and_location_flags_set_the_fields_that_velero_sets() {
         ],
     );
     assert_creates(
-        "backup-location create far --provider aws --bucket b",
+        "backup-location create far --provider aws --bucket b --no-encryption",
         &[
             (
                 "--config region=eu-north-1 --access-mode=ReadOnly",
@@ -153,7 +153,7 @@ fn veleros_install_line_renders_an_installation() {
     std::fs::write(&keys, ark.bucket.credentials()).unwrap();
     let line = format!(
         "install --provider aws --plugins example.com/velero-plugin-for-aws:v1 --bucket b --secret-file {} \
-         --use-volume-snapshots=false --use-node-agent --default-volumes-to-fs-backup --dry-run -o json \
+         --use-volume-snapshots=false --use-node-agent --default-volumes-to-fs-backup --no-encryption --dry-run -o json \
          --backup-location-config region=minio,s3ForcePathStyle=\"true\",s3Url=http://minio.example.com:9000",
         keys.display()
     );

@@ -13,7 +13,10 @@ fn generate_key() -> (PathBuf, String) {
 fn backing_up_needs_no_private_key_and_restoring_needs_a_right_one() {
     let (ark, namespace) = (Lab::shared().ark(), application(0));
     let ((_, old), (new_file, new), (wrong_file, _)) = (generate_key(), generate_key(), generate_key());
-    patch_location(&ark, json!({"encryption": {"recipients": [old, new], "identity": {"name": "age", "key": "key"}}}));
+    patch_location(
+        &ark,
+        json!({"encryption": {"disabled": null, "recipients": [old, new], "identity": {"name": "age", "key": "key"}}}),
+    );
     assert_completed(&ark.backup("b", spec_of(&namespace)));
 
     let copy = unique("copy");
@@ -66,4 +69,27 @@ fn the_documented_recipe_recovers_objects_with_stock_tools() {
     assert!(objects.iter().any(|object| object["data"]["motto"] == MARKER));
     assert!(objects.iter().any(|object| object["metadata"]["name"] == long));
     assert_eq!(files_under(&folder.join("resources/secrets")).len(), 3);
+}
+
+#[test]
+fn a_new_bucket_needs_a_choice_and_one_that_holds_backups_has_made_it() {
+    let ark = Lab::shared().ark();
+    let spec = json!({"includedNamespaces": [application(0)]});
+    let config = format!("--config region=us-east-1,s3ForcePathStyle=true,s3Url={}", ark.bucket.endpoint);
+    let create =
+        || ark.cli(&format!("backup-location create again --provider aws --bucket {} {config}", ark.bucket.name));
+    create().fails().says("ark key generate").says("--recipient").says("--no-encryption");
+    patch_location(&ark, json!({"encryption": null}));
+    let refused = ark.backup("refused", spec.clone());
+    assert!(refused["status"]["failureReason"].to_string().contains("--no-encryption"), "{}", refused["status"]);
+    ark.runner("sync", "default").fails().says("spec.encryption.disabled");
+    assert_eq!(ark.bucket.keys(), [""; 0]);
+
+    ark.cli("backup-location set default --no-encryption").ok();
+    assert_completed(&ark.backup("chosen", spec.clone()));
+    // This is how a location looks that an earlier Ark has been using.
+    patch_location(&ark, json!({"encryption": null}));
+    ark.runner("sync", "default").ok();
+    assert_completed(&ark.backup("as-before", spec));
+    create().ok();
 }

@@ -15,7 +15,8 @@ use super::*;
 const LARGE: u64 = 6;
 
 /// Ark whose location `default` has this spec, and whose default Secret has this data.
-pub(super) fn ark_at(spec: Value, credentials: Value) -> Ark {
+pub(super) fn ark_at(mut spec: Value, credentials: Value) -> Ark {
+    spec["encryption"] = json!({"disabled": true});
     let ark = Lab::shared().ark();
     ark.lab.delete("backupstoragelocations.ark.heptio.com", &ark.ns, "default");
     ark.lab.delete("secrets", &ark.ns, "cloud-credentials");
@@ -155,6 +156,7 @@ fn s3_with_a_private_authority_server_side_encryption_and_web_identity() {
         [("s3", "serverSideEncryption=AES256", "AES256"), ("kms", "kmsKeyId=my-key", "aws:kms")]
     {
         direct(format!("{url}&{config}&tagging=team%3Ddb"), &create_words(name, &namespace))
+            .arg("--no-encryption")
             .env("AWS_CA_BUNDLE", &authority)
             .ok();
         let record = format!("{}/plugins/ark/backups/{name}/backup.json", bucket.name);

@@ -128,7 +128,7 @@ impl Ark {
     pub fn server_command(&self, port: u16, flags: &str) -> Cmd {
         let words =
             format!("--namespace {} server --runner process --metrics-address 127.0.0.1:{port} {flags}", self.ns);
-        self.accounts.apply(Cmd::new(program("ark"), &words))
+        self.accounts.apply(Cmd::new(program("ark"), &words).args(["--helper-image", "localhost/busybox:lab"]))
     }
 
     /// Creates one of Ark's objects.

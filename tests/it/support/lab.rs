@@ -115,7 +115,9 @@ impl Lab {
 
     fn loader(&self, words: &str) -> Cmd {
         let names = ["LAB_INSIDE", "ARK_TEST_LOAD", "HOME", "USER", "XDG_RUNTIME_DIR"];
-        names.iter().fold(script(&self.dir, words), |load, name| load.env(name, std::env::var_os(name).unwrap_or_default()))
+        names
+            .iter()
+            .fold(script(&self.dir, words), |load, name| load.env(name, std::env::var_os(name).unwrap_or_default()))
     }
 
     /// Builds the image from the binaries under test and loads it into the node, unless that is done.

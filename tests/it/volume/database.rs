@@ -3,7 +3,8 @@
 use super::*;
 
 /// Rows of 1 KiB, which is below the size from which PostgreSQL compresses.
-const FILL: &str = "create table orders as select n, repeat(md5(n::text), 32) as note from generate_series(1, 1048576) n";
+const FILL: &str =
+    "create table orders as select n, repeat(md5(n::text), 32) as note from generate_series(1, 1048576) n";
 const DIGEST: &str = "select count(*), sum(hashtextextended(note, n)) from orders";
 
 fn sql(lab: &Lab, namespace: &str, statement: &str) -> String {

@@ -191,7 +191,7 @@ fn node_an_encrypted_repository_is_incremental_verified_pruned_and_readable_with
     let encrypt = |encryption| {
         lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": {"encryption": encryption}}))
     };
-    encrypt(json!({"recipients": [recipient]}));
+    encrypt(json!({"disabled": null, "recipients": [recipient]}));
     let folder = idle_claim(lab, &ns, "data", &class);
     fs::write(folder.join("ledger"), "the original").unwrap();
 
@@ -281,7 +281,7 @@ fn node_volume_data_of_format_1_is_restored() {
     let key = read(repo("tests/fixtures/format-1/test-only.key"));
     lab.patch("secrets", &ark.ns, "cloud-credentials", json!({"stringData": {"identity": key}}));
     let recipient = lab.command("age-keygen", "-y").stdin(key).ok().stdout.trim().to_owned();
-    let encryption = json!({"recipients": [recipient], "identity": {"name": "cloud-credentials", "key": "identity"}});
+    let encryption = json!({"disabled": null, "recipients": [recipient], "identity": {"name": "cloud-credentials", "key": "identity"}});
     let class = lab.storage_class();
     let labels = json!({"ark.heptio.com/plugin-config": "", "ark.heptio.com/change-storage-class": ""});
     let metadata = json!({"namespace": ark.ns, "name": "classes", "labels": labels});

@@ -23,7 +23,10 @@ fn node_a_snapshot_falls_between_the_hooks_outlives_its_namespace_and_goes_with_
     lab.wait_condition("pods", &ns, "app", "Ready");
     ark.create("VolumeSnapshotLocation", "disks", json!({"provider": "csi", "config": {&driver.name: driver.name}}));
 
-    let backup = ark.backup("snap", json!({"includedNamespaces": [ns], "volumeSnapshotLocations": ["disks"], "snapshotMoveData": false}));
+    let backup = ark.backup(
+        "snap",
+        json!({"includedNamespaces": [ns], "volumeSnapshotLocations": ["disks"], "snapshotMoveData": false}),
+    );
     assert_phase(&backup, "Completed");
     assert_eq!(backup["status"]["volumes"], json!({"csiSnapshotsAttempted": 1, "csiSnapshotsCompleted": 1}));
     assert_eq!(read(folder.join("state")), "thawed");

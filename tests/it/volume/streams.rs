@@ -34,7 +34,10 @@ fn node_direct_mode_keeps_owners_encrypts_and_leaves_no_key_in_the_cluster() {
     let public = lab.cli("key generate -o").arg(&key).ok().stdout.trim().to_owned();
     let direct = |words: &str| lab.cli(words).args(["--store", &bucket.url()]).env("HOME", &home);
 
-    direct(&format!("backup create first --include-namespaces {ns}")).fails().says("ark key generate").says("--no-encryption");
+    direct(&format!("backup create first --include-namespaces {ns}"))
+        .fails()
+        .says("ark key generate")
+        .says("--no-encryption");
     assert_eq!(bucket.keys(), [""; 0]);
     direct(&format!("backup create first --include-namespaces {ns} --recipient {public}")).ok();
     direct(&format!("backup create forgetful --include-namespaces {ns}")).fails().says("holds encrypted backups");
@@ -46,7 +49,10 @@ fn node_direct_mode_keeps_owners_encrypts_and_leaves_no_key_in_the_cluster() {
     let disk = lab.add_disk(&class).path;
     let restore = format!("restore create --from-backup second --namespace-mappings {ns}:{copy} --identity");
     let on_another_machine = lab.cli(&restore).arg(&key).args(["--store", &bucket.url()]).env("HOME", lab.scratch());
-    on_another_machine.env("ARK_HELPER_IMAGE", "localhost/absent").args(["--helper-image", "localhost/busybox:lab"]).ok();
+    on_another_machine
+        .env("ARK_HELPER_IMAGE", "localhost/absent")
+        .args(["--helper-image", "localhost/busybox:lab"])
+        .ok();
     assert!(fs::read(disk.join("table")).unwrap() == content);
     for name in ["table", "small", "."] {
         let facts = |root: &Path| fs::metadata(root.join(name)).map(|it| (it.uid(), it.gid(), it.mode())).unwrap();
@@ -69,7 +75,11 @@ fn node_under_the_restricted_level_the_helper_is_the_workloads_user_and_names_wh
     write_as(&folder.join("roots"), b"secret", 0, 0o600);
     fs::create_dir(folder.join("closed")).unwrap();
     fs::set_permissions(folder.join("closed"), fs::Permissions::from_mode(0o700)).unwrap();
-    backup("partial").fails().says("PartiallyFailed").says("\"roots\": Permission denied").says("\"closed\": Permission denied");
+    backup("partial")
+        .fails()
+        .says("PartiallyFailed")
+        .says("\"roots\": Permission denied")
+        .says("\"closed\": Permission denied");
 
     let disk = lab.add_disk(&class).path;
     lab.cli(&format!("restore create --from-backup idle --namespace-mappings {ns}:{copy} --store")).arg(&store).ok();
@@ -135,7 +145,8 @@ fn node_ctrl_c_removes_the_helpers_and_those_of_a_killed_run_end_by_themselves()
 #[test]
 fn node_the_server_streams_where_host_paths_are_forbidden() {
     let lab = Lab::node();
-    let (ark, (ns, class, folder, _), copy) = (lab.ark_installed("--helper-image localhost/busybox:lab"), one_claim(lab), unique("copy"));
+    let (ark, (ns, class, folder, _), copy) =
+        (lab.ark_installed("--helper-image localhost/busybox:lab"), one_claim(lab), unique("copy"));
     restrict(lab, &ark.ns, "baseline");
     let content = noise(2 << 20);
     write_as(&folder.join("table"), &content, 70, 0o600);
@@ -150,8 +161,10 @@ fn node_the_server_streams_where_host_paths_are_forbidden() {
 #[test]
 fn node_a_sandboxed_pod_is_streamed_from_and_a_disk_that_two_namespaces_share_is_copied_once() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let ((ns, class, folder, _), other, copy, runtime) = (one_claim(lab), lab.namespace("other"), unique("copy"), unique("sandbox"));
-    let mut twin = lab.get("persistentvolumes", "", lab.get(CLAIMS, &ns, "data")["spec"]["volumeName"].as_str().unwrap());
+    let ((ns, class, folder, _), other, copy, runtime) =
+        (one_claim(lab), lab.namespace("other"), unique("copy"), unique("sandbox"));
+    let mut twin =
+        lab.get("persistentvolumes", "", lab.get(CLAIMS, &ns, "data")["spec"]["volumeName"].as_str().unwrap());
     (twin["metadata"], twin["spec"]["claimRef"]) = (json!({"name": unique("twin")}), Value::Null);
     claim(lab, &other, "shared", &class, lab.create(twin)["metadata"]["name"].as_str());
     // The node has only runc. A class of that name that is changed afterwards stands in for a sandbox.
@@ -166,7 +179,10 @@ fn node_a_sandboxed_pod_is_streamed_from_and_a_disk_that_two_namespaces_share_is
 
     let backup = ark.backup("b", json!({"includedNamespaces": [ns, other]}));
     assert_phase(&backup, "Completed");
-    assert_eq!((&backup["status"]["volumes"]["fileCopiesAttempted"], &backup["status"]["claims"]["withData"]), (&json!(1), &json!(2)));
+    assert_eq!(
+        (&backup["status"]["volumes"]["fileCopiesAttempted"], &backup["status"]["claims"]["withData"]),
+        (&json!(1), &json!(2))
+    );
     assert_eq!(lab.list("podvolumebackups", &ark.ns).len(), 0);
     let disk = lab.add_disk(&class).path;
     let restore = json!({"backupName": "b", "includedNamespaces": [other], "namespaceMapping": {&other: copy}});
