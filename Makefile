@@ -19,7 +19,7 @@ help: ## List the targets
 
 demo: rust ## Back up, delete and restore an application and its data in a throwaway cluster
 	$(CARGO) build --locked
-	@$(LAB) with scripts/demo $(TARGET)/debug
+	@$(LAB) with --node-if-possible scripts/demo $(TARGET)/debug
 
 test: rust ## Run every test
 	@$(LAB) install shell

@@ -19,8 +19,9 @@ pub(crate) const CHOOSE: &str = "a new bucket needs a choice about encryption, s
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Held {
-    plain: bool,
-    encrypted: bool,
+    /// When the newest archive of each kind was written, in seconds. A plugin's listing has no times.
+    plain: Option<i64>,
+    encrypted: Option<i64>,
 }
 
 impl Store {
@@ -31,12 +32,12 @@ impl Store {
         }
         match held(&self.bucket).await? {
             // A location may have been changed on purpose, but a command line just forgets.
-            Held { encrypted: true, plain } if self.direct || !plain => bail!(
+            Held { encrypted: encrypted @ Some(_), plain } if self.direct || encrypted >= plain => bail!(
                 "{} holds encrypted backups, and this one would not be; pass `--recipient KEY` \
                  (spec.encryption.recipients), or `--no-encryption` (spec.encryption.disabled: true)",
                 self.bucket
             ),
-            Held { plain: true, .. } => Ok(()),
+            Held { plain: Some(_), .. } => Ok(()),
             _ if self.bucket.folder.is_some() => Ok(()),
             _ => {
                 // A location whose backups have all expired is not a new one.
@@ -65,8 +66,8 @@ async fn held(bucket: &super::Bucket) -> Result<Held> {
     let (mut files, mut held) = (bucket.list(layout::BACKUPS)?, Held::default());
     let [plain, encrypted] = [false, true].map(|encrypted| File::Archive.name(encrypted));
     while let Some(file) = files.try_next().await? {
-        held.plain |= file.location.filename() == Some(&plain);
-        held.encrypted |= file.location.filename() == Some(&encrypted);
+        let time_if = |name: &str| (file.location.filename() == Some(name)).then(|| file.last_modified.timestamp());
+        held = Held { plain: held.plain.max(time_if(&plain)), encrypted: held.encrypted.max(time_if(&encrypted)) };
     }
     Ok(held)
 }

@@ -1,5 +1,6 @@
 //! Holders: pods that do nothing but keep claims mounted, so that a mover or a stream can reach them.
 
+use std::sync::Once;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -26,6 +27,7 @@ pub(super) const CONTAINER: &str = "hold";
 const START_LIMIT: Duration = Duration::from_secs(600);
 /// Enough for the kubelet to try a pull four times.
 const PULL_LIMIT: Duration = Duration::from_secs(90);
+const ANNOUNCE_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) struct Holder {
     pods: Objects,
@@ -103,14 +105,27 @@ impl Holder {
             }
         })
         .await?;
-        let since = Instant::now();
+        let (since, announced) = (Instant::now(), Once::new());
         let awaited = format!("holder pod {} to mount it", self.name());
         let running = poll(&awaited, limit, &run.cancel, || async {
             let Some(pod) = self.pods.get(self.name()).await? else { bail!("holder pod {} was deleted", self.name()) };
             match text(&pod, "status/phase") {
                 "Running" => Ok(Wait::Done(pod)),
                 "Failed" | "Succeeded" => bail!("holder pod {} ended: {}", self.name(), why_not_running(&pod)),
-                _ => still_starting(why_not_running(&pod), since),
+                _ => {
+                    // The command line shows no run's log as it goes, and would seem to hang.
+                    if run.direct && since.elapsed() > ANNOUNCE_AFTER {
+                        announced.call_once(|| {
+                            tracing::warn!(
+                                "waiting for pod {}/{}: {}",
+                                self.namespace,
+                                self.name(),
+                                why_not_running(&pod)
+                            )
+                        });
+                    }
+                    still_starting(why_not_running(&pod), since)
+                }
             }
         });
         run.cluster.quoting_events(running.await, &Involved::pod_and_claims(&created)).await

@@ -76,8 +76,8 @@ impl<'a> Keys<'a> {
 
     /// The key of repositories that the bucket has already, if the server or this machine knows one.
     async fn direct_key(&self, (id, password): (String, String)) -> Result<(String, String)> {
-        if let Some(given) = local_keys::from_environment()? {
-            return Ok(given);
+        if let Some(given) = local_keys::from_environment() {
+            return local_keys::require_strong(&given.1).map(|()| given);
         }
         let (parent, stem) = ROOT.rsplit_once('/').unwrap_or_default();
         let folders = self.store.folders(parent).await?;
@@ -118,7 +118,7 @@ impl<'a> Keys<'a> {
         if let Some(id) = folder.strip_prefix(ROOT).and_then(|rest| rest.strip_prefix('-')) {
             return Ok(vec![self.random_password(id, folder, password_file).await?]);
         }
-        let mut passwords = Vec::from_iter(self.given()?.map(|(_, password)| password));
+        let mut passwords = Vec::from_iter(self.given().map(|(_, password)| password));
         let foreign = if folder == ROOT { &[][..] } else { &VELERO_SECRETS };
         for name in foreign.iter().chain(&[PLAIN_SECRET]) {
             passwords.extend(
@@ -130,15 +130,15 @@ impl<'a> Keys<'a> {
         Ok(passwords)
     }
 
-    fn given(&self) -> Result<Option<(String, String)>> {
-        if self.store.is_direct() { local_keys::from_environment() } else { Ok(None) }
+    fn given(&self) -> Option<(String, String)> {
+        local_keys::from_environment().filter(|_| self.store.is_direct())
     }
 
     async fn random_password(&self, id: &str, folder: &str, password_file: &str) -> Result<String> {
         let known = match self.store.is_direct() {
             true => {
                 let recalled = local_keys::recall(id).map(|password| (id.to_owned(), password));
-                self.given()?.into_iter().chain(recalled).chain(self.keys_in_cluster().await?).collect()
+                self.given().into_iter().chain(recalled).chain(self.keys_in_cluster().await?).collect()
             }
             false => Vec::from_iter(self.secrets.get(&self.location_secret()).await?.as_ref().and_then(key_in)),
         };

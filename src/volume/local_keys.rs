@@ -16,14 +16,18 @@ pub(super) const VARIABLE: &str = "ARK_REPOSITORY_PASSWORD";
 const MIN_LENGTH: usize = 32;
 
 /// The key ID and the password that the environment gives.
-pub(super) fn from_environment() -> Result<Option<(String, String)>> {
+pub(super) fn from_environment() -> Option<(String, String)> {
     let password = std::env::var(VARIABLE).unwrap_or_default().trim().to_owned();
-    let is_usable = password.is_empty() || password.len() >= MIN_LENGTH;
+    (!password.is_empty()).then(|| (hex::encode(&Sha256::digest(&password)[..6]), password))
+}
+
+/// For the password of an encrypted store.
+pub(super) fn require_strong(password: &str) -> Result<()> {
     ensure!(
-        is_usable,
+        password.len() >= MIN_LENGTH,
         "{VARIABLE} needs {MIN_LENGTH} characters or more; `openssl rand -hex 32` prints such a password"
     );
-    Ok((!password.is_empty()).then(|| (hex::encode(&Sha256::digest(&password)[..6]), password)))
+    Ok(())
 }
 
 fn folder() -> Option<PathBuf> {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::mount::{Pod, PodVolume};
 use super::policy::{Action, Policies};
 use crate::api::BackupSpec;
-use crate::json::{at, text};
+use crate::json::{at, list, text};
 
 /// How a volume is saved. Each comes with its reason.
 #[derive(Debug, PartialEq, Eq)]
@@ -147,7 +147,12 @@ impl Rules {
 /// What names the files behind a volume, where several volumes may lead to the same.
 pub(super) fn disk_identity(volume: &Value) -> Option<String> {
     let spec = &volume["spec"];
-    let is_on_a_node = spec["nodeAffinity"].is_object();
+    // The same path on two nodes is two folders.
+    let names_one_host = |rule: &Value| {
+        rule["key"] == "kubernetes.io/hostname" && rule["operator"] == "In" && list(rule, "values").len() == 1
+    };
+    let terms = list(spec, "nodeAffinity/required/nodeSelectorTerms");
+    let is_on_a_node = matches!(terms, [term] if list(term, "matchExpressions").iter().any(names_one_host));
     let parts = match () {
         () if spec["nfs"].is_object() => ["nfs/server", "nfs/path", "nfs/path"],
         () if spec["csi"].is_object() => ["csi/driver", "csi/volumeHandle", "csi/volumeAttributes"],
@@ -270,6 +275,19 @@ mod tests {
         assert!(matches!(method(Rules::default()), Method::Copy(_)));
         let policies = "[{conditions: {capacity: '1Gi,'}, action: {type: snapshot}}]";
         assert!(matches!(method(rules(json!({}), policies)), Method::Impossible(_)));
+    }
+
+    #[test]
+    fn a_path_names_a_disk_only_on_one_node() {
+        let on = |hosts: Value| {
+            let term =
+                json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": hosts}]});
+            disk_identity(
+                &json!({"spec": {"local": {"path": "/mnt"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}}),
+            )
+        };
+        assert_eq!(on(json!(["a", "b"])), None);
+        assert!(on(json!(["a"])).is_some() && on(json!(["a"])) != on(json!(["b"])));
     }
 
     #[test]

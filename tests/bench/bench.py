@@ -11,7 +11,7 @@ from tempfile import NamedTemporaryFile
 import figures
 
 HERE = Path(__file__).resolve().parent
-PARTS = ["small", "volumes", "flat", "workload", "latency", "peer", "wide", "large"]
+PARTS = ["small", "volumes", "direct", "flat", "workload", "latency", "peer", "wide", "large"]
 
 
 def in_a_new_lab(part: str, options: argparse.Namespace) -> tuple[list[figures.Figure], figures.BySize]:

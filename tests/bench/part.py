@@ -11,6 +11,7 @@ from pathlib import Path
 if "LAB_INSIDE" not in os.environ:
     sys.exit("run `make bench`, which keeps this away from your own cluster")
 
+import direct
 import objects
 import peer
 import rig
@@ -25,6 +26,9 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
         case "volumes":
             yield from volumes.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
             yield from volumes.volume("one 4 GiB file", volumes.one_file(4096), options.write_runs)
+        case "direct":
+            yield from direct.volume("4,096 files of 1 MiB", volumes.large_files(4096), options.write_runs)
+            yield from direct.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
         case "flat":
             fill = volumes.small_files(200_000, 200_000)
             yield from volumes.volume("200,000 files in one folder", fill, options.write_runs)

@@ -198,7 +198,7 @@ def install(binaries: Path) -> None:
     sh(LAB / "lab", "image", binaries)
     for bucket in ("backups", "sealed"):
         sh(*s3("-X", "PUT", f"{S3}/{bucket}"))
-    sh("ark", "install", "--wait", "--image", IMAGE, *location_flags("backups"))
+    sh("ark", "install", "--wait", "--image", IMAGE, "--no-encryption", *location_flags("backups"))
     sh("age-keygen", "-o", LAB_DIR / "identity")
     encryption = {"recipients": [sh("age-keygen", "-y", LAB_DIR / "identity").strip()]}
     spec = {"provider": "aws", "objectStorage": {"bucket": "sealed"}, "config": S3_CONFIG, "encryption": encryption}

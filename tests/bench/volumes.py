@@ -12,6 +12,7 @@ from objects import new_namespace
 from rig import check, request, run, sh, timed, unique
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "storageClassName": "bench"}
+BUSYBOX = "localhost/busybox:lab"
 
 
 def disk() -> Path:
@@ -43,25 +44,38 @@ def one_file(mib: int) -> Callable[[Path], None]:
     return fill
 
 
+def large_files(count: int) -> Callable[[Path], None]:
+    def fill(root: Path) -> None:
+        for n in range(count):
+            (root / str(n)).write_bytes(os.urandom(1 << 20))
+
+    return fill
+
+
 def check_and_remove(copy: Path, original: Path) -> None:
     check(sh("diff", "-rq", original, copy) == "", copy)
     shutil.rmtree(copy)
 
 
-def with_ark(fill: Callable[[Path], None]) -> tuple[Path, list[Sample]]:
+def application(fill: Callable[[Path], None]) -> tuple[str, Path]:
+    """A namespace whose pod `app` has a filled claim at /data, and that claim's folder."""
     namespace, source = new_namespace(unique("files")), disk()
     claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
     size = {"resources": {"requests": {"storage": "1Gi"}}}
     request("POST", claims, {"metadata": {"name": "data"}, "spec": {**CLAIM, **size}})
     mount = {"name": "data", "mountPath": "/data"}
-    app = {"name": "app", "image": rig.IMAGE, "command": ["ark-run", "hold"], "volumeMounts": [mount]}
+    app = {"name": "app", "image": BUSYBOX, "volumeMounts": [mount]}
     pod = {"containers": [app], "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
     rig.wait_for(f"/api/v1/namespaces/{namespace}/serviceaccounts", "default", bool)
     request("POST", f"/api/v1/namespaces/{namespace}/pods", {"metadata": {"name": "app"}, "spec": pod})
     rig.wait_for(f"/api/v1/namespaces/{namespace}/pods", "app", lambda found: rig.phase(found) == "Running")
     fill(source)
     os.sync()
+    return namespace, source
 
+
+def with_ark(fill: Callable[[Path], None]) -> tuple[Path, list[Sample]]:
+    namespace, source = application(fill)
     spec = {"includedNamespaces": [namespace], "defaultVolumesToFsBackup": True}
     first, _ = run("Backup", spec, "ark-run volume-backup")
     second, backup = run("Backup", spec, "ark-run volume-backup")

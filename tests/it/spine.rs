@@ -84,7 +84,7 @@ fn shop_survives_a_round_trip_through_the_runner_by_hand() {
     let shop = Shop::install(Lab::shared());
     let ark = shop.lab.ark();
     shop.round_trip(
-        || assert_completed(&ark.backup("shop", json!({"includedNamespaces": [shop.ns]}))),
+        || assert_completed(&ark.backup("shop", json!({"includedNamespaces": [shop.ns], "snapshotVolumes": false}))),
         || assert_completed(&ark.restore("shop", json!({"backupName": "shop"}))),
     );
 }

@@ -84,20 +84,23 @@ impl Restorer {
     async fn is_static(&self, source: &ItemKey) -> Result<bool> {
         let mut claim = self.archived(source.clone()).await?;
         let mut volume = self.archived(ItemKey::new(VOLUMES, "", text(&claim, "spec/volumeName"))).await?;
-        if volume.is_null() && !text(&claim, "spec/volumeName").is_empty() {
-            volume = self
-                .target
-                .find(&ItemKey::new(VOLUMES, "", text(&claim, "spec/volumeName")))
-                .await?
-                .unwrap_or_default();
+        let name = text(&claim, "spec/volumeName");
+        let live = if name.is_empty() { None } else { self.target.find(&ItemKey::new(VOLUMES, "", name)).await? };
+        if volume.is_null() {
+            volume = live.clone().unwrap_or_default();
         }
         // Whoever gives it another class, or another volume, wants another disk.
         let saved_name = claim["spec"]["volumeName"].clone();
         self.shaper.changes.map_storage_classes(CLAIMS, &mut claim);
         self.shaper.changes.modify(source, &mut claim)?;
+        let (storage, class) = (self.storage().await, text(&claim, "spec/storageClassName"));
+        // Its retained volume is better than a wait for one that nothing will make.
+        let is_retained = binding(source, Some(class), live.as_ref()) == Binding::Rebind
+            && storage.is_manual(class)
+            && !storage.has_other(class, json::name(&volume));
         Ok(self.filler.disk_snapshot(source).is_none()
             && claim["spec"]["volumeName"] == saved_name
-            && self.storage().await.is_static(&claim, &volume))
+            && (is_retained || storage.is_static(&claim, &volume)))
     }
 
     /// A new cluster's nodes often have the old ones' names, and none of their folders. Such a volume would take new

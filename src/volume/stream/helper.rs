@@ -16,8 +16,6 @@ use crate::volume::mount::Pod;
 use crate::volume::repo::{Exec, Mount, Remote};
 use crate::volume::user::User;
 
-/// It ends after this many heartbeat periods without one.
-const MISSED_BEATS: u64 = 6;
 const COMMAND_LIMIT: Duration = Duration::from_secs(30);
 /// The `baseline` Pod Security level allows all of these.
 const READING: [&str; 1] = ["DAC_OVERRIDE"];
@@ -51,7 +49,7 @@ impl RunAs {
 
     /// Turns a container from `volume::helper` into one that runs the helper image, and watches `heartbeat`.
     pub(super) fn apply(self, container: &mut Value, run: &Run, purpose: &Purpose, heartbeat: &str) {
-        let idle = (run.settings.heartbeat_period.get().as_secs().max(1) * MISSED_BEATS).to_string();
+        let idle = run.settings.heartbeat_timeout.get().as_secs().max(1).to_string();
         set(container, "", "image", run.settings.helper_image.as_str());
         set(container, "", "command", json!(["sh", "-c", WAIT, "ark-helper", heartbeat, idle]));
         match self {

@@ -61,7 +61,8 @@ spec:
     ark.lab.delete("configmaps", &ns, "dying");
     ark.lab.wait_for("persistentvolumeclaims", &ns, "data", |claim| phase(claim) == "Bound");
 
-    let mut spec = json!({"includedNamespaces": [ns], "labelSelector": {"matchLabels": {"app": "db"}}});
+    let mut spec =
+        json!({"includedNamespaces": [ns], "labelSelector": {"matchLabels": {"app": "db"}}, "snapshotVolumes": false});
     assert_ended(&ark.backup("all", spec.clone()), "Completed", &["/gone: pods/"]);
     let objects = archived(&ark, "all");
     let expected = [

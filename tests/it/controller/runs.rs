@@ -116,6 +116,9 @@ fn a_config_provides_the_default_location_and_can_switch_to_restore_only() {
     let configs = "configs.ark.heptio.com";
     let names_it = |config: &Value| condition(config, "Accepted")["message"].to_string().contains("resticLocation");
     ark.lab.wait_for(configs, &ark.ns, "default", names_it);
+    // A Config cannot express the choice.
+    await_phase(&ark, LOCATIONS, "default", "Unavailable");
+    ark.cli("backup-location set default --no-encryption").ok();
     await_phase(&ark, LOCATIONS, "default", "Available");
     ark.create("Backup", "before", small_spec(&ark));
     await_phase(&ark, BACKUPS, "before", "Completed");

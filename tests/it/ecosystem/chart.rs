@@ -183,8 +183,9 @@ fn check_storage(chart: &Rendered, values: &Value) {
     let location = |name: &str| &chart.get("BackupStorageLocation", name)["spec"];
     let keys = json!({"name": "keys", "key": "file"});
     let config = json!({"s3ForcePathStyle": "true", "region": "eu-west-1"});
-    let default =
+    let mut default =
         json!({"provider": "aws", "objectStorage": {"bucket": "backups"}, "config": config, "credential": keys});
+    default["encryption"] = values["locations"]["default"]["encryption"].clone();
     assert_eq!(location("default"), &default);
     assert_eq!(location("blobs")["config"]["blockSizeInBytes"], "10485760");
     assert_eq!(location("own")["credential"]["name"], "own");

@@ -70,7 +70,7 @@ impl History {
             .zip(&self.folders)
             .for_each(|(claim, folder)| drop(Cmd::new("cp", "-aT").args([folder, &held.join(claim)]).ok()));
         self.arm(Step::UploadVolumeData);
-        let spec = json!({"includedNamespaces": [self.ns], "resourcePolicy": {"kind": "ConfigMap", "name": "policy"}});
+        let spec = json!({"includedNamespaces": [self.ns], "resourcePolicy": {"kind": "ConfigMap", "name": "policy"}, "snapshotMoveData": false});
         let backup = self.ark.backup(&name, spec);
         assert_eq!(phase(&backup), "Completed", "{}", backup["status"]);
         assert_eq!(

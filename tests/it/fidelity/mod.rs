@@ -176,7 +176,7 @@ fn every_kind_comes_back_as_it_was() {
     let kinds = stored_kinds(&lab);
     let original = snapshot(&lab, &kinds, &cases);
     let shelf = Shelf::new(&lab);
-    shelf.backup("");
+    shelf.backup("--snapshot-volumes=false");
 
     let over_itself = shelf.restore("--existing-resource-policy update").completed();
     assert_eq!(over_itself.written(), [""; 0], "a restore over the unchanged cluster wrote something");

@@ -72,7 +72,7 @@ fn files_that_velero_wrote_are_never_replaced_or_removed() {
 fn an_export_can_be_resumed_and_outlives_its_backup() {
     let (lab, bucket) = (Lab::shared(), Bucket::create());
     let (app, store, copy) = (workload(lab), bucket.url(), unique("copy"));
-    save(lab, &store, &app, "b").ok();
+    save(lab, &store, &app, "b").arg("--no-encryption").ok();
     direct(lab, &store, "backup export b").ok().says("Exported");
     direct(lab, &store, "backup export b").ok().says("already");
     for lost in ["velero-backup.json", "b.tar.gz"] {

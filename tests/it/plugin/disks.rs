@@ -44,7 +44,7 @@ impl Site {
 fn a_disk_is_snapshotted_restored_into_a_new_volume_and_released() {
     let site = Site::with_a_disk();
     site.add_claim("elsewhere", json!({"hostPath": {"path": "/nowhere"}}));
-    site.runner("backup", "b", json!({})).ok();
+    site.runner("backup", "b", json!({"defaultVolumesToFsBackup": false})).ok();
     let status = &site.ark.get("backups", "b")["status"]["volumes"];
     assert_eq!((&status["diskSnapshotsCompleted"], &status["claimsWithoutData"]), (&json!(1), &json!(1)), "{status}");
     fs::write(site.data.join("original"), "changed since").unwrap();
@@ -146,7 +146,7 @@ fn the_native_snapshots_of_velero_and_early_ark_are_restored() {
 fn a_plugins_store_takes_disk_snapshots_but_no_file_copies() {
     let site = Site::with_a_disk();
     let (storage, config) = (json!({"bucket": "."}), json!({"root": site.data}));
-    let location = json!({"provider": "example.com/folder", "objectStorage": storage, "config": config});
+    let location = json!({"provider": "example.com/folder", "objectStorage": storage, "config": config, "encryption": {"disabled": true}});
     site.ark.create("BackupStorageLocation", "folder", location);
     let copying = json!({"storageLocation": "folder", "defaultVolumesToFsBackup": true});
     site.runner("backup", "copied", copying).fails().says("files cannot be copied through a plugin's store");

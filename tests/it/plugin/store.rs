@@ -6,7 +6,8 @@ use super::*;
 
 fn location(site: &Site, name: &str, provider: &str, config: Value) {
     let storage = json!({"bucket": "bucket", "prefix": "some/prefix"});
-    let spec = json!({"provider": provider, "objectStorage": storage, "config": config});
+    let spec =
+        json!({"provider": provider, "objectStorage": storage, "config": config, "encryption": {"disabled": true}});
     site.ark.create("BackupStorageLocation", name, spec);
 }
 

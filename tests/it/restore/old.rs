@@ -19,20 +19,20 @@ fn every_fixture_is_listed_and_restored_and_left_unchanged() {
     // With a node, the fixtures' claims would take the default disks that other tests have added for themselves.
     let lab = Lab::private();
     // The last one holds no CRD, and relies on the one that the others bring.
-    for (fixture, unreadable) in [("velero-1.18", true), ("velero-1.3", true), ("ark-0.9", false)] {
+    for (fixture, unreadable) in [("velero-1.18", true), ("velero-1.3", false), ("ark-0.9", false)] {
         let shelf = Shelf { lab: lab.clone(), dir: repo("tests/fixtures").join(fixture) };
         let (before, ns) = (files(&shelf.dir), unique("old"));
         shelf.cli("backup ls shop").ok().says("roles.rbac.authorization.k8s.io/shop/shop:reader\n");
         let restore =
             format!("restore create --from-backup shop --namespace-mappings shop:{ns} --exclude-resources pv");
-        // Kopia data cannot be read at all, and restic data not in direct mode.
+        // Kopia data cannot be read at all, and restic data needs a node.
         if unreadable {
             let held = format!("statefulsets.apps/{ns}/db: it was held back, since claim data-db-0");
             shelf.cli(&restore).fails().says("3 errors").says(&held);
             assert!(lab.list("persistentvolumeclaims", &ns).is_empty() && lab.list("statefulsets", &ns).is_empty());
             assert_eq!(lab.list("pods", &ns).len(), 2);
         }
-        shelf.cli(&format!("{restore} --restore-volumes={}", !unreadable)).ok().says("data-db-0");
+        shelf.cli(&format!("{restore} --restore-volumes={}", fixture == "ark-0.9")).ok().says("data-db-0");
         assert_eq!(lab.get("coupons.shop.example.com", &ns, "winter")["spec"]["percent"], 12.5);
         assert_eq!(lab.get("configmaps", &ns, "settings")["data"]["greeting"], "Grüße, 世界");
         assert_eq!(lab.get("rolebindings", &ns, "shop:reader")["subjects"][0]["namespace"], ns);

@@ -68,6 +68,7 @@ fn node_under_the_restricted_level_the_helper_is_the_workloads_user_and_names_wh
     [&ns, &copy].iter().for_each(|namespace| restrict(lab, namespace, "restricted"));
     write_as(&folder.join("own"), b"own", 999, 0o600);
     let backup = |name: &str| lab.cli(&format!("backup create {name} --include-namespaces {ns} --store")).arg(&store);
+    write_as(&folder.join("holes"), &[&b"start"[..], &[0; 1 << 20]].concat(), 999, 0o600);
     // With no pod to go by, it becomes the owner of the files.
     backup("idle").ok();
 
@@ -85,6 +86,19 @@ fn node_under_the_restricted_level_the_helper_is_the_workloads_user_and_names_wh
     lab.cli(&format!("restore create --from-backup idle --namespace-mappings {ns}:{copy} --store")).arg(&store).ok();
     let restored = fs::metadata(disk.join("own")).unwrap();
     assert_eq!((read(disk.join("own")).as_str(), restored.uid(), restored.mode() & 0o777), ("own", 999, 0o600));
+
+    write_as(&disk.join("holes"), &noise(1 << 20), 999, 0o600);
+    fs::create_dir(disk.join("locked")).unwrap();
+    write_as(&disk.join("locked/extra"), b"extra", 999, 0o600);
+    chown(disk.join("locked"), Some(999), None).unwrap();
+    fs::set_permissions(disk.join("locked"), fs::Permissions::from_mode(0o500)).unwrap();
+    let overwrite =
+        format!("restore create --from-backup idle --namespace-mappings {ns}:{copy} --overwrite-claims {copy}/data");
+    lab.cli(&overwrite).arg("--store").arg(&store).ok();
+    assert!(
+        fs::read(disk.join("holes")).unwrap() == fs::read(folder.join("holes")).unwrap()
+            && !disk.join("locked").exists()
+    );
     [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
 }
 
@@ -123,7 +137,7 @@ fn node_ctrl_c_removes_the_helpers_and_those_of_a_killed_run_end_by_themselves()
     fs::File::create(folder.join("endless")).unwrap().set_len(1 << 40).unwrap();
     let backup = |name: &str| {
         let command = lab.cli(&format!("backup create {name} --include-namespaces {ns} --store")).arg(&store);
-        command.env("ARK_HEARTBEAT_PERIOD", "2s")
+        command.env("ARK_HEARTBEAT_PERIOD", "2s").env("ARK_HEARTBEAT_TIMEOUT", "15s")
     };
     let has_holder = |wanted: &str| holders(lab, &ns).iter().any(|pod| phase(pod) == wanted);
 
@@ -161,12 +175,16 @@ fn node_the_server_streams_where_host_paths_are_forbidden() {
 #[test]
 fn node_a_sandboxed_pod_is_streamed_from_and_a_disk_that_two_namespaces_share_is_copied_once() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let ((ns, class, folder, _), other, copy, runtime) =
-        (one_claim(lab), lab.namespace("other"), unique("copy"), unique("sandbox"));
-    let mut twin =
-        lab.get("persistentvolumes", "", lab.get(CLAIMS, &ns, "data")["spec"]["volumeName"].as_str().unwrap());
-    (twin["metadata"], twin["spec"]["claimRef"]) = (json!({"name": unique("twin")}), Value::Null);
-    claim(lab, &other, "shared", &class, lab.create(twin)["metadata"]["name"].as_str());
+    let (ns, other, copy, runtime) = (lab.namespace("a"), lab.namespace("b"), unique("copy"), unique("sandbox"));
+    let (class, model) = (lab.storage_class(), lab.add_disk(&lab.storage_class()));
+    let (folder, mut volume) = (model.path, lab.get("persistentvolumes", "", &model.name));
+    let host = &lab.list("nodes", "")[0]["metadata"]["labels"]["kubernetes.io/hostname"];
+    let rule = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [host]});
+    volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"] = json!([{"matchExpressions": [rule]}]);
+    for namespace in [&ns, &other] {
+        (volume["metadata"], volume["spec"]["storageClassName"]) = (json!({"name": unique("twin")}), json!(class));
+        claim(lab, namespace, "data", &class, lab.create(volume.clone())["metadata"]["name"].as_str());
+    }
     // The node has only runc. A class of that name that is changed afterwards stands in for a sandbox.
     let class_with = |handler| json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": runtime}, "handler": handler});
     lab.create(class_with("runc"));

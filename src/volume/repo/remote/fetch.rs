@@ -20,7 +20,7 @@ use sha2::{Digest, Sha256};
 use tar::EntryType;
 
 use super::Remote;
-use super::listing::{STAT, Stat, in_volume, read_record};
+use super::listing::{STAT, Stat, in_volume, means_gone, read_record};
 use super::script::{Script, Session};
 use crate::api::clip;
 use crate::threads::lock;
@@ -78,6 +78,8 @@ struct Round {
     reached: usize,
     blobs: Vec<Id>,
     after: HashMap<PathBuf, Stat>,
+    /// Whether `stat` ran to its end.
+    is_described: bool,
 }
 
 impl Wanted {
@@ -121,11 +123,14 @@ impl Wanted {
         node
     }
 
+    fn error_in<'a>(&self, errors: &'a str) -> Option<&'a str> {
+        let path = format!("./{}", self.path.display());
+        [format!("{path}': "), format!("{path}: ")].iter().find_map(|words| errors.split_once(words))?.1.lines().next()
+    }
+
     /// `is_suspect` if `tar` has got to it.
     fn note_absence(&mut self, is_suspect: bool, errors: &str) {
-        let path = format!("./{}", self.path.display());
-        let mention = [format!("{path}': "), format!("{path}: ")].iter().find_map(|words| errors.split_once(words));
-        let cause = mention.and_then(|(_, rest)| rest.lines().next()).filter(|cause| !cause.contains("No such file"));
+        let cause = self.error_in(errors).filter(|cause| !means_gone(cause));
         self.failures += u32::from(is_suspect);
         let cause =
             cause.or_else(|| (self.failures >= FAILURES).then(|| errors.lines().last().unwrap_or("`tar` failed")));
@@ -156,11 +161,16 @@ pub(super) fn fetch(remote: &Remote, files: &FileSaver, wanted: &mut [Wanted]) -
             files.tally.done.store(done, Ordering::Relaxed);
             read_round(session, files, &open)
         })?;
+        let only_vanished =
+            round.is_described && errors.lines().filter(|line| line.starts_with("stat: ")).all(means_gone);
         let mut suspects = round.reached + 1;
         for (place, entry) in open.into_iter().enumerate() {
-            let after = round.after.get(&entry.path).filter(|after| after.kind() == entry.stat.kind());
-            match (after, round.readings.get(&entry.path)) {
-                (None, _) => entry.outcome = Some(Fetched::Gone),
+            match (round.after.get(&entry.path), round.readings.get(&entry.path)) {
+                (Some(after), _) if after.kind() != entry.stat.kind() => entry.outcome = Some(Fetched::Gone),
+                (None, _) if only_vanished || entry.error_in(&errors).is_some_and(means_gone) => {
+                    entry.outcome = Some(Fetched::Gone);
+                }
+                (None, _) => entry.note_absence(true, &errors),
                 (Some(after), Some(reading)) => entry.note_reading(reading, *after, &round.blobs, files),
                 (Some(_), None) => entry.note_absence(place < suspects, &errors),
             }
@@ -195,7 +205,7 @@ fn read_round(session: &mut Session, files: &FileSaver, open: &[&mut Wanted]) ->
     while let Some((path, stat)) = read_record(session, &mut record)? {
         round.after.insert(path.to_owned(), stat);
     }
-    session.end_step()?;
+    round.is_described = session.end_step()? <= 1;
     Ok(round)
 }
 

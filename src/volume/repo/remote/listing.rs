@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Remote;
 use super::probe::Probe;
-use super::script::ERROR_BYTES;
+use super::script::{ERROR_BYTES, Script};
 use crate::api::clip;
 use crate::volume::repo::folder::MAX_ENTRIES;
 use crate::volume::repo::metadata::restic_mode;
@@ -96,6 +96,11 @@ fn parse(record: &[u8]) -> Option<(&Path, Stat)> {
     Some((in_volume(words.next()?), Stat { mode, uid, gid, size, inode, device, links, target_device, mtime, ctime }))
 }
 
+/// Whether a command's error says that an entry has vanished.
+pub(super) fn means_gone(error: &str) -> bool {
+    error.ends_with("No such file or directory") || error.ends_with("Not a directory")
+}
+
 /// Without the `./` that commands print.
 pub(super) fn in_volume(printed: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(if printed == b"." { b"" } else { printed.strip_prefix(b"./").unwrap_or(printed) }))
@@ -116,10 +121,15 @@ pub(super) type Entries = Vec<(OsString, Stat)>;
 
 impl Listing {
     pub(super) fn take(remote: &Remote, probe: &Probe, stop: &CancellationToken) -> Result<Self> {
-        // `-depth` puts a folder after its entries, and rules out `-prune`. The quotes hide the inner braces from
-        // the outer `find`.
-        let mut script = probe.find_top_entries();
-        script.text(" -exec sh -c").word(format!("find \"$@\" -depth -exec {STAT} {{''}} +")).text(" sh {} +\n");
+        // `find` says nothing of a command that was killed. `-depth` puts a folder after its entries, and rules out
+        // `-prune`.
+        let unless_killed = r#"; [ $? -le 1 ] || { echo "find: .: a command was killed" >&2; exit 1; }"#;
+        let mut script = Script::new("export describe=");
+        script.joined(format!(r#"{STAT} "$@"{unless_killed}"#)).text(" walk=");
+        script
+            .joined(format!(r#"find "$@" -depth -exec sh -c 'eval "$describe"' sh {{}} +{unless_killed}"#))
+            .text("\n");
+        script.append(&probe.find_top_entries()).text(r#" -exec sh -c 'eval "$walk"' sh {} +"#).text("\n");
         script.text(&format!("status=$?; {STAT} . && exit $status"));
         let ((listing, code), errors) = remote.run(&[script], stop, |session| {
             let mut records = BufWriter::new(tempfile::tempfile().context("cannot create a temporary file")?);
@@ -152,7 +162,7 @@ impl Listing {
             let (place, cause) = line.rsplit_once(": ").unwrap_or(("", line));
             let path = place.find("./").map_or(place, |start| &place[start + 2..]).trim_end_matches('\'');
             match cause {
-                "No such file or directory" | "Not a directory" => vanished = true,
+                cause if means_gone(cause) => vanished = true,
                 "Permission denied" if path == "lost+found" => {}
                 _ => tally.fail(path.as_ref(), clip(&cause.escape_debug().to_string(), 200)),
             }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, bail};
 use rustic_core::repofile::{Metadata, Node, NodeType, SnapshotFile};
+use tokio_util::sync::CancellationToken;
 
 use super::Remote;
 use super::listing::{Listing, Stat};
@@ -72,14 +73,9 @@ pub(in crate::volume::repo) fn write(
     // Time may have passed since the first look.
     let (probe, stop) = (refuse_old_files(contents, remote, load)?, &contents.backend.stop);
     probe.views.iter().for_each(|name| tally.skip(name.as_ref()));
-    if !probe.old_entries.is_empty() {
-        // Only root can empty a folder that is read-only. What stays is named by the comparison.
-        let mut clear = probe.find_top_entries();
-        let unlock = if probe.is_root { "" } else { "find \"$@\" -type d -exec chmod u+rwx {} \\; ; " };
-        clear.text(" ! -name lost+found -exec sh -c").word(format!("{unlock}rm -rf \"$@\"")).text(" sh {} +\n");
-        remote.check(clear.text("[ -L lost+found ] || find lost+found -mindepth 1 -delete; true"), stop, |_| Ok(()))?;
-    }
-    let (tree, sparse, failed) = (snapshot.tree, load.sparse, Default::default());
+    let is_empty = probe.old_entries.is_empty() || clear(remote, &probe, stop)?;
+    // In a file that could not be removed, what should be a hole would keep the old bytes.
+    let (tree, sparse, failed) = (snapshot.tree, load.sparse && is_empty, Default::default());
     let sender = Sender { remote, contents, tree, skipped: &probe.views, sparse, tally, failed };
     sender.send_content()?;
     sender.send_metadata()?;
@@ -87,6 +83,22 @@ pub(in crate::volume::repo) fn write(
     // Network file systems report a full disk only now.
     remote.check(set_top(top.as_ref()).text("sync -f ."), stop, |_| Ok(())).context("cannot flush the volume")?;
     compare(&sender, &probe, top)
+}
+
+/// Says whether the volume is empty now. What stays is named by the comparison.
+fn clear(remote: &Remote, probe: &Probe, stop: &CancellationToken) -> Result<bool> {
+    // Only root can empty a folder that is read-only.
+    let unlock = if probe.is_root { "" } else { r#"find "$@" -type d ! -perm -700 -exec chmod u+rwx {} \; ; "# };
+    let mut script = Script::new("export remove=");
+    script.joined(format!(r#"{unlock}rm -rf "$@""#)).text("\n");
+    for mut find in [
+        probe.find_top_entries().text(" ! -name lost+found").clone(),
+        Script::new("find lost+found -mindepth 1 -maxdepth 1"),
+    ] {
+        script.append(find.text(r#" -exec sh -c 'eval "$remove"' sh {} +"#)).text("\n");
+    }
+    remote.check(script.text("true"), stop, |_| Ok(()))?;
+    Ok(Probe::take(remote, stop)?.old_entries.is_empty())
 }
 
 /// Touches the folder only where it differs: on many network shares nobody may change it.

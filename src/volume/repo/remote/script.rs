@@ -37,9 +37,19 @@ impl Script {
         self
     }
 
+    pub(super) fn append(&mut self, other: &Self) -> &mut Self {
+        self.0.extend(&other.0);
+        self
+    }
+
     /// Adds one word, which the shell does not interpret.
     pub(super) fn word(&mut self, word: impl AsRef<Path>) -> &mut Self {
-        self.text(" '");
+        self.text(" ").joined(word)
+    }
+
+    /// The same, as the end of the word before it.
+    pub(super) fn joined(&mut self, word: impl AsRef<Path>) -> &mut Self {
+        self.text("'");
         for byte in word.as_ref().as_os_str().as_bytes() {
             self.0.extend(if *byte == b'\'' { br"'\''" } else { std::slice::from_ref(byte) });
         }
@@ -129,8 +139,7 @@ impl Remote {
         let mut calls = String::new();
         for (number, step) in steps.iter().enumerate() {
             script.text(&format!("step{number}() {{ cd")).word(&self.folder).text(" || exit 126\n");
-            script.0.extend(&step.0);
-            script.text("\n}\n");
+            script.append(step).text("\n}\n");
             calls += &format!("(step{number}) >&3; printf %s \"{mark}$?{mark}\" >&3; ");
         }
         script.text(&format!("errors=$({{ {calls} }} 2>&1 | {{ head -c {ERROR_BYTES}; cat >/dev/null; }})\n"));

@@ -1,0 +1,57 @@
+"""Direct mode's file copy, beside what people do by hand: `kubectl exec tar | restic backup --stdin`."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import rig
+from figures import Figure, Sample
+from rig import sh, timed, unique
+from volumes import BUSYBOX, application, check_and_remove, disk
+
+# A file is read twice unless its time stamps are this much older than the backup.
+SETTLE = 2
+
+
+def change_one_percent(root: Path) -> None:
+    for path in sorted(path for path in root.rglob("*") if path.is_file())[::100]:
+        path.write_bytes(os.urandom(path.stat().st_size))
+
+
+def one_run(fill: Callable[[Path], None]) -> tuple[list[Sample], list[Sample]]:
+    namespace, source = application(fill)
+    prefix = unique("direct")
+    store = ["--store", rig.store_url().replace("?", f"/{prefix}?"), "--helper-image", BUSYBOX]
+    store += ["--identity", str(rig.LAB_DIR / "identity")]
+    env = {"RESTIC_REPOSITORY": f"s3:{rig.S3}/sealed/{prefix}", "RESTIC_PASSWORD": "bench"}
+    env |= {"RESTIC_CACHE_DIR": str(rig.LAB_DIR / "restic-cache"), "XDG_DATA_HOME": str(rig.LAB_DIR / "data")}
+    pipe = f"set -o pipefail; kubectl -n {namespace} exec app -- tar -C /data -cf - . | restic backup --stdin"
+
+    def both(name: str, by_hand: str) -> tuple[Sample, Sample]:
+        os.sync()
+        time.sleep(SETTLE)
+        backup = ["ark", "backup", "create", name, "--include-namespaces", namespace, *store]
+        ours = timed(lambda: sh(*backup, env=env), "ark backup create")
+        os.sync()
+        return ours, timed(lambda: sh("bash", "-c", by_hand, env=env), "restic backup")
+
+    first = both("first", f"restic init && {pipe}")
+    change_one_percent(source)
+    second = both("second", pipe)
+    target = disk()
+    os.sync()
+    restore = ["ark", "restore", "create", "--from-backup", "second", *store]
+    restored = timed(lambda: sh(*restore, "--namespace-mappings", f"{namespace}:{prefix}", env=env), "ark restore")
+    check_and_remove(target, source)
+    shutil.rmtree(source)
+    return [first[0], second[0], restored], [first[1], second[1]]
+
+
+def volume(what: str, fill: Callable[[Path], None], runs: int) -> Iterator[Figure]:
+    ours, theirs = zip(*(one_run(fill) for _ in range(runs)), strict=True)
+    for n, (work, target) in enumerate([("Direct: back up {}", 1), ("Direct: back up {}, 1% changed", 0.2)]):
+        mine, by_hand = [samples[n] for samples in ours], [samples[n] for samples in theirs]
+        yield Figure(work.format(what), mine, "tar and restic", by_hand, target)
+    yield Figure(f"Direct: restore {what}", [samples[2] for samples in ours])
