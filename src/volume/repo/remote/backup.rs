@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use rustic_core::TreeId;
-use rustic_core::repofile::{BlobType, Metadata, Node, NodeType, SnapshotFile};
+use rustic_core::repofile::{BlobType, Node, NodeType, SnapshotFile};
 use rustix::fs::FileType;
 
 use super::Remote;
@@ -59,62 +59,71 @@ pub(in crate::volume::repo) fn take(
     let parent = parent.filter(|_| is_flushed).and_then(|old| Some((old.tree, tags::streamed_until(&old)?)));
     let mut parent = parent.map_or(Parent::None, |(tree, began)| Parent::Backup { tree, began });
     let (mut listing, mut uploaded, mut passes) = (Listing::take(remote, &probe, &stop)?, 0, 0);
+    let mut seen_before = HashSet::new();
     loop {
         tally.total.store(listing.bytes, Ordering::Relaxed);
         probe.views.iter().for_each(|name| tally.skip(name.as_ref()));
         let packer = Packer::new(&contents);
         let mut pass = Pass::new(remote, FileSaver { contents: &contents, packer: &packer, tally, flushed }, &parent);
         pass.vanished = listing.report(tally);
-        let tree = pass.read(&listing)?;
-        let Pass { seen, inconsistent, vanished, .. } = pass;
+        let (tree, seen) = pass.read(&listing)?;
+        let (Pass { inconsistent, vanished, .. }, seen) = (pass, HashSet::from_iter(seen));
         (uploaded, passes) = (uploaded + packer.finish()?, passes + 1);
         let (found_corrupt, root) = (end_pass(&contents, tally)?, listing.root);
-        let (mut missed, mut has_new) = (Vec::new(), false);
+        let (mut missed, mut may_have_missed) = (Vec::new(), false);
         if vanished || !was_settled(listing.folders_changed, probe.time, WRITE_TIME) {
             let (began, searching) = (listed, Instant::now());
             for search in 1..=SEARCHES.1 {
                 let changed = listing.folders_changed;
                 (listed, listing) = (node_time(), Listing::take(remote, &probe, &stop)?);
-                let found = unmet(&listing, &seen, began)?;
-                (missed, has_new) = (found.0, has_new || found.1);
+                // The inode of a file that is being written tells that it is not new, unless it has been used again.
+                let found = unmet(&listing, &seen, began, |identity| passes == 1 || seen_before.contains(&identity))?;
+                (missed, may_have_missed) = (found.0, may_have_missed || found.1);
                 let is_enough = search >= SEARCHES.0 && searching.elapsed() > SEARCH_TIME;
-                if !missed.is_empty() || listing.folders_changed == changed || is_enough || (has_new && passes == 1) {
+                if !missed.is_empty() || listing.folders_changed == changed || is_enough || may_have_missed {
                     break;
                 }
             }
         }
         // What took the place of a file that vanished may be new, and hold its data. A busy volume always has some.
-        let is_behind = !missed.is_empty() || ((vanished || has_new) && passes == 1);
+        let is_behind = !missed.is_empty() || may_have_missed || (vanished && passes == 1);
         if !found_corrupt && (!is_behind || passes >= PASSES) {
             missed.iter().for_each(|path| tally.kept_moving(path));
             tags::set_owner(snapshot, root.uid, root.gid, root.mode);
             flushed.into_iter().for_each(|flushed| tags::set_streamed(snapshot, flushed));
             return Ok(Taken { contents, tree, uploaded });
         }
+        seen_before = seen;
         (contents, parent) = (next_pass(contents, tally)?, Parent::Pass { tree, inconsistent });
     }
 }
 
-/// The entries that a pass has not met and that are older than its listing, and whether there are newer ones too.
-fn unmet(listing: &Listing, seen: &HashSet<u64>, began: Timestamp) -> Result<(Vec<PathBuf>, bool)> {
-    let (mut missed, mut has_new) = (Vec::new(), false);
+/// The entries that a pass has not met and that are older than its listing, and whether a newer one `is_suspect`.
+fn unmet(
+    listing: &Listing,
+    seen: &HashSet<u64>,
+    began: Timestamp,
+    is_suspect: impl Fn(u64) -> bool,
+) -> Result<(Vec<PathBuf>, bool)> {
+    let (mut missed, mut may_have_missed) = (Vec::new(), false);
     listing.each_entry(|path, stat| {
         if !seen.contains(&stat.identity()) && !path.as_os_str().is_empty() {
             let is_old = stat.mtime.is_none_or(|mtime| mtime < began);
             missed.extend((is_old && missed.len() < MAX_MISSED).then(|| path.to_owned()));
-            has_new |= !is_old;
+            may_have_missed |= is_suspect(stat.identity());
         }
         Ok(())
     })?;
-    Ok((missed, has_new))
+    Ok((missed, may_have_missed))
 }
 
 /// The next thing to write. A folder's steps come together, after those of the folders below it.
 enum Step {
-    Saved(Box<Node>),
+    /// With its identity. A socket has no node.
+    Met(u64, Option<Box<Node>>),
     /// The next of `Pass::wanted`.
     Fetched,
-    Folder(PathBuf, Box<Metadata>),
+    Folder(PathBuf, Box<Stat>),
     /// With its tree in the parent.
     End(PathBuf, Option<TreeId>),
 }
@@ -128,20 +137,21 @@ struct Pass<'a> {
     /// The bytes of the wanted files, and of their paths.
     wanted_bytes: (u64, usize),
     tree: TreeWriter,
-    /// The trees that wait for the folder above them.
-    written: HashMap<PathBuf, TreeId>,
-    seen: HashSet<u64>,
+    /// The identities of all that is in `tree`, at any depth.
+    met: Vec<u64>,
+    /// The same for the trees that wait for the folder above them. If that has moved, they wait in vain.
+    written: HashMap<PathBuf, (TreeId, Vec<u64>)>,
     inconsistent: HashSet<u64>,
     vanished: bool,
 }
 
 impl<'a> Pass<'a> {
     fn new(remote: &'a Remote, files: FileSaver<'a>, parent: &'a Parent) -> Self {
-        let (steps, wanted, wanted_bytes, tree, written, seen, inconsistent, vanished) = Default::default();
-        Self { remote, files, parent, steps, wanted, wanted_bytes, tree, written, seen, inconsistent, vanished }
+        let (steps, wanted, wanted_bytes, tree, met, written, inconsistent, vanished) = Default::default();
+        Self { remote, files, parent, steps, wanted, wanted_bytes, tree, met, written, inconsistent, vanished }
     }
 
-    fn read(&mut self, listing: &Listing) -> Result<TreeId> {
+    fn read(&mut self, listing: &Listing) -> Result<(TreeId, Vec<u64>)> {
         let mut before = ByPath::new(self.files.contents, self.parent.tree());
         listing.each_folder(|path, entries| self.folder(path, entries, before.find(path)?))?;
         self.write()?;
@@ -154,7 +164,7 @@ impl<'a> Pass<'a> {
         for (name, stat) in entries {
             while before.next_if(|old| *old.name() < *name).is_some() {}
             let step = self.step(folder, &name, stat, before.next_if(|old| *old.name() == *name));
-            self.steps.extend(step);
+            self.steps.push(step);
             let is_full =
                 self.wanted.len() >= BATCH.0 || self.wanted_bytes.0 >= BATCH.1 || self.wanted_bytes.1 >= SCRIPT_BYTES;
             if is_full || self.wanted.is_empty() || self.steps.len() >= WAITING {
@@ -165,16 +175,16 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    fn step(&mut self, folder: &Path, name: &OsStr, stat: Stat, old: Option<Node>) -> Option<Step> {
+    fn step(&mut self, folder: &Path, name: &OsStr, stat: Stat, old: Option<Node>) -> Step {
         let (path, meta, device) = (folder.join(name), stat.meta(), stat.target_device);
-        let special = |kind| Some(Step::Saved(Box::new(Node::new_node(name, kind, stat.meta()))));
-        let step = match stat.kind() {
-            FileType::Directory => Some(Step::Folder(path, Box::new(meta))),
+        let special = |kind| Step::Met(stat.identity(), Some(Box::new(Node::new_node(name, kind, stat.meta()))));
+        match stat.kind() {
+            FileType::Directory => Step::Folder(path, Box::new(stat)),
             FileType::BlockDevice => special(NodeType::Dev { device }),
             FileType::CharacterDevice => special(NodeType::Chardev { device }),
             FileType::Fifo => special(NodeType::Fifo),
             // A socket means nothing without the process behind it.
-            FileType::Socket | FileType::Unknown => None,
+            FileType::Socket | FileType::Unknown => Step::Met(stat.identity(), None),
             FileType::RegularFile | FileType::Symlink => {
                 let is_stored = |old: &Node| {
                     old.content.iter().flatten().all(|id| self.files.contents.index.has(BlobType::Data, **id))
@@ -185,15 +195,13 @@ impl<'a> Pass<'a> {
                     self.wanted_bytes.0 = self.wanted_bytes.0.saturating_add(meta.size);
                     self.wanted_bytes.1 += path.as_os_str().len();
                     self.wanted.push(Wanted::new(path, stat));
-                    return Some(Step::Fetched);
+                    return Step::Fetched;
                 };
                 old.meta.device_id = meta.device_id;
                 self.files.tally.done.fetch_add(meta.size, Ordering::Relaxed);
-                Some(Step::Saved(Box::new(old)))
+                Step::Met(stat.identity(), Some(Box::new(old)))
             }
-        };
-        self.seen.insert(stat.identity());
-        step
+        }
     }
 
     /// Fetches what is wanted, and takes the steps that have waited for it.
@@ -204,15 +212,19 @@ impl<'a> Pass<'a> {
         let mut fetched = wanted.into_iter();
         for step in std::mem::take(&mut self.steps) {
             match step {
-                Step::Saved(node) => self.tree.append(&node)?,
-                Step::Folder(path, meta) => {
-                    let Some(tree) = self.written.remove(&path) else { continue };
-                    let node = Node::new_node(path.file_name().unwrap_or_default(), NodeType::Dir, *meta);
+                Step::Met(identity, node) => {
+                    self.met.push(identity);
+                    node.map_or(Ok(()), |node| self.tree.append(&node))?;
+                }
+                Step::Folder(path, stat) => {
+                    let Some((tree, below)) = self.written.remove(&path) else { continue };
+                    self.met.extend(below.into_iter().chain([stat.identity()]));
+                    let node = Node::new_node(path.file_name().unwrap_or_default(), NodeType::Dir, stat.meta());
                     self.tree.append(&Node { subtree: Some(tree), ..node })?;
                 }
                 Step::End(path, proven) => {
                     let tree = self.files.save_tree(std::mem::take(&mut self.tree), proven)?;
-                    self.written.insert(path, tree);
+                    self.written.insert(path, (tree, std::mem::take(&mut self.met)));
                 }
                 Step::Fetched => {
                     let Wanted { path, stat, outcome, .. } = fetched.next().context("a file was not fetched")?;
@@ -229,7 +241,7 @@ impl<'a> Pass<'a> {
                             continue;
                         }
                     }
-                    self.seen.insert(stat.identity());
+                    self.met.push(stat.identity());
                 }
             }
         }

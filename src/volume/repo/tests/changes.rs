@@ -242,7 +242,10 @@ async fn copy_while_changing(seeds: u64, mount: impl Fn(&LocalPath) -> Mount) {
                     saved.push(number);
                 }
             }
-            let stayed = |number| before.contains(number) && model.replaced.get(number) != Some(&true);
+            // A helper cannot tell a folder's age, so there a new name for the folder has the same effect.
+            let stayed = |number| {
+                before.contains(number) && !model.replaced.get(number).is_some_and(|renamed| *renamed || !is_local)
+            };
             let lost = model.files.iter().find(|(_, number)| stayed(number) && !saved.contains(number));
             assert_eq!(lost, None, "seed {seed}");
         }
