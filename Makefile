@@ -1,4 +1,4 @@
-# Each target fetches the programs it needs, and none touches your current cluster. See docs/contributing.md.
+# Each target fetches the programs it needs, and none touches your current cluster. See docs/internals/contributing.md.
 
 export LAB_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ark-lab
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -12,18 +12,24 @@ PYTHON := tests/lab tests/bench $(wildcard scripts/*.py)
 RUNS ?= 300
 SEED ?= 0
 
-.PHONY: help demo test lint audit generate image chaos bench rust
+.PHONY: help demo build-tests test test-full lint audit generate image chaos bench rust
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
 demo: rust ## Back up, delete and restore an application and its data in a throwaway cluster
 	$(CARGO) build --locked
 	@$(LAB) with --node-if-possible scripts/demo $(TARGET)/debug
 
-test: rust ## Run every test
-	@$(LAB) install shell
+# Side by side, since each spends minutes on the network or on one core.
+build-tests: rust
+	$(LAB) install suite & $(CARGO) test --locked --no-run; built=$$?; wait $$! && exit $$built
+
+test: build-tests ## Run every test
 	$(CARGO) test --locked --no-fail-fast
+
+test-full: build-tests ## Run the tests again that scale: with data of full size, and on every kind of store
+	ARK_TEST_FULL=1 ARK_TEST_TIMEOUT=3h $(CARGO) test --locked --test it -- faults:: volume::database:: with_ext4 ui::node a_bad_deploy
 
 lint: rust ## Check formatting, lints, the chart, the workflows and the licences of dependencies
 	@$(LAB) install lint
@@ -49,7 +55,7 @@ image: rust ## Write target/ark-image.tar, an OCI archive of localhost/ark:dev
 	$(TOOLS) scripts/notices.py >$(TARGET)/release/THIRD-PARTY-NOTICES
 	scripts/build-image $(TARGET)/release $(TARGET)/ark-image.tar
 
-chaos: rust ## Run RUNS seeded fault cases, starting at SEED
+chaos: rust ## Run RUNS seeded fault cases on each kind of store, starting at SEED
 	ARK_FAULT_RUNS=$(RUNS) ARK_FAULT_SEED=$(SEED) ARK_TEST_TIMEOUT=24h $(CARGO) test --locked --test it faults:: -- --nocapture
 
 bench: image ## Measure the shipped Jobs beside their floors; ARGS go to tests/bench/bench.py

@@ -4,7 +4,8 @@
 #   kubectl apply -f jobs/cronjob.yaml
 #   kubectl -n ark-cron create secret generic store-keys \
 #     --from-literal AWS_ACCESS_KEY_ID=... --from-literal AWS_SECRET_ACCESS_KEY=... \
-#     --from-literal ARK_REPOSITORY_PASSWORD="$(openssl rand -hex 32)"
+#     --from-literal ARK_REPOSITORY_PASSWORD="$(openssl rand -hex 32)" \
+#     --from-literal ARK_SIGNING_KEY="$(ark key show --private --store s3://BUCKET --identity ark.key)"
 #
 # Each backup is named after its Job. Nothing expires them: use `ark backup delete` and `ark repo prune`, with
 # --store. Volume files are streamed through helper pods.
@@ -42,20 +43,24 @@ spec:
     metadata:
       labels: {ark.heptio.com/component: cron}
     spec:
-      backoffLimit: 0 # Ark retries passing faults itself
+      backoffLimit: 0 # Ark retries transient errors itself
       activeDeadlineSeconds: 43200
       template:
         metadata:
-          labels: {ark.heptio.com/component: cron}
+          labels:
+            ark.heptio.com/component: cron
+            azure.workload.identity/use: "true"
+            sidecar.istio.io/inject: "false" # a mesh's sidecar would keep the Job from ever ending
+          annotations:
+            linkerd.io/inject: disabled
         spec:
           serviceAccountName: ark-cron
+          nodeSelector: {kubernetes.io/os: linux}
           restartPolicy: Never
           enableServiceLinks: false # a Service named `ark` would inject ARK_* variables
           terminationGracePeriodSeconds: 60 # time for post hooks
           securityContext:
-            runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
+            runAsNonRoot: true # as the image's user, or the one that OpenShift assigns
             seccompProfile:
               type: RuntimeDefault
           containers:

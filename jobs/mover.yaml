@@ -2,7 +2,8 @@
 #
 # The controller fills in the name, owner, image, arguments and ARK_* settings, and takes the node, the
 # host path and the deadline from the PodVolumeBackup or PodVolumeRestore. For a restore it mounts the
-# volume writable, and adds CHOWN, DAC_OVERRIDE, FOWNER, FSETID, MKNOD and SETFCAP in place of DAC_READ_SEARCH.
+# volume writable, and adds CHOWN, DAC_OVERRIDE, FOWNER, FSETID, MKNOD, SETFCAP, SETGID and SETUID in place of
+# DAC_READ_SEARCH.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -18,12 +19,18 @@ spec:
     metadata:
       labels:
         ark.heptio.com/component: mover
+        azure.workload.identity/use: "true" # only Azure's webhook acts on it
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
         karpenter.sh/do-not-disrupt: "true"
     spec:
       serviceAccountName: ark-mover
-      nodeName: NODE
+      nodeSelector: {kubernetes.io/os: linux}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchFields: [{key: metadata.name, operator: In, values: [NODE]}]
       tolerations:
         - operator: Exists
       restartPolicy: Never

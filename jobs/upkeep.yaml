@@ -1,7 +1,7 @@
-# The Job for `sync`, `delete`, `verify`, `download` and `maintain`.
+# The maintenance Job, for `sync`, `delete`, `verify`, `download` and `maintain`.
 #
 # The controller fills in the name, owner, image, arguments and ARK_* settings, and mounts a filesystem
-# location's claim. As it stands, this syncs the location `default`: kubectl create -f jobs/upkeep.yaml
+# location's PVC. As it stands, this syncs the location `default`: kubectl create -f jobs/upkeep.yaml
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -10,20 +10,22 @@ metadata:
   labels:
     ark.heptio.com/component: upkeep
 spec:
-  backoffLimit: 0 # the runner retries passing faults itself
+  backoffLimit: 0 # the runner retries transient errors itself
   activeDeadlineSeconds: 14400
   ttlSecondsAfterFinished: 600
   template:
     metadata:
       labels:
         ark.heptio.com/component: upkeep
+        azure.workload.identity/use: "true" # only Azure's webhook acts on it
     spec:
       serviceAccountName: ark-store
+      nodeSelector: {kubernetes.io/os: linux}
       restartPolicy: Never
       enableServiceLinks: false # a Service named `ark` would inject ARK_* variables
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
+        runAsUser: 65532 # on OpenShift, the controller puts the namespace's IDs in place of 65532
         runAsGroup: 65532
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch

@@ -218,6 +218,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=='Verified')].reason
       name: Verified
       type: string
+    - jsonPath: .status.test.verdict
+      name: Tested
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -258,7 +261,7 @@ spec:
               defaultVolumesToFsBackup:
                 description: |-
                   True copies the files of every volume that does not opt out, and false only of those that opt in. Unset, a
-                  claim is copied if it can have no snapshot.
+                  PVC is copied if it can have no snapshot.
                 nullable: true
                 type: boolean
               defaultVolumesToRestic:
@@ -836,7 +839,9 @@ spec:
                     type: integer
                 type: object
               volumeGroupSnapshotLabelKey:
-                description: "Refused: Ark takes no volume group snapshots."
+                description: >-
+                  PVCs with the same value of this label share a group snapshot. Defaults to
+                  `velero.io/volume-group`.
                 type: string
               volumeSnapshotLocations:
                 description: >-
@@ -856,15 +861,15 @@ spec:
                 minimum: 0.0
                 type: integer
               attempt:
-                description: The ID under which a runner claimed the object.
+                description: The ID of that runner's attempt.
                 type: string
               claims:
-                description: Which claims have their data in the backup, and by what method.
+                description: Which PVCs have their data in the backup, and by what method.
                 properties:
                   items:
                     description: Up to 100 of them, those without data first. The log has them all.
                     items:
-                      description: What became of a claim's data.
+                      description: What became of a PVC's data.
                       properties:
                         method:
                           description: FileCopy, MovedSnapshot, Snapshot, Skipped or Failed.
@@ -903,7 +908,7 @@ spec:
               conditions:
                 description: |-
                   Queued while it waits for a slot, Finished once the phase is final, Completed if that phase is Completed,
-                  and on a Backup, Verified.
+                  on a Backup, Trusted, Verified and Tested, and on a RestoreTest, CleanedUp.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -950,6 +955,27 @@ spec:
                   - type
                   type: object
                 type: array
+              dumps:
+                description: Up to 100 of the dumps that were saved. The log has them all.
+                items:
+                  description: The saved output of a pod's dump command.
+                  properties:
+                    bytes:
+                      description: Its size.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    file:
+                      description: Its name in the snapshot.
+                      type: string
+                    pod:
+                      description: The pod's namespace and name.
+                      type: string
+                    snapshotID:
+                      description: The snapshot that holds it, in the repository of that namespace.
+                      type: string
+                  type: object
+                type: array
               errors:
                 description: The number of errors.
                 format: uint64
@@ -985,6 +1011,11 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              lockedUntil:
+                description: The end of its first object lock, before which it is not deleted.
+                format: date-time
+                nullable: true
+                type: string
               phase:
                 description: >-
                   New, InProgress, Completed, PartiallyFailed, Failed, FailedValidation,
@@ -1036,15 +1067,74 @@ spec:
                     format: uint64
                     minimum: 0.0
                     type: integer
+                  waitingFor:
+                    description: A mover or helper pod that has yet to start, and why.
+                    type: string
                 type: object
               resourceVersion:
                 description: The resource version at which a PointInTime backup read the cluster.
                 type: string
               startTimestamp:
-                description: When a runner claimed the object.
+                description: When a runner started on it.
                 format: date-time
                 nullable: true
                 type: string
+              test:
+                description: The latest restore test. The Tested condition sums it up.
+                nullable: true
+                properties:
+                  bestVerdict:
+                    description: On a Backup, the best that any of its tests has passed with.
+                    enum:
+                    - Unknown
+                    - Passed
+                    - PartlyPassed
+                    - Failed
+                    - ""
+                    type: string
+                  checksPassed:
+                    description: How many checks succeeded.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  completionTimestamp:
+                    description: When the test came to this result.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  filterHash:
+                    description: A hash of the test's filters, if it had any.
+                    type: string
+                  message:
+                    description: What failed, or what was not tested.
+                    type: string
+                  name:
+                    description: The name of the RestoreTest.
+                    type: string
+                  recoverySeconds:
+                    description: How long it took until the workloads were ready too. Absent if they never were.
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  restoreSeconds:
+                    description: How long it took to restore the objects and volume data.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  startedWorkloads:
+                    description: Whether workloads were started.
+                    type: boolean
+                  verdict:
+                    description: Passed, PartlyPassed or Failed.
+                    enum:
+                    - Unknown
+                    - Passed
+                    - PartlyPassed
+                    - Failed
+                    - ""
+                    type: string
+                type: object
               validationErrors:
                 description: Everything that is wrong with the spec.
                 items:
@@ -1060,7 +1150,7 @@ spec:
                     nullable: true
                     type: string
                   request:
-                    description: The token of the `ark.heptio.com/verify` annotation that it answered.
+                    description: The token of the `ark.heptio.com/verify` annotation that it was made for.
                     type: string
                 type: object
               version:
@@ -1076,7 +1166,7 @@ spec:
                 description: How the volumes were saved.
                 properties:
                   claimsWithoutData:
-                    description: Claims whose data was not saved.
+                    description: PVCs whose data was not saved.
                     format: uint64
                     minimum: 0.0
                     type: integer
@@ -1097,6 +1187,16 @@ spec:
                     type: integer
                   diskSnapshotsCompleted:
                     description: Disk snapshots that a plugin took.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  dumpsAttempted:
+                    description: Dumps that pods asked for.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  dumpsCompleted:
+                    description: Dumps that were saved.
                     format: uint64
                     minimum: 0.0
                     type: integer
@@ -1280,6 +1380,11 @@ spec:
                 - velero
                 - ""
                 type: string
+              asOf:
+                description: Reads a versioned bucket as it was at this time. The location is then read-only.
+                format: date-time
+                nullable: true
+                type: string
               backupSyncPeriod:
                 description: How often stored backups are mirrored as Backup objects. 0s turns that off.
                 maxLength: 40
@@ -1336,6 +1441,35 @@ spec:
                       type: string
                     type: array
                 type: object
+              objectLock:
+                description: >-
+                  Locks every file that a stored backup needs. The bucket must have versioning
+                  and object lock.
+                nullable: true
+                properties:
+                  mode:
+                    description: >-
+                      With `governance`, a special right lifts a lock. With `compliance`, nothing
+                      does.
+                    enum:
+                    - governance
+                    - compliance
+                    - ""
+                    - null
+                    nullable: true
+                    type: string
+                  period:
+                    description: >-
+                      The least time that each lock has left to run, and for which a new backup is
+                      not deleted. Defaults to 720h.
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                      rule: >-
+                        self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+                type: object
               objectStorage:
                 description: The bucket and prefix.
                 properties:
@@ -1363,6 +1497,13 @@ spec:
               provider:
                 description: "`aws` (any S3 store), `gcp`, `azure` or `filesystem`."
                 type: string
+              trustedKeys:
+                description: |-
+                  The public keys, beside this cluster's own, whose backups are restored. An age public key stands for the keys
+                  that its identity has endorsed, and so does an empty list.
+                items:
+                  type: string
+                type: array
               validationFrequency:
                 description: How often the location is checked. 0s turns that off.
                 maxLength: 40
@@ -1426,7 +1567,7 @@ spec:
                   type: object
                 type: array
               lastSyncRequest:
-                description: The token of the `ark.heptio.com/sync` annotation that was last answered.
+                description: The token of the `ark.heptio.com/sync` annotation that was last processed.
                 type: string
               lastSyncedTime:
                 description: When its backups were last mirrored.
@@ -1441,6 +1582,25 @@ spec:
               message:
                 description: Why it is Unavailable, or which stored backups could not be read.
                 type: string
+              objectLock:
+                description: The last renewal of its locks.
+                nullable: true
+                properties:
+                  lockedUntil:
+                    description: Every file that a backup then needed is locked until this time, or longer.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  observedGeneration:
+                    description: The generation of the spec that it followed.
+                    format: int64
+                    type: integer
+                  renewalTime:
+                    description: When it began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               observedGeneration:
                 description: The generation of the spec that was checked.
                 format: int64
@@ -1453,6 +1613,24 @@ spec:
                 - Unavailable
                 - ""
                 type: string
+              signing:
+                description: The key that this cluster signs backups with. The first backup makes it.
+                nullable: true
+                properties:
+                  endorsedBy:
+                    description: The age public keys whose identities have endorsed the key.
+                    items:
+                      type: string
+                    type: array
+                  key:
+                    description: The public key, for another cluster's `trustedKeys`.
+                    type: string
+                  retiredKeys:
+                    description: Earlier keys, which are still trusted.
+                    items:
+                      type: string
+                    type: array
+                type: object
             type: object
         required:
         - spec
@@ -1777,17 +1955,17 @@ spec:
                 description: The file.
                 properties:
                   kind:
-                    description: >-
-                      BackupContents, BackupIndex, BackupLog, BackupResults, RestoreLog or
-                      RestoreResults.
+                    description: |-
+                      BackupContents, BackupIndex, BackupLog, BackupResults, RestoreLog or RestoreResults. With
+                      BackupStorageLocation, the Job serves all of that location's backups and repositories, as they are stored.
                     type: string
                   name:
-                    description: The Backup or Restore.
+                    description: The Backup, Restore or location.
                     type: string
                 type: object
             type: object
           status:
-            description: The answer to a DownloadRequest.
+            description: The result of a DownloadRequest.
             nullable: true
             properties:
               conditions:
@@ -1994,6 +2172,9 @@ spec:
             description: What became of a file copy.
             nullable: true
             properties:
+              attempt:
+                description: The ID of the mover's attempt.
+                type: string
               changingFileCount:
                 description: How many of them were saved, but kept changing while they were read.
                 format: uint64
@@ -2068,7 +2249,7 @@ spec:
                 minimum: 0.0
                 type: integer
               message:
-                description: Why it failed.
+                description: Why it failed, or while it is New, what keeps its mover from starting.
                 type: string
               notEmpty:
                 description: A restore was refused because the volume holds files.
@@ -2119,6 +2300,9 @@ spec:
                 description: When the mover started.
                 format: date-time
                 nullable: true
+                type: string
+              warning:
+                description: The owners, modes and other metadata that a restore could not set.
                 type: string
             type: object
         required:
@@ -2187,6 +2371,13 @@ spec:
                   In an encrypted location, the backup's wrapped copy of the repository's
                   password.
                 type: string
+              paths:
+                description: >-
+                  Restore only these files and folders, in place of the live ones, and leave all
+                  others as they are.
+                items:
+                  type: string
+                type: array
               paused:
                 description: >-
                   While this is true, the mover gets ready and then waits before it reads or
@@ -2252,11 +2443,39 @@ spec:
               volume:
                 description: The volume's name in the pod.
                 type: string
+              workload:
+                description: |-
+                  Who the workload runs as. If owners, modes or ACLs cannot be set, the copy fails unless this user can still
+                  read the files.
+                properties:
+                  runAsGroup:
+                    description: The group ID. The default is the group of that user's saved files.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  runAsUser:
+                    description: The user ID. The default is the first owner of the saved files who is not root.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  supplementalGroups:
+                    description: Its other groups, `fsGroup` among them.
+                    items:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    type: array
+                type: object
             type: object
           status:
             description: What became of a file copy.
             nullable: true
             properties:
+              attempt:
+                description: The ID of the mover's attempt.
+                type: string
               changingFileCount:
                 description: How many of them were saved, but kept changing while they were read.
                 format: uint64
@@ -2331,7 +2550,7 @@ spec:
                 minimum: 0.0
                 type: integer
               message:
-                description: Why it failed.
+                description: Why it failed, or while it is New, what keeps its mover from starting.
                 type: string
               notEmpty:
                 description: A restore was refused because the volume holds files.
@@ -2382,6 +2601,9 @@ spec:
                 description: When the mover started.
                 format: date-time
                 nullable: true
+                type: string
+              warning:
+                description: The owners, modes and other metadata that a restore could not set.
                 type: string
             type: object
         required:
@@ -2436,6 +2658,11 @@ spec:
               What to bring back, and how. Only `cancel` can change once the restore has
               started.
             properties:
+              allowUnsigned:
+                description: >-
+                  Restore a backup that has no signature, a wrong one, or one by a key that is
+                  not trusted.
+                type: boolean
               backupName:
                 description: The backup to restore.
                 type: string
@@ -2463,6 +2690,13 @@ spec:
                 - recreate
                 - ""
                 type: string
+              files:
+                description: >-
+                  Files and folders to put back into live PVCs, as `namespace/claim:path`.
+                  Nothing else is restored then.
+                items:
+                  type: string
+                type: array
               hooks:
                 description: Init containers and commands for restored pods.
                 properties:
@@ -2918,8 +3152,8 @@ spec:
                 type: array
               overwriteClaims:
                 description: >-
-                  Existing claims to overwrite with the backup's files, as `namespace/name` in
-                  the target cluster.
+                  Existing PVCs to overwrite with the backup's files, as `namespace/name` in the
+                  target cluster.
                 items:
                   type: string
                 type: array
@@ -2943,7 +3177,7 @@ spec:
                     type: string
                 type: object
               restorePVs:
-                description: False restores claims without their data.
+                description: False restores PVCs without their data.
                 nullable: true
                 type: boolean
               restoreStatus:
@@ -2960,6 +3194,18 @@ spec:
                     items:
                       type: string
                     type: array
+                type: object
+              rollback:
+                description: >-
+                  Return the one live namespace in `includedNamespaces` to the backup, after a
+                  safety backup.
+                nullable: true
+                properties:
+                  prune:
+                    description: >-
+                      Also remove the objects made since, of the types and labels that the backup
+                      covered.
+                    type: boolean
                 type: object
               salvage:
                 description: Restore what is intact in a damaged archive instead of refusing it.
@@ -2987,7 +3233,7 @@ spec:
             nullable: true
             properties:
               attempt:
-                description: The ID under which a runner claimed the object.
+                description: The ID of that runner's attempt.
                 type: string
               completionTimestamp:
                 description: When the run ended.
@@ -2997,7 +3243,7 @@ spec:
               conditions:
                 description: |-
                   Queued while it waits for a slot, Finished once the phase is final, Completed if that phase is Completed,
-                  and on a Backup, Verified.
+                  on a Backup, Trusted, Verified and Tested, and on a RestoreTest, CleanedUp.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -3129,9 +3375,34 @@ spec:
                     format: uint64
                     minimum: 0.0
                     type: integer
+                  waitingFor:
+                    description: A mover or helper pod that has yet to start, and why.
+                    type: string
+                type: object
+              rollback:
+                description: How far a rollback has come.
+                nullable: true
+                properties:
+                  safetyBackup:
+                    description: The backup to roll back to, with `prune`, in order to undo this rollback.
+                    type: string
+                  step:
+                    description: Plan, SafetyBackup, Stop, SecondBackup, Prune, Restore, Start, Wait or Finished.
+                    enum:
+                    - Plan
+                    - SafetyBackup
+                    - Stop
+                    - SecondBackup
+                    - Prune
+                    - Restore
+                    - Start
+                    - Wait
+                    - Finished
+                    - ""
+                    type: string
                 type: object
               startTimestamp:
-                description: When a runner claimed the object.
+                description: When a runner started on it.
                 format: date-time
                 nullable: true
                 type: string
@@ -3156,6 +3427,8 @@ spec:
         title: Restore
         type: object
         x-kubernetes-validations:
+        - message: spec.allowUnsigned cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.allowUnsigned) ? has(oldSelf.spec.allowUnsigned) && self.spec.allowUnsigned == oldSelf.spec.allowUnsigned : !has(oldSelf.spec.allowUnsigned))"
         - message: spec.backupName cannot change once the run has started; create a new object
           rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.backupName) ? has(oldSelf.spec.backupName) && self.spec.backupName == oldSelf.spec.backupName : !has(oldSelf.spec.backupName))"
         - message: spec.dryRun cannot change once the run has started; create a new object
@@ -3172,6 +3445,8 @@ spec:
             spec.existingResourcePolicy cannot change once the run has started; create a
             new object
           rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.existingResourcePolicy) ? has(oldSelf.spec.existingResourcePolicy) && self.spec.existingResourcePolicy == oldSelf.spec.existingResourcePolicy : !has(oldSelf.spec.existingResourcePolicy))"
+        - message: spec.files cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.files) ? has(oldSelf.spec.files) && self.spec.files == oldSelf.spec.files : !has(oldSelf.spec.files))"
         - message: spec.hooks cannot change once the run has started; create a new object
           rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.hooks) ? has(oldSelf.spec.hooks) && self.spec.hooks == oldSelf.spec.hooks : !has(oldSelf.spec.hooks))"
         - message: >-
@@ -3218,12 +3493,773 @@ spec:
           rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.restorePVs) ? has(oldSelf.spec.restorePVs) && self.spec.restorePVs == oldSelf.spec.restorePVs : !has(oldSelf.spec.restorePVs))"
         - message: spec.restoreStatus cannot change once the run has started; create a new object
           rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.restoreStatus) ? has(oldSelf.spec.restoreStatus) && self.spec.restoreStatus == oldSelf.spec.restoreStatus : !has(oldSelf.spec.restoreStatus))"
+        - message: spec.rollback cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.rollback) ? has(oldSelf.spec.rollback) && self.spec.rollback == oldSelf.spec.rollback : !has(oldSelf.spec.rollback))"
         - message: spec.salvage cannot change once the run has started; create a new object
           rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.salvage) ? has(oldSelf.spec.salvage) && self.spec.salvage == oldSelf.spec.salvage : !has(oldSelf.spec.salvage))"
         - message: spec.scheduleName cannot change once the run has started; create a new object
           rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.scheduleName) ? has(oldSelf.spec.scheduleName) && self.spec.scheduleName == oldSelf.spec.scheduleName : !has(oldSelf.spec.scheduleName))"
         - message: spec.uploaderConfig cannot change once the run has started; create a new object
           rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.uploaderConfig) ? has(oldSelf.spec.uploaderConfig) && self.spec.uploaderConfig == oldSelf.spec.uploaderConfig : !has(oldSelf.spec.uploaderConfig))"
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: restoretests.ark.heptio.com
+spec:
+  group: ark.heptio.com
+  names:
+    categories:
+    - ark
+    kind: RestoreTest
+    plural: restoretests
+    singular: restoretest
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.backupName
+      name: Backup
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.result.verdict
+      name: Verdict
+      type: string
+    - jsonPath: .status.keptUntil
+      name: Kept Until
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Restores a backup into scratch namespaces, checks it there, and removes it
+          again.
+        properties:
+          spec:
+            description: >-
+              Which backup to test, and how. Only `cancel` can change once the test has
+              started.
+            properties:
+              additionalResources:
+                description: >-
+                  Types to restore although they can act outside the test, such as `jobs` or a
+                  custom resource.
+                items:
+                  type: string
+                type: array
+              allowNetwork:
+                description: >-
+                  Start the workloads without proof that the cluster enforces NetworkPolicies.
+                  They may then reach production.
+                type: boolean
+              backupName:
+                description: The backup to test.
+                type: string
+              cancel:
+                description: Set to true to stop the test. It still cleans up.
+                type: boolean
+              checks:
+                description: >-
+                  Commands to run once the workloads are ready, beside those that pods have in
+                  annotations.
+                items:
+                  description: A command that must succeed in restored pods.
+                  properties:
+                    command:
+                      description: The program and its arguments. No shell interprets them.
+                      items:
+                        type: string
+                      type: array
+                    container:
+                      description: The container. Defaults to the pod's first.
+                      type: string
+                    labelSelector:
+                      description: Only pods with these labels. At least one running pod must match.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    name:
+                      description: A name for the result.
+                      type: string
+                    namespace:
+                      description: Only pods of this namespace, by its name in the backup.
+                      type: string
+                    timeout:
+                      description: How long the command may take. Defaults to 5m.
+                      maxLength: 40
+                      nullable: true
+                      pattern: ^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$
+                      type: string
+                  type: object
+                type: array
+              dryRun:
+                description: Create nothing, and report what would be restored and left out.
+                type: boolean
+              excludedNamespaces:
+                description: Namespaces to leave out. Exclusion wins.
+                items:
+                  type: string
+                type: array
+              excludedResources:
+                description: Resource types to leave out.
+                items:
+                  type: string
+                type: array
+              includedNamespaces:
+                description: >-
+                  Namespaces to test, as names or globs. Empty means all but `kube-*`,
+                  `openshift-*` and Ark's own.
+                items:
+                  type: string
+                type: array
+              job:
+                description: Resources, deadline and placement of the Job.
+                properties:
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that the node must have.
+                    type: object
+                  priorityClassName:
+                    description: The priority class of the Job's pod.
+                    type: string
+                  resources:
+                    description: Requests and limits of the runner.
+                    nullable: true
+                    properties:
+                      claims:
+                        description: |-
+                          Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                          This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                          This field is immutable. It can only be set for containers.
+                        items:
+                          description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                          properties:
+                            name:
+                              description: >-
+                                Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                                where this field is used. It makes that resource available inside a container.
+                              type: string
+                            request:
+                              description: >-
+                                Request is the name chosen for a request in the referenced claim. If empty,
+                                everything from the claim is made available, otherwise only the result of this
+                                request.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                        type: object
+                      requests:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                        type: object
+                    type: object
+                  timeout:
+                    description: How long the Job may run.
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                      rule: >-
+                        self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+                  tolerations:
+                    description: Taints that the Job tolerates.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              keep:
+                description: How long to keep the scratch namespaces of a test that fails.
+                maxLength: 40
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                  rule: >-
+                    self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+              labelSelector:
+                description: Restore only objects with these labels, and what they need.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              priorityClassName:
+                description: >-
+                  A priority class for every pod. Without it they get the cluster's default
+                  priority.
+                type: string
+              readyTimeout:
+                description: >-
+                  How long the workloads may take to become ready. Defaults to the server's
+                  resource timeout.
+                maxLength: 40
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                  rule: >-
+                    self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+              resourceModifier:
+                description: A ConfigMap of patches to apply on the way in.
+                nullable: true
+                properties:
+                  apiGroup:
+                    description: "Empty: ConfigMaps are in the core group."
+                    nullable: true
+                    type: string
+                  kind:
+                    description: "`configmap`, in any letter case."
+                    type: string
+                  name:
+                    description: The ConfigMap's name.
+                    type: string
+                type: object
+              storageClassName:
+                description: >-
+                  A storage class for every PVC. The test may write to any Available
+                  PersistentVolume of this class.
+                type: string
+            type: object
+          status:
+            description: What became of a RestoreTest.
+            nullable: true
+            properties:
+              attempt:
+                description: The ID of that runner's attempt.
+                type: string
+              checks:
+                description: Up to 100 of the checks that ran, those that failed first.
+                items:
+                  description: One check in one pod.
+                  properties:
+                    message:
+                      description: Why it did not, with the end of its output.
+                      type: string
+                    name:
+                      description: The check's name.
+                      type: string
+                    passed:
+                      description: Whether the command succeeded.
+                      nullable: true
+                      type: boolean
+                    pod:
+                      description: The pod's scratch namespace and name.
+                      type: string
+                  type: object
+                type: array
+              completionTimestamp:
+                description: When the run ended.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: |-
+                  Queued while it waits for a slot, Finished once the phase is final, Completed if that phase is Completed,
+                  on a Backup, Trusted, Verified and Tested, and on a RestoreTest, CleanedUp.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              errors:
+                description: The number of errors.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              failureReason:
+                description: Why the run ended as Failed or Cancelled.
+                type: string
+              heartbeat:
+                description: When that runner last showed that it is alive.
+                format: date-time
+                nullable: true
+                type: string
+              hookStatus:
+                description: How many hooks ran.
+                properties:
+                  hooksAttempted:
+                    description: Hooks that were tried.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  hooksFailed:
+                    description: Hooks that failed or timed out.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              keptUntil:
+                description: Until when the scratch namespaces of a failed test stay.
+                format: date-time
+                nullable: true
+                type: string
+              leftOut:
+                description: What was left out, in up to 100 groups. The log names every object.
+                items:
+                  description: Objects of one type that a test left out for one reason.
+                  properties:
+                    count:
+                      description: How many there are.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    names:
+                      description: Up to five of them, as `namespace/name` in the backup.
+                      items:
+                        type: string
+                      type: array
+                    reason:
+                      description: Why.
+                      type: string
+                    resource:
+                      description: Their type.
+                      type: string
+                  type: object
+                type: array
+              namespaces:
+                additionalProperties:
+                  type: string
+                description: Each tested namespace, and the scratch namespace that it was restored into.
+                type: object
+              networkPolicy:
+                description: "Whether the cluster enforces the test's NetworkPolicy: Enforced, NotEnforced, or absent if that is unknown."
+                enum:
+                - Unknown
+                - Enforced
+                - NotEnforced
+                - ""
+                type: string
+              phase:
+                description: >-
+                  New, InProgress, Completed, PartiallyFailed, Failed, FailedValidation,
+                  Cancelled, Deleting or Missing.
+                enum:
+                - New
+                - InProgress
+                - Completed
+                - PartiallyFailed
+                - Failed
+                - FailedValidation
+                - Cancelled
+                - Deleting
+                - Missing
+                - ""
+                - null
+                nullable: true
+                type: string
+              problems:
+                description: The first errors, then the first warnings. The results file has them all.
+                items:
+                  type: string
+                type: array
+              progress:
+                description: How far the run has come.
+                properties:
+                  bytesDone:
+                    description: Bytes of volume data copied.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  itemsBackedUp:
+                    description: Objects saved, in a Backup.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  itemsRestored:
+                    description: Objects dealt with, in a Restore.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  totalBytes:
+                    description: Bytes of volume data to copy.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  totalItems:
+                    description: Objects to save or restore.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  waitingFor:
+                    description: A mover or helper pod that has yet to start, and why.
+                    type: string
+                type: object
+              restored:
+                additionalProperties:
+                  format: uint64
+                  minimum: 0.0
+                  type: integer
+                description: How many objects of each type were restored.
+                type: object
+              result:
+                description: >-
+                  What the test says of the backup. Absent if it was stopped or could not be set
+                  up.
+                nullable: true
+                properties:
+                  bestVerdict:
+                    description: On a Backup, the best that any of its tests has passed with.
+                    enum:
+                    - Unknown
+                    - Passed
+                    - PartlyPassed
+                    - Failed
+                    - ""
+                    type: string
+                  checksPassed:
+                    description: How many checks succeeded.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  completionTimestamp:
+                    description: When the test came to this result.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  filterHash:
+                    description: A hash of the test's filters, if it had any.
+                    type: string
+                  message:
+                    description: What failed, or what was not tested.
+                    type: string
+                  name:
+                    description: The name of the RestoreTest.
+                    type: string
+                  recoverySeconds:
+                    description: How long it took until the workloads were ready too. Absent if they never were.
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  restoreSeconds:
+                    description: How long it took to restore the objects and volume data.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  startedWorkloads:
+                    description: Whether workloads were started.
+                    type: boolean
+                  verdict:
+                    description: Passed, PartlyPassed or Failed.
+                    enum:
+                    - Unknown
+                    - Passed
+                    - PartlyPassed
+                    - Failed
+                    - ""
+                    type: string
+                type: object
+              startTimestamp:
+                description: When a runner started on it.
+                format: date-time
+                nullable: true
+                type: string
+              validationErrors:
+                description: Everything that is wrong with the spec.
+                items:
+                  type: string
+                type: array
+              warnings:
+                description: The number of warnings.
+                format: uint64
+                minimum: 0.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: RestoreTest
+        type: object
+        x-kubernetes-validations:
+        - message: >-
+            spec.additionalResources cannot change once the run has started; create a new
+            object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.additionalResources) ? has(oldSelf.spec.additionalResources) && self.spec.additionalResources == oldSelf.spec.additionalResources : !has(oldSelf.spec.additionalResources))"
+        - message: spec.allowNetwork cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.allowNetwork) ? has(oldSelf.spec.allowNetwork) && self.spec.allowNetwork == oldSelf.spec.allowNetwork : !has(oldSelf.spec.allowNetwork))"
+        - message: spec.backupName cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.backupName) ? has(oldSelf.spec.backupName) && self.spec.backupName == oldSelf.spec.backupName : !has(oldSelf.spec.backupName))"
+        - message: spec.checks cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.checks) ? has(oldSelf.spec.checks) && self.spec.checks == oldSelf.spec.checks : !has(oldSelf.spec.checks))"
+        - message: spec.dryRun cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.dryRun) ? has(oldSelf.spec.dryRun) && self.spec.dryRun == oldSelf.spec.dryRun : !has(oldSelf.spec.dryRun))"
+        - message: >-
+            spec.excludedNamespaces cannot change once the run has started; create a new
+            object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.excludedNamespaces) ? has(oldSelf.spec.excludedNamespaces) && self.spec.excludedNamespaces == oldSelf.spec.excludedNamespaces : !has(oldSelf.spec.excludedNamespaces))"
+        - message: >-
+            spec.excludedResources cannot change once the run has started; create a new
+            object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.excludedResources) ? has(oldSelf.spec.excludedResources) && self.spec.excludedResources == oldSelf.spec.excludedResources : !has(oldSelf.spec.excludedResources))"
+        - message: >-
+            spec.includedNamespaces cannot change once the run has started; create a new
+            object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.includedNamespaces) ? has(oldSelf.spec.includedNamespaces) && self.spec.includedNamespaces == oldSelf.spec.includedNamespaces : !has(oldSelf.spec.includedNamespaces))"
+        - message: spec.job cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.job) ? has(oldSelf.spec.job) && self.spec.job == oldSelf.spec.job : !has(oldSelf.spec.job))"
+        - message: spec.keep cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.keep) ? has(oldSelf.spec.keep) && self.spec.keep == oldSelf.spec.keep : !has(oldSelf.spec.keep))"
+        - message: spec.labelSelector cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.labelSelector) ? has(oldSelf.spec.labelSelector) && self.spec.labelSelector == oldSelf.spec.labelSelector : !has(oldSelf.spec.labelSelector))"
+        - message: >-
+            spec.priorityClassName cannot change once the run has started; create a new
+            object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.priorityClassName) ? has(oldSelf.spec.priorityClassName) && self.spec.priorityClassName == oldSelf.spec.priorityClassName : !has(oldSelf.spec.priorityClassName))"
+        - message: spec.readyTimeout cannot change once the run has started; create a new object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.readyTimeout) ? has(oldSelf.spec.readyTimeout) && self.spec.readyTimeout == oldSelf.spec.readyTimeout : !has(oldSelf.spec.readyTimeout))"
+        - message: >-
+            spec.resourceModifier cannot change once the run has started; create a new
+            object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.resourceModifier) ? has(oldSelf.spec.resourceModifier) && self.spec.resourceModifier == oldSelf.spec.resourceModifier : !has(oldSelf.spec.resourceModifier))"
+        - message: >-
+            spec.storageClassName cannot change once the run has started; create a new
+            object
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in ['', 'New'] || (has(self.spec.storageClassName) ? has(oldSelf.spec.storageClassName) && self.spec.storageClassName == oldSelf.spec.storageClassName : !has(oldSelf.spec.storageClassName))"
     served: true
     storage: true
     subresources:
@@ -3281,6 +4317,387 @@ spec:
               paused:
                 description: Create no backups. Ticks that pass meanwhile are not made up for.
                 type: boolean
+              restoreTest:
+                description: Test the newest backup at intervals, by restoring it into scratch namespaces.
+                nullable: true
+                properties:
+                  additionalResources:
+                    description: >-
+                      Types to restore although they can act outside the test, such as `jobs` or a
+                      custom resource.
+                    items:
+                      type: string
+                    type: array
+                  allowNetwork:
+                    description: >-
+                      Start the workloads without proof that the cluster enforces NetworkPolicies.
+                      They may then reach production.
+                    type: boolean
+                  checks:
+                    description: >-
+                      Commands to run once the workloads are ready, beside those that pods have in
+                      annotations.
+                    items:
+                      description: A command that must succeed in restored pods.
+                      properties:
+                        command:
+                          description: The program and its arguments. No shell interprets them.
+                          items:
+                            type: string
+                          type: array
+                        container:
+                          description: The container. Defaults to the pod's first.
+                          type: string
+                        labelSelector:
+                          description: Only pods with these labels. At least one running pod must match.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                        name:
+                          description: A name for the result.
+                          type: string
+                        namespace:
+                          description: Only pods of this namespace, by its name in the backup.
+                          type: string
+                        timeout:
+                          description: How long the command may take. Defaults to 5m.
+                          maxLength: 40
+                          nullable: true
+                          pattern: ^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$
+                          type: string
+                      type: object
+                    type: array
+                  every:
+                    description: The time from one test to the next.
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                      rule: >-
+                        self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+                  excludedNamespaces:
+                    description: Namespaces to leave out. Exclusion wins.
+                    items:
+                      type: string
+                    type: array
+                  excludedResources:
+                    description: Resource types to leave out.
+                    items:
+                      type: string
+                    type: array
+                  includedNamespaces:
+                    description: >-
+                      Namespaces to test, as names or globs. Empty means all but `kube-*`,
+                      `openshift-*` and Ark's own.
+                    items:
+                      type: string
+                    type: array
+                  job:
+                    description: Resources, deadline and placement of the Job.
+                    properties:
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: Labels that the node must have.
+                        type: object
+                      priorityClassName:
+                        description: The priority class of the Job's pod.
+                        type: string
+                      resources:
+                        description: Requests and limits of the runner.
+                        nullable: true
+                        properties:
+                          claims:
+                            description: |-
+                              Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                              This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                              This field is immutable. It can only be set for containers.
+                            items:
+                              description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                              properties:
+                                name:
+                                  description: >-
+                                    Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                                    where this field is used. It makes that resource available inside a container.
+                                  type: string
+                                request:
+                                  description: >-
+                                    Request is the name chosen for a request in the referenced claim. If empty,
+                                    everything from the claim is made available, otherwise only the result of this
+                                    request.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            type: array
+                          limits:
+                            additionalProperties:
+                              description: |-
+                                Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                                The serialization format is:
+
+                                ``` <quantity>        ::= <signedNumber><suffix>
+
+                                	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                                <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                                	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                                <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                                	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                                <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                                No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                                When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                                Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                                - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                                The sign will be omitted unless the number is negative.
+
+                                Examples:
+
+                                - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                                Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                                Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                                This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                              x-kubernetes-int-or-string: true
+                            description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                            type: object
+                          requests:
+                            additionalProperties:
+                              description: |-
+                                Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                                The serialization format is:
+
+                                ``` <quantity>        ::= <signedNumber><suffix>
+
+                                	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                                <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                                	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                                <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                                	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                                <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                                No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                                When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                                Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                                - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                                The sign will be omitted unless the number is negative.
+
+                                Examples:
+
+                                - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                                Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                                Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                                This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                              x-kubernetes-int-or-string: true
+                            description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                            type: object
+                        type: object
+                      timeout:
+                        description: How long the Job may run.
+                        maxLength: 40
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                          rule: >-
+                            self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+                      tolerations:
+                        description: Taints that the Job tolerates.
+                        items:
+                          description: >-
+                            The pod this Toleration is attached to tolerates any taint that matches the
+                            triple <key,value,effect> using the matching operator <operator>.
+                          properties:
+                            effect:
+                              description: >-
+                                Effect indicates the taint effect to match. Empty means match all taint
+                                effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: >-
+                                Key is the taint key that the toleration applies to. Empty means match all
+                                taint keys. If the key is empty, operator must be Exists; this combination means to
+                                match all values and all keys.
+                              type: string
+                            operator:
+                              description: >-
+                                Operator represents a key's relationship to the value. Valid operators are
+                                Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                that a pod can tolerate all taints of a particular category.
+                              type: string
+                            tolerationSeconds:
+                              description: >-
+                                TolerationSeconds represents the period of time the toleration (which must be
+                                of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                and negative values will be treated as 0 (evict immediately) by the system.
+                              format: int64
+                              type: integer
+                            value:
+                              description: >-
+                                Value is the taint value the toleration matches to. If the operator is Exists,
+                                the value should be empty, otherwise just a regular string.
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                  keep:
+                    description: How long to keep the scratch namespaces of a test that fails.
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                      rule: >-
+                        self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+                  labelSelector:
+                    description: Restore only objects with these labels, and what they need.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                  priorityClassName:
+                    description: >-
+                      A priority class for every pod. Without it they get the cluster's default
+                      priority.
+                    type: string
+                  readyTimeout:
+                    description: >-
+                      How long the workloads may take to become ready. Defaults to the server's
+                      resource timeout.
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                      rule: >-
+                        self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+                  resourceModifier:
+                    description: A ConfigMap of patches to apply on the way in.
+                    nullable: true
+                    properties:
+                      apiGroup:
+                        description: "Empty: ConfigMaps are in the core group."
+                        nullable: true
+                        type: string
+                      kind:
+                        description: "`configmap`, in any letter case."
+                        type: string
+                      name:
+                        description: The ConfigMap's name.
+                        type: string
+                    type: object
+                  storageClassName:
+                    description: >-
+                      A storage class for every PVC. The test may write to any Available
+                      PersistentVolume of this class.
+                    type: string
+                type: object
               retention:
                 description: Which backups to keep.
                 nullable: true
@@ -3361,7 +4778,7 @@ spec:
                   defaultVolumesToFsBackup:
                     description: |-
                       True copies the files of every volume that does not opt out, and false only of those that opt in. Unset, a
-                      claim is copied if it can have no snapshot.
+                      PVC is copied if it can have no snapshot.
                     nullable: true
                     type: boolean
                   defaultVolumesToRestic:
@@ -3939,7 +5356,9 @@ spec:
                         type: integer
                     type: object
                   volumeGroupSnapshotLabelKey:
-                    description: "Refused: Ark takes no volume group snapshots."
+                    description: >-
+                      PVCs with the same value of this label share a group snapshot. Defaults to
+                      `velero.io/volume-group`.
                     type: string
                   volumeSnapshotLocations:
                     description: >-
@@ -4019,6 +5438,11 @@ spec:
                 type: string
               lastSkipped:
                 description: Ticks up to this time were passed over.
+                format: date-time
+                nullable: true
+                type: string
+              lastTest:
+                description: When the last RestoreTest was created.
                 format: date-time
                 nullable: true
                 type: string

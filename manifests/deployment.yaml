@@ -22,11 +22,10 @@ spec:
         prometheus.io/path: /metrics
     spec:
       serviceAccountName: ark-server
+      nodeSelector: {kubernetes.io/os: linux}
       enableServiceLinks: false # a Service named `ark` would inject ARK_* variables
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsNonRoot: true # as the image's user, or the one that OpenShift assigns
         seccompProfile:
           type: RuntimeDefault
       containers:

@@ -7,6 +7,8 @@ resources:
   - namespace.yaml
   - rbac.yaml
   - deployment.yaml
+  # On OpenShift, add:
+  # - openshift/scc.yaml
 # Jobs run the controller's own image, so this one setting covers them too.
 images:
   - name: localhost/ark

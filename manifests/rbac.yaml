@@ -61,7 +61,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-
 subjects:
   - {kind: ServiceAccount, name: ark-runner, namespace: heptio-ark}
 ---
-# Upkeep of buckets, repositories and snapshots.
+# Maintenance of buckets, repositories and snapshots.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -105,6 +105,12 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotclasses] # they name the Secrets that a driver needs to find or delete a snapshot
     verbs: [get, list]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [get, list, create, patch, delete]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -3,7 +3,8 @@
 //! A path is a list of keys joined by `/`, in which `*` stands for every element of a list or map. A path that leads
 //! nowhere does nothing: an archive may hold any shape, and none may cause a panic.
 
-use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::value::MapDeserializer;
+use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 /// Parses a user's object. `Value`'s own parser takes the key `$serde_json::private::RawValue` for an order to itself.
@@ -62,6 +63,14 @@ impl<'de> Visitor<'de> for Without<'_> {
         }
         Ok(map.into())
     }
+}
+
+/// A typed copy of an object, to read and never to write back: it lacks the fields that the type does not know.
+/// The API version is not checked, since an archive may hold an older one.
+pub(crate) fn typed<K: DeserializeOwned>(object: &Value) -> serde_json::Result<K> {
+    let Some(fields) = object.as_object() else { return K::deserialize(object) };
+    let fields = fields.iter().map(|(key, value)| (key.as_str(), value));
+    K::deserialize(MapDeserializer::new(fields.filter(|(key, _)| !matches!(*key, "apiVersion" | "kind"))))
 }
 
 /// The value at `path`, which has no `*`. A number picks an element of a list.
@@ -124,6 +133,13 @@ pub(crate) fn remove(value: &mut Value, path: &str, keys: &[&str]) {
 /// Removes `key` from a map and returns its value.
 pub(crate) fn take(map: &mut Value, key: &str) -> Option<Value> {
     map.as_object_mut()?.remove(key).filter(|value| !value.is_null())
+}
+
+/// Moves a map's value, if it has one, to another key.
+pub(crate) fn rename(map: &mut Value, old: &str, new: &str) {
+    if let Some(value) = take(map, old) {
+        set(map, "", new, value);
+    }
 }
 
 /// Keeps the elements that pass `keep`, in every list that `path` reaches.
@@ -217,6 +233,14 @@ mod tests {
     fn no_key_means_anything_to_the_parser() {
         let json = r#"{"a":[{"$serde_json::private::RawValue":"1"}],"b":[null,true,-1,1.5,18446744073709551615,"\n"]}"#;
         assert_eq!(parse(json.as_bytes()).unwrap().to_string(), json);
+    }
+
+    #[test]
+    fn an_object_of_an_older_version_can_be_read_typed() {
+        use k8s_openapi::api::storage::v1::StorageClass;
+        let class = json!({"apiVersion": "storage.k8s.io/v1beta1", "provisioner": "a", "future": 1});
+        assert_eq!(typed::<StorageClass>(&class).unwrap().provisioner, "a");
+        assert!(typed::<StorageClass>(&Value::Null).is_err());
     }
 
     #[test]

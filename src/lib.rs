@@ -26,21 +26,23 @@ mod controller;
 mod error;
 mod filter;
 mod hook;
+#[cfg(test)]
+mod import_rules;
 mod install;
 mod json;
 mod kinds;
-#[cfg(test)]
-mod layers;
+mod maintenance;
 mod migrate;
+mod platform;
+mod restore_test;
 mod run;
 mod store;
 mod text;
 mod threads;
-mod upkeep;
 mod volume;
 mod wait;
 
-pub use error::Error;
+pub use error::{Error, ErrorKind};
 pub use run::Settings;
 
 /// The version of this library and of the programs built from it.

@@ -1,7 +1,7 @@
-//! `ark-run`: one verb on one object, to completion. It exits 0 only on full success.
+//! `ark-run`: one subcommand on one object, to completion. It exits 0 only on full success.
 //!
-//! Every verb is a [`Work`]. It reads its object, refuses one that has been answered, does the work, and answers in
-//! that object's status whether or not the work succeeded. What it returns only sets the exit code.
+//! Every subcommand is a [`Work`]. It reads its object, refuses one that has been processed, does the work, and writes
+//! the result to that object's status whether or not the work succeeded. What it returns only sets the exit code.
 
 use std::process::ExitCode;
 
@@ -12,13 +12,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Instrument;
 
 use crate::{
-    Settings,
+    Error, ErrorKind, Settings,
     api::{Phase, RunObject},
     backup,
     cluster::{Cluster, Connection},
-    restore,
-    run::{Env, Taken},
-    upkeep, volume,
+    maintenance, restore, restore_test,
+    run::Env,
+    volume,
 };
 
 /// Tells the controller that the object is another runner's, and needs no `finalize` on this one's account.
@@ -35,7 +35,7 @@ Example:
 /// Does the work of one Ark object and writes its final status. It is what Ark's Jobs run.
 #[derive(Parser)]
 #[command(name = "ark-run", version, after_help = AFTER_HELP)]
-pub(crate) enum Verb {
+pub(crate) enum Subcommand {
     /// Run a Backup
     #[command(
         after_help = "Example:\n  ark backup create shop --include-namespaces shop --manual\n  ark-run backup heptio-ark/shop"
@@ -46,7 +46,10 @@ pub(crate) enum Verb {
         after_help = "Example:\n  ark restore create again --from-backup shop --manual\n  ark-run restore heptio-ark/again"
     )]
     Restore(Object),
-    /// Clean up after a Backup or Restore whose runner died, and give it a final phase
+    /// Run a RestoreTest
+    #[command(after_help = "Example:\n  kubectl -n heptio-ark get restoretests\n  ark-run test heptio-ark/NAME")]
+    Test(Object),
+    /// Clean up after a Backup, Restore or RestoreTest whose runner died, and give it a final phase
     #[command(after_help = "Example:\n  ARK_FAILURE_REASON='its node was lost' ark-run finalize heptio-ark/shop")]
     Finalize(Object),
     /// Carry out a DeleteBackupRequest
@@ -60,7 +63,7 @@ pub(crate) enum Verb {
     /// Read and check everything that a Backup stored
     #[command(after_help = "Example:\n  ARK_IDENTITY=key.txt ark-run verify heptio-ark/shop")]
     Verify(Object),
-    /// Answer a DownloadRequest
+    /// Process a DownloadRequest
     #[command(
         after_help = "Example:\n  kubectl -n heptio-ark get downloadrequests\n  ark-run download heptio-ark/NAME"
     )]
@@ -78,7 +81,7 @@ pub(crate) enum Verb {
     /// Prune and check a BackupRepository, or do the check or repair that was asked of it
     #[command(after_help = "Example:\n  ark repo get\n  ark-run maintain heptio-ark/NAME")]
     Maintain(Object),
-    /// Keep a claim mounted. Holder pods run this.
+    /// Keep a PVC mounted. Helper pods run this.
     #[command(hide = true)]
     Hold,
     /// Wait until a pod's emptyDir volumes are filled. An init container runs this.
@@ -107,8 +110,8 @@ fn parse_object(text: &str) -> Result<(String, String), String> {
 
 /// The whole of the `ark-run` program.
 pub fn main() -> ExitCode {
-    let verb = Verb::parse();
-    let started = Settings::from_env().map_err(|error| error.0).and_then(|settings| {
+    let subcommand = Subcommand::parse();
+    let started = Settings::from_env().map_err(anyhow::Error::from).and_then(|settings| {
         let threads = crate::threads::cores();
         Ok((settings, tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?))
     });
@@ -124,34 +127,35 @@ pub fn main() -> ExitCode {
         // Movers and other Jobs run as different users, and share a filesystem location through their group.
         rustix::process::umask(rustix::fs::Mode::WOTH);
     }
-    let code = runtime.block_on(run(verb, settings));
+    let code = runtime.block_on(run(subcommand, settings));
     // A copy that was cancelled may still be inside a blocking call, which is not worth waiting for.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     code
 }
 
-/// A verb, given the namespace and name of its object.
+/// A subcommand, given the namespace and name of its object.
 type Work = for<'a> fn(&'a Env, &'a str, &'a str) -> LocalBoxFuture<'a, Result<()>>;
 
 struct Task(Object, Work);
 
-async fn run(verb: Verb, settings: Settings) -> ExitCode {
+async fn run(subcommand: Subcommand, settings: Settings) -> ExitCode {
     // The two pipelines name their object in the log themselves, for the sake of programs that embed them.
-    let names_itself = matches!(verb, Verb::Backup(_) | Verb::Restore(_));
-    let Task(Object { object: (namespace, name) }, work) = match verb {
-        Verb::Backup(it) => Task(it, |env, ns, name| Box::pin(run_backup(env, ns, name))),
-        Verb::Restore(it) => Task(it, |env, ns, name| Box::pin(run_restore(env, ns, name))),
-        Verb::Finalize(it) => Task(it, |env, ns, name| Box::pin(upkeep::finalize::execute(env, ns, name))),
-        Verb::Delete(it) => Task(it, |env, ns, name| Box::pin(upkeep::delete::execute(env, ns, name))),
-        Verb::Sync(it) => Task(it, |env, ns, name| Box::pin(upkeep::sync::execute(env, ns, name))),
-        Verb::Verify(it) => Task(it, |env, ns, name| Box::pin(upkeep::verify::execute(env, ns, name))),
-        Verb::Download(it) => Task(it, |env, ns, name| Box::pin(upkeep::download::execute(env, ns, name))),
-        Verb::VolumeBackup(it) => Task(it, |env, ns, name| Box::pin(volume::mover::backup(env, ns, name))),
-        Verb::VolumeRestore(it) => Task(it, |env, ns, name| Box::pin(volume::mover::restore(env, ns, name))),
-        Verb::Maintain(it) => Task(it, |env, ns, name| Box::pin(upkeep::maintain::execute(env, ns, name))),
-        Verb::Hold => return exit_code(volume::helper::hold().await),
-        Verb::AwaitVolumes => return exit_code(volume::helper::await_volumes().await),
-        Verb::FolderId { path } => return exit_code(volume::helper::print_folder_id(&path)),
+    let names_itself = matches!(subcommand, Subcommand::Backup(_) | Subcommand::Restore(_));
+    let Task(Object { object: (namespace, name) }, work) = match subcommand {
+        Subcommand::Backup(it) => Task(it, |env, ns, name| Box::pin(run_backup(env, ns, name))),
+        Subcommand::Restore(it) => Task(it, |env, ns, name| Box::pin(run_restore(env, ns, name))),
+        Subcommand::Test(it) => Task(it, |env, ns, name| Box::pin(run_test(env, ns, name))),
+        Subcommand::Finalize(it) => Task(it, |env, ns, name| Box::pin(maintenance::finalize::execute(env, ns, name))),
+        Subcommand::Delete(it) => Task(it, |env, ns, name| Box::pin(maintenance::delete::execute(env, ns, name))),
+        Subcommand::Sync(it) => Task(it, |env, ns, name| Box::pin(maintenance::sync::execute(env, ns, name))),
+        Subcommand::Verify(it) => Task(it, |env, ns, name| Box::pin(maintenance::verify::execute(env, ns, name))),
+        Subcommand::Download(it) => Task(it, |env, ns, name| Box::pin(maintenance::download::execute(env, ns, name))),
+        Subcommand::VolumeBackup(it) => Task(it, |env, ns, name| Box::pin(volume::mover::backup(env, ns, name))),
+        Subcommand::VolumeRestore(it) => Task(it, |env, ns, name| Box::pin(volume::mover::restore(env, ns, name))),
+        Subcommand::Maintain(it) => Task(it, |env, ns, name| Box::pin(maintenance::maintain::execute(env, ns, name))),
+        Subcommand::Hold => return exit_code(volume::helper::hold().await),
+        Subcommand::AwaitVolumes => return exit_code(volume::helper::await_volumes().await),
+        Subcommand::FolderId { path } => return exit_code(volume::helper::print_folder_id(&path)),
     };
     let span = tracing::error_span!("run", object = %format!("{namespace}/{name}"));
     let result = match connect(settings).await {
@@ -168,6 +172,10 @@ async fn run_backup(env: &Env, namespace: &str, name: &str) -> Result<()> {
 
 async fn run_restore(env: &Env, namespace: &str, name: &str) -> Result<()> {
     completed(restore::Pipeline::from_env(env.clone()).execute(namespace, name).await)
+}
+
+async fn run_test(env: &Env, namespace: &str, name: &str) -> Result<()> {
+    completed(restore_test::execute(env, namespace, name).await.map_err(Error::from))
 }
 
 /// The first signal asks the work to stop and clean up. A second one ends the process at once.
@@ -188,16 +196,16 @@ async fn connect(settings: Settings) -> Result<Env> {
     Ok(env)
 }
 
-fn completed<K: RunObject>(ended: Result<K, crate::Error>) -> Result<()> {
-    let phase = ended.map_err(|error| error.0)?.phase();
-    ensure!(phase == Phase::Completed, "the {} is {phase}", K::VERB);
+fn completed<K: RunObject>(ended: Result<K, Error>) -> Result<()> {
+    let phase = ended?.phase();
+    ensure!(phase == Phase::Completed, "the {} is {phase}", K::SUBCOMMAND);
     Ok(())
 }
 
 fn exit_code(result: Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     tracing::error!("{error:#}");
-    if error.is::<Taken>() { ExitCode::from(EXIT_TAKEN) } else { ExitCode::FAILURE }
+    if Error::from(error).kind() == ErrorKind::AlreadyStarted { ExitCode::from(EXIT_TAKEN) } else { ExitCode::FAILURE }
 }
 
 #[cfg(test)]
@@ -207,11 +215,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_verbs_help_ends_in_an_example_that_parses() {
-        for verb in Verb::command().get_subcommands().filter(|verb| !verb.is_hide_set()) {
-            let example = verb.get_after_help().unwrap().to_string().replace("NAME", "name");
+    fn each_subcommands_help_ends_in_an_example_that_parses() {
+        for subcommand in Subcommand::command().get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+            let example = subcommand.get_after_help().unwrap().to_string().replace("NAME", "name");
             let words: Vec<_> = example[example.rfind("ark-run").unwrap()..].split(' ').collect();
-            assert!(words[1] == verb.get_name() && Verb::try_parse_from(words).is_ok(), "{example}");
+            assert!(words[1] == subcommand.get_name() && Subcommand::try_parse_from(words).is_ok(), "{example}");
         }
     }
 }

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
+use k8s_openapi::api::core::v1::ConfigMap;
 
 /// UTF-8, with or without a byte order mark, or the UTF-16 that PowerShell's `>` writes. Lines end in `\n`.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
@@ -20,11 +19,8 @@ pub(crate) fn read(path: impl AsRef<Path>) -> Result<String> {
 }
 
 /// A ConfigMap's values as text, by key. `kubectl` puts a file that is not UTF-8 under `binaryData`.
-pub(crate) fn of_config_map(config_map: &Value) -> Result<Vec<(&str, String)>> {
-    let entries = |field: &str| config_map[field].as_object().into_iter().flatten();
-    let plain = entries("data").map(|(key, value)| (key, Ok(value.as_str().unwrap_or_default().as_bytes().to_vec())));
-    let binary =
-        entries("binaryData").map(|(key, value)| (key, BASE64_STANDARD.decode(value.as_str().unwrap_or_default())));
-    let text = |bytes: Result<Vec<u8>, base64::DecodeError>| decode(&bytes?);
-    plain.chain(binary).map(|(key, bytes)| Ok((&**key, text(bytes).with_context(|| format!("key {key}"))?))).collect()
+pub(crate) fn of_config_map(config_map: &ConfigMap) -> Result<Vec<(&str, String)>> {
+    let plain = config_map.data.iter().flatten().map(|(key, text)| (key, text.as_bytes()));
+    let binary = config_map.binary_data.iter().flatten().map(|(key, bytes)| (key, &bytes.0[..]));
+    plain.chain(binary).map(|(key, bytes)| Ok((&**key, decode(bytes).with_context(|| format!("key {key}"))?))).collect()
 }

@@ -15,6 +15,15 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T>
     tokio::task::spawn_blocking(work).await?
 }
 
+/// The same, where `rayon` spreads `work` over `count` threads of its own.
+pub(crate) async fn on_threads<T: Send + 'static>(
+    count: usize,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    blocking(move || ThreadPoolBuilder::new().num_threads(count).build().context("cannot start threads")?.install(work))
+        .await
+}
+
 /// A Job's CPU limit is invisible to some kernels' core count, and more threads only cost memory.
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4))

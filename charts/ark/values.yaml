@@ -9,7 +9,7 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
 
-# For every pod in Ark's namespace, as [{name: registry}].
+# For every pod in Ark's namespace, as [{name: registry}]. Helper pods look for the same names in their own namespaces.
 imagePullSecrets: []
 
 # BackupStorageLocations: each key is a name, and its value the spec.
@@ -19,6 +19,7 @@ locations: {}
 #    objectStorage: {bucket: backups, prefix: cluster-1}
 #    config: {region: eu-west-1}
 #    encryption: {recipients: [age1...]} # or {disabled: true}
+#    objectLock: {mode: compliance, period: 720h} # see docs/ransomware.md
 
 # VolumeSnapshotLocations, likewise. CSI snapshots need none.
 snapshotLocations: {}
@@ -49,7 +50,7 @@ server:
   flags: {}
   # Merged into those of manifests/deployment.yaml.
   resources: {}
-  # The chart's hooks take these too, except for affinity to other pods.
+  # The chart's hooks take these too, except for affinity to other pods. Every pod also selects Linux nodes.
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -47,18 +47,53 @@ groups:
         annotations:
           summary: The latest verification of a backup did not pass.
           description: Its Verified condition gives the cause. Take a new backup.
+      - alert: ArkRestoreTestFailed
+        expr: min by (cluster, namespace, schedule) (ark_backup_last_test_status) == 0
+        labels: {severity: critical}
+        annotations:
+          summary: A backup did not pass the latest restore test.
+          description: Run `ark status` to see which, and why. Look into it with `ark backup test NAME --keep`.
+      - alert: ArkNoRecentRestoreTest
+        # A new schedule has to take a backup first.
+        expr: |
+          time() - (
+            max by (cluster, namespace, schedule) (ark_backup_last_passed_test_timestamp)
+            or max by (cluster, namespace, schedule) (ark_schedule_created_timestamp)
+          )
+          > 1.5 * max by (cluster, namespace, schedule) (ark_schedule_test_interval_seconds)
+          + max by (cluster, namespace, schedule) (ark_schedule_expected_interval_seconds) + 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No backup of schedule {{ $labels.schedule }} has passed a restore test lately.
+          description: Run `kubectl get restoretests` in Ark's namespace, and describe the latest.
       - alert: ArkBackupDamaged
         expr: max by (cluster, namespace, schedule) (ark_backup_damaged) > 0
         labels: {severity: critical}
         annotations:
           summary: A backup relies on stored data that is lost or corrupt.
-          description: Run `ark status` to see which. Take a new backup, then run `ark repo repair`.
+          description: >-
+            Run `ark status` to see which. Take a new backup, then run `ark repo repair`. If somebody has overwritten
+            files in a versioned bucket, `ark backup-location set NAME --as-of TIME` reads it as it was before.
+            That stops the location's backups and lock renewals until `--as-of none`.
       - alert: ArkBackupMissing
         expr: max by (cluster, namespace, schedule) (ark_backup_missing) > 0
         labels: {severity: critical}
         annotations:
           summary: A backup has vanished from its location, and Ark did not delete it.
-          description: Run `ark status` to see which. Check the bucket's lifecycle rules and who can write to it.
+          description: >-
+            Run `ark status` to see which. Check the bucket's lifecycle rules and who can write to it. If it keeps
+            versions, `ark backup-location set NAME --as-of TIME` reads it as it was before.
+            That stops the location's backups and lock renewals until `--as-of none`.
+      - alert: ArkLockRenewalLate
+        expr: |
+          max by (cluster, namespace, backup_location_name) (ark_backup_location_locked_until_timestamp) - time()
+          < max by (cluster, namespace, backup_location_name) (ark_backup_location_lock_period_seconds > 0)
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: The object locks of location {{ $labels.backup_location_name }} have not been renewed in time.
+          description: Run `ark backup-location sync` on it for the cause. Once they run out, its backups can be destroyed.
       - alert: ArkClaimsWithoutData
         expr: max by (cluster, namespace, schedule) (ark_backup_claims_without_data{schedule!=""}) > 0
         labels: {severity: warning}

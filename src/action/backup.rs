@@ -21,7 +21,7 @@ pub(crate) struct BackupActions {
 
 /// What the actions made of one object.
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct ActionResult {
     pub item: Value,
     /// The plugin that wants it left out.
     pub skipped_by: Option<String>,
@@ -51,40 +51,40 @@ impl BackupActions {
 
     /// Whether it is worth parsing the object.
     pub(crate) fn may_apply(&self, key: &ItemKey) -> bool {
-        self.actions.iter().any(|action| action.reach.covers(key))
+        self.actions.iter().any(|action| action.matcher.covers(key))
     }
 
     /// `finalizing` is for objects that are read after the operations, when no new one may start.
-    pub(crate) async fn apply(&self, key: &ItemKey, item: Value, finalizing: bool) -> Result<Verdict> {
+    pub(crate) async fn apply(&self, key: &ItemKey, item: Value, finalizing: bool) -> Result<ActionResult> {
         let mut backup = self.operations.object.clone();
         if finalizing {
             // Plugins tell the second visit from the first by this phase.
             backup["status"]["phase"] = "Finalizing".into();
         }
-        let mut verdict = Verdict { item, ..Verdict::default() };
-        for Action { instance, reach } in &self.actions {
-            if !reach.matches(key, &verdict.item) {
+        let mut result = ActionResult { item, ..ActionResult::default() };
+        for Action { instance, matcher } in &self.actions {
+            if !matcher.matches(key, &result.item) {
                 continue;
             }
             let plugin = &instance.name;
-            let mut output = instance.call(instance.plugin.execute(verdict.item.take(), &backup)).await?;
+            let mut output = instance.call(instance.plugin.execute(result.item.take(), &backup)).await?;
             if let Some(id) = output.operation_id {
                 self.operations.add(Owner::Backup(instance.clone()), id, key);
                 ensure!(!finalizing, "plugin {plugin} started an operation after the backup had waited for them all");
-                verdict.later.extend(output.post_operation_items.iter().map(key_of));
+                result.later.extend(output.post_operation_items.iter().map(key_of));
             }
             check_object(plugin, &output.item)?;
             let metadata = &output.item["metadata"];
             let same = metadata["name"] == *key.name && metadata["namespace"].as_str().unwrap_or("") == key.namespace;
             ensure!(same, "plugin {plugin} changed its name or namespace, which only a restore action may do");
             if take_annotation(&mut output.item, SKIP).is_some() {
-                return Ok(Verdict { skipped_by: Some(plugin.clone()), ..verdict });
+                return Ok(ActionResult { skipped_by: Some(plugin.clone()), ..result });
             }
             let forced = take_annotation(&mut output.item, MUST_INCLUDE).is_some_and(|value| value == "true");
-            verdict.additional.extend(output.additional_items.iter().map(|item| (key_of(item), forced || finalizing)));
-            verdict.item = output.item;
+            result.additional.extend(output.additional_items.iter().map(|item| (key_of(item), forced || finalizing)));
+            result.item = output.item;
         }
-        Ok(verdict)
+        Ok(result)
     }
 
     pub(crate) async fn await_operations(&self) {

@@ -36,7 +36,7 @@ impl DeleteActions {
     /// Shows each archived object to the actions that apply to it. One failure does not stop the rest.
     pub(crate) async fn apply(&self, backup: &Backup, archive: Reader) -> Result<()> {
         let mut resources: Vec<_> = archive.resources().into_iter().map(|(resource, _)| resource).collect();
-        resources.retain(|resource| self.0.iter().any(|action| action.reach.resources.allows(resource)));
+        resources.retain(|resource| self.0.iter().any(|action| action.matcher.resources.allows(resource)));
         let (sender, mut entries) = tokio::sync::mpsc::channel(4);
         let reading = tokio::task::spawn_blocking(move || {
             let mut all = resources.iter().flat_map(|resource| archive.entries(resource));
@@ -46,8 +46,8 @@ impl DeleteActions {
         while let Some(entry) = entries.recv().await.transpose()? {
             let key = &entry.key;
             let item: Value = crate::json::parse(&entry.json).with_context(|| format!("{key} is not JSON"))?;
-            for Action { instance, reach } in &self.0 {
-                if reach.matches(key, &item)
+            for Action { instance, matcher } in &self.0 {
+                if matcher.matches(key, &item)
                     && let Err(error) = instance.call(instance.plugin.execute(item.clone(), &backup)).await
                 {
                     failures.push(format!("{key}: {error:#}"));

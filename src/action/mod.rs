@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
-pub(crate) use self::backup::{BackupActions, Verdict};
+pub(crate) use self::backup::{ActionResult, BackupActions};
 pub(crate) use self::delete::DeleteActions;
 pub(crate) use self::restore::RestoreActions;
 use crate::archive::ItemKey;
@@ -23,17 +23,17 @@ use crate::plugin::{self, Instance, ItemRef, Scope};
 
 struct Action<T: ?Sized> {
     instance: Arc<Instance<T>>,
-    reach: Reach,
+    matcher: Matcher,
 }
 
 /// A [`Scope`], ready to be matched.
-struct Reach {
+struct Matcher {
     namespaces: NameFilter,
     resources: ResourceFilter,
     selector: Selector,
 }
 
-impl Reach {
+impl Matcher {
     fn new(scope: &Scope, discovery: &Discovery) -> Result<Self> {
         let labels = Some(scope.label_selector.trim()).filter(|labels| !labels.is_empty());
         let labels = labels.map(filter::parse_selector).transpose().map_err(|error| anyhow!(error))?;
@@ -65,10 +65,10 @@ impl<T: ?Sized> Action<T> {
         scope: impl Future<Output = plugin::Result<Scope>>,
         discovery: &Discovery,
     ) -> Result<Self> {
-        let reach = Reach::new(&instance.call(scope).await?, discovery);
-        let reach =
-            reach.with_context(|| format!("plugin {} has a label selector that is not valid", instance.name))?;
-        Ok(Self { instance, reach })
+        let matcher = Matcher::new(&instance.call(scope).await?, discovery);
+        let matcher =
+            matcher.with_context(|| format!("plugin {} has a label selector that is not valid", instance.name))?;
+        Ok(Self { instance, matcher })
     }
 }
 
@@ -99,15 +99,15 @@ mod tests {
 
     #[test]
     fn an_action_that_names_a_namespace_sees_no_cluster_objects() {
-        let reach = |scope: Scope| Reach::new(&scope, &Discovery::default());
+        let matcher = |scope: Scope| Matcher::new(&scope, &Discovery::default());
         let (pod, node) = (ItemKey::new("pods", "shop", "web"), ItemKey::new("nodes", "", "n"));
-        let all = reach(Scope::default()).unwrap();
+        let all = matcher(Scope::default()).unwrap();
         assert!(all.covers(&pod) && all.covers(&node));
-        let some = reach(Scope { excluded_namespaces: vec!["other".into()], ..Scope::default() }).unwrap();
+        let some = matcher(Scope { excluded_namespaces: vec!["other".into()], ..Scope::default() }).unwrap();
         assert!(some.covers(&pod) && !some.covers(&node));
-        let labelled = reach(Scope { label_selector: "app in (web)".into(), ..Scope::resources(["Pods"]) }).unwrap();
+        let labelled = matcher(Scope { label_selector: "app in (web)".into(), ..Scope::resources(["Pods"]) }).unwrap();
         assert!(labelled.matches(&pod, &json!({"metadata": {"labels": {"app": "web"}}})));
         assert!(!labelled.matches(&pod, &json!({})));
-        assert!(reach(Scope { label_selector: "app in web".into(), ..Scope::default() }).is_err());
+        assert!(matcher(Scope { label_selector: "app in web".into(), ..Scope::default() }).is_err());
     }
 }

@@ -80,14 +80,14 @@ impl Operations {
         let mut pause = FIRST_PAUSE;
         loop {
             let running = lock(&self.running).clone();
-            let mut place = 0;
+            let mut still_running = 0;
             for operation in &running {
                 match self.has_ended(operation).await {
-                    true => drop(lock(&self.running).remove(place)),
-                    false => place += 1,
+                    true => drop(lock(&self.running).remove(still_running)),
+                    false => still_running += 1,
                 }
             }
-            if place == 0 {
+            if still_running == 0 {
                 return;
             }
             tokio::time::sleep(pause).await;

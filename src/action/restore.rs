@@ -19,8 +19,8 @@ const MUST_INCLUDE: &str = "restore.velero.io/must-include-additional-items";
 pub(crate) struct RestoreActions {
     actions: Vec<Action<dyn RestoreItemAction>>,
     operations: Operations,
-    /// Objects are restored side by side, and take turns here.
-    turn: Mutex<()>,
+    /// Objects are restored side by side, but actions are called one at a time.
+    one_at_a_time: Mutex<()>,
     ready_limit: Duration,
 }
 
@@ -36,7 +36,16 @@ impl RestoreActions {
             }
         }
         let operations = Operations::new(run, serde_json::to_value(restore)?, restore.spec.item_operation_timeout);
-        Ok(Self { actions, operations, turn: Mutex::default(), ready_limit: run.settings.resource_timeout.get() })
+        Ok(Self {
+            actions,
+            operations,
+            one_at_a_time: Mutex::default(),
+            ready_limit: run.settings.resource_timeout.get(),
+        })
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.actions.clear();
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -44,7 +53,7 @@ impl RestoreActions {
     }
 
     pub(crate) fn applies(&self, key: &ItemKey, item: &Value) -> bool {
-        self.actions.iter().any(|action| action.reach.matches(key, item))
+        self.actions.iter().any(|action| action.matcher.matches(key, item))
     }
 
     /// Gives the object to create, or else the name of the plugin that skips it.
@@ -57,13 +66,13 @@ impl RestoreActions {
         archived: &Value,
         bring: &(dyn Fn(ItemKey, bool) -> BoxFuture<'a, Result<bool>> + Sync),
     ) -> Result<Result<Value, String>> {
-        for Action { instance, reach } in &self.actions {
-            if !reach.matches(key, &item) {
+        for Action { instance, matcher } in &self.actions {
+            if !matcher.matches(key, &item) {
                 continue;
             }
-            let turn = self.turn.lock().await;
+            let guard = self.one_at_a_time.lock().await;
             let mut output = instance.call(instance.plugin.execute(item, archived, &self.operations.object)).await?;
-            drop(turn);
+            drop(guard);
             if let Some(id) = output.operation_id {
                 self.operations.add(Owner::Restore(instance.clone()), id, key);
             }
@@ -94,11 +103,11 @@ impl RestoreActions {
     ) -> Result<()> {
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
-            let turn = self.turn.lock().await;
+            let guard = self.one_at_a_time.lock().await;
             if items.is_empty() || action.call(action.plugin.items_ready(items, &self.operations.object)).await? {
                 return Ok(());
             }
-            drop(turn);
+            drop(guard);
             let left = limit.saturating_sub(started.elapsed());
             ensure!(!left.is_zero(), "the objects that plugin {} needs first were not ready in {limit:?}", action.name);
             tokio::time::sleep(pause.min(left)).await;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 
-use super::{BackupHooks, ConfigMapReference, Duration, JobOptions, RunStatus};
+use super::{BackupHooks, ConfigMapReference, Duration, JobOptions, RunStatus, TestResult, condition, set_condition};
 
 api_struct! {
     /// What to save, where, and for how long. Only `cancel` can change once the backup has started.
@@ -19,6 +19,7 @@ api_struct! {
     #[kube(printcolumn(name = "Location", type_ = "string", json_path = ".spec.storageLocation"))]
     #[kube(printcolumn(name = "Expires", type_ = "string", json_path = ".status.expiration"))]
     #[kube(printcolumn(name = "Verified", type_ = "string", json_path = ".status.conditions[?(@.type=='Verified')].reason"))]
+    #[kube(printcolumn(name = "Tested", type_ = "string", json_path = ".status.test.verdict"))]
     #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
     pub struct BackupSpec {
         /// Namespaces to save, as names or globs. Empty means all.
@@ -63,7 +64,7 @@ api_struct! {
         /// Empty, `ark` or `velero`: all mean the built-in mover.
         pub datamover: String,
         /// True copies the files of every volume that does not opt out, and false only of those that opt in. Unset, a
-        /// claim is copied if it can have no snapshot.
+        /// PVC is copied if it can have no snapshot.
         pub default_volumes_to_fs_backup: Option<bool>,
         /// An older name for `defaultVolumesToFsBackup`.
         pub default_volumes_to_restic: Option<bool>,
@@ -75,7 +76,7 @@ api_struct! {
         pub resource_policy: Option<ConfigMapReference>,
         /// Tuning of the file copy.
         pub uploader_config: Option<BackupUploaderConfig>,
-        /// Refused: Ark takes no volume group snapshots.
+        /// PVCs with the same value of this label share a group snapshot. Defaults to `velero.io/volume-group`.
         pub volume_group_snapshot_label_key: String,
         /// Commands to run in pods around the saving of their volumes.
         pub hooks: BackupHooks,
@@ -124,19 +125,58 @@ api_struct! {
         pub format_version: String,
         /// When the backup may be deleted.
         pub expiration: Option<Time>,
+        /// The end of its first object lock, before which it is not deleted.
+        pub locked_until: Option<Time>,
         /// The size of the stored archive, without volume data.
         pub archive_bytes: u64,
         /// The resource version at which a PointInTime backup read the cluster.
         pub resource_version: String,
         /// How the volumes were saved.
         pub volumes: VolumeCounts,
-        /// Which claims have their data in the backup, and by what method.
-        pub claims: ClaimSummary,
+        /// Which PVCs have their data in the backup, and by what method.
+        pub claims: PvcSummary,
+        /// Up to 100 of the dumps that were saved. The log has them all.
+        pub dumps: Vec<SavedDump>,
         /// The latest verification. Its result is the Verified condition.
         pub verification: Option<Verification>,
+        /// The latest restore test. The Tested condition sums it up.
+        pub test: Option<TestResult>,
         /// Native snapshots of a backup that Ark 0.9 wrote.
         #[schemars(schema_with = "super::crd::free_form")]
         pub volume_backups: Option<serde_json::Value>,
+    }
+}
+
+impl Backup {
+    /// The end of its first lock. One from before its location had a lock `period` counts from its own end.
+    pub(crate) fn locked_until(&self, period: Option<Duration>) -> Option<jiff::Timestamp> {
+        let status = self.status.as_ref()?;
+        let implied = || Some(period?.after(status.run.completion_timestamp.as_ref()?.0));
+        status.locked_until.as_ref().map(|time| time.0).or_else(implied)
+    }
+}
+
+impl BackupStatus {
+    /// Whether `result` would change what is shown of the latest restore test.
+    pub(crate) fn lacks(&self, result: &TestResult) -> bool {
+        self.test.as_ref().is_none_or(|old| {
+            (&old.name, &old.completion_timestamp) != (&result.name, &result.completion_timestamp)
+                && result.replaces(old)
+        })
+    }
+
+    /// Shows the result of a restore test, unless a later one is shown. The condition's time is that of the test.
+    pub(crate) fn set_tested(&mut self, result: &TestResult) {
+        if !self.lacks(result) {
+            return;
+        }
+        let conditions = &mut self.run.conditions;
+        set_condition(conditions, condition::TESTED, result.passed(), result.verdict.as_str(), &result.to_string());
+        let tested = conditions.iter_mut().find(|old| old.type_ == condition::TESTED);
+        if let Some((tested, time)) = tested.zip(result.completion_timestamp.clone()) {
+            tested.last_transition_time = time;
+        }
+        self.test = Some(result.following(self.test.as_ref()));
     }
 }
 
@@ -155,44 +195,70 @@ api_struct! {
         pub disk_snapshots_attempted: u64,
         /// Disk snapshots that a plugin took.
         pub disk_snapshots_completed: u64,
-        /// Claims whose data was not saved.
+        /// PVCs whose data was not saved.
         pub claims_without_data: u64,
+        /// Dumps that pods asked for.
+        pub dumps_attempted: u64,
+        /// Dumps that were saved.
+        pub dumps_completed: u64,
+    }
+}
+
+impl VolumeCounts {
+    /// The most snapshots that the backup can have in repositories.
+    pub(crate) fn repository_snapshots(&self) -> u64 {
+        self.file_copies_attempted + self.dumps_attempted
+    }
+}
+
+api_struct! {
+    /// The saved output of a pod's dump command.
+    pub struct SavedDump {
+        /// The pod's namespace and name.
+        pub pod: String,
+        /// The snapshot that holds it, in the repository of that namespace.
+        #[serde(rename = "snapshotID")]
+        pub snapshot_id: String,
+        /// Its name in the snapshot.
+        pub file: String,
+        /// Its size.
+        pub bytes: u64,
     }
 }
 
 api_struct! {
     /// The bound PersistentVolumeClaims in a backup.
-    pub struct ClaimSummary {
+    pub struct PvcSummary {
         /// How many there are.
         pub total: u64,
         /// How many have a file copy or a snapshot.
         pub with_data: u64,
         /// Up to 100 of them, those without data first. The log has them all.
-        pub items: Vec<SavedClaim>,
+        pub items: Vec<SavedPvc>,
     }
 }
 
 api_struct! {
-    /// What became of a claim's data.
-    pub struct SavedClaim {
+    /// What became of a PVC's data.
+    pub struct SavedPvc {
         /// Its namespace and name.
         pub name: String,
         /// FileCopy, MovedSnapshot, Snapshot, Skipped or Failed.
-        pub method: ClaimMethod,
+        pub method: PvcMethod,
         /// Why.
         pub reason: String,
     }
 }
 
-impl std::fmt::Display for SavedClaim {
+impl std::fmt::Display for SavedPvc {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}, since {}", self.name, self.method, self.reason)
     }
 }
 
 api_enum! {
-    /// How a claim's data was saved.
-    pub enum ClaimMethod {
+    /// How a PVC's data was saved.
+    pub enum PvcMethod {
         /// It was not, by choice.
         Skipped = "Skipped",
         /// It could not be.
@@ -209,7 +275,7 @@ api_enum! {
 api_struct! {
     /// A verification of a stored backup.
     pub struct Verification {
-        /// The token of the `ark.heptio.com/verify` annotation that it answered.
+        /// The token of the `ark.heptio.com/verify` annotation that it was made for.
         pub request: String,
         /// When it ended.
         pub completion_timestamp: Option<Time>,

@@ -12,6 +12,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = vec![
         edit_schema(Backup::crd(), freeze_started_spec),
         edit_schema(Restore::crd(), freeze_started_spec),
+        edit_schema(RestoreTest::crd(), freeze_started_spec),
         Schedule::crd(),
         BackupStorageLocation::crd(),
         VolumeSnapshotLocation::crd(),

@@ -4,8 +4,8 @@ use sha2::{Digest, Sha256};
 
 /// Label on whatever Ark makes for itself. Such an object is neither saved nor restored.
 pub const COMPONENT: &str = "ark.heptio.com/component";
-/// Label on a Job and its pod: the `ark-run` verb.
-pub const VERB: &str = "ark.heptio.com/verb";
+/// Label on a Job and its pod: the `ark-run` subcommand.
+pub const SUBCOMMAND: &str = "ark.heptio.com/verb";
 /// Label on a Job and its pod: the UID of the object it works on.
 pub const OWNER_UID: &str = "ark.heptio.com/owner-uid";
 /// Label on a helper: the UID of the Backup or Restore that needs it.
@@ -20,6 +20,8 @@ pub const SCHEDULE_NAME: &str = "ark.heptio.com/schedule-name";
 pub const STORAGE_LOCATION: &str = "ark.heptio.com/storage-location";
 /// Label on a Backup: why it could not be expired.
 pub const GC_FAILURE: &str = "ark.heptio.com/gc-failure";
+/// Label, `"true"`, on a DeleteBackupRequest that garbage collection made.
+pub const EXPIRED: &str = "ark.heptio.com/expired";
 /// Label on a Backup that another program wrote. It never expires.
 pub const FOREIGN: &str = "ark.heptio.com/foreign";
 /// Label, `"true"`, on a Backup that another program wrote: Ark may expire and delete it.
@@ -28,13 +30,29 @@ pub const ADOPTED: &str = "ark.heptio.com/adopted";
 pub const KEEP: &str = "ark.heptio.com/keep";
 /// Label, `"true"`: leave this object, or this namespace and its contents, out of backups.
 pub const EXCLUDE_FROM_BACKUP: &str = "ark.heptio.com/exclude-from-backup";
+/// Label on a Backup that a rollback took before it changed anything: the namespace.
+pub const SAFETY_BACKUP_OF: &str = "ark.heptio.com/safety-backup-of";
+/// Label on a workload that a rollback has stopped: what its `replicas` or `suspend` was.
+pub const STOPPED: &str = "ark.heptio.com/stopped";
+/// Label on a StatefulSet that a rollback has stopped: what its policy `whenScaled` was.
+pub const WHEN_SCALED: &str = "ark.heptio.com/when-scaled";
 
+/// Annotation on a safety backup: the PVCs whose files it copies, between commas.
+pub const SAFETY_CLAIMS: &str = "ark.heptio.com/safety-claims";
 /// Annotation, `"true"`: launch no Job, somebody runs `ark-run` by hand.
 pub const MANUAL: &str = "ark.heptio.com/manual";
 /// Annotation, `"true"`: this Backup mirrors a stored one and must never run.
 pub const SYNCED: &str = "ark.heptio.com/synced";
 /// Annotation on a Backup or Restore: its own `--restic-timeout`.
 pub const POD_VOLUME_TIMEOUT: &str = "ark.heptio.com/pod-volume-timeout";
+/// Annotation on a Backup or Restore: the name of its Job. It tells a deleted Job from one that was never created.
+pub const JOB: &str = "ark.heptio.com/job";
+/// Annotation on a Job and its pod: the object that it works for, as `Kind/name`.
+pub const OBJECT: &str = "ark.heptio.com/object";
+/// Annotation on a mover's Job: the node that it is for.
+pub const NODE: &str = "ark.heptio.com/node";
+/// Annotation on a `finalize` Job: why the run needs it.
+pub const FINALIZE_REASON: &str = "ark.heptio.com/reason";
 /// Annotation on a location: a new token asks for a sync.
 pub const SYNC: &str = "ark.heptio.com/sync";
 /// Annotation on a Backup: a new token asks for a verification.
@@ -45,13 +63,22 @@ pub const RETAINED: &str = "ark.heptio.com/retained";
 pub const TICK: &str = "ark.heptio.com/tick";
 /// Annotation, `"true"`, on a Backup that bears a Schedule's label but was made by hand. It expires by its TTL.
 pub const AD_HOC: &str = "ark.heptio.com/ad-hoc";
-/// Annotation on a pod: the post hooks that a backup owes it. A label of the same name makes such pods easy to find.
-pub const OWED_HOOKS: &str = "ark.heptio.com/owed-hooks";
+/// Annotation on a pod: the post hooks that a backup has yet to run in it. A label of the same name finds such pods.
+pub const PENDING_HOOKS: &str = "ark.heptio.com/owed-hooks";
 
 /// Finalizer that keeps a running Backup or Restore until it has been cleaned up after.
 pub const RUN_FINALIZER: &str = "ark.heptio.com/run";
 /// Finalizer that early Ark releases put on Backups.
 pub const OLD_GC_FINALIZER: &str = "gc.ark.heptio.com";
+
+/// How the namespaces of a restore test begin. Ten hex digits follow.
+pub const SCRATCH_PREFIX: &str = "ark-test-";
+
+/// Whether a namespace has the name of one that a restore test makes.
+pub fn is_scratch_namespace(name: &str) -> bool {
+    let id = name.strip_prefix(SCRATCH_PREFIX).and_then(|rest| rest.split('-').next());
+    id.is_some_and(|id| id.len() == 10 && id.chars().all(|c| c.is_ascii_hexdigit()))
+}
 
 /// A name as a label value. One past the 63-character limit is cut and given a hash, as Velero does it.
 pub fn value(name: &str) -> String {
@@ -65,6 +92,16 @@ pub fn value(name: &str) -> String {
 /// Looks up a key, given in Ark's spelling, in a JSON map of labels or annotations. Velero's spelling counts too.
 pub fn lookup<'a>(map: &'a serde_json::Value, key: &str) -> Option<&'a str> {
     map.get(key).or_else(|| map.get(velero_spelling(key)))?.as_str()
+}
+
+/// The same in a typed object's labels or annotations.
+pub(crate) fn get<'a>(map: &'a std::collections::BTreeMap<String, String>, key: &str) -> Option<&'a str> {
+    map.get(key).or_else(|| map.get(&velero_spelling(key))).map(String::as_str)
+}
+
+/// Labels or annotations for a typed object.
+pub(crate) fn map<const N: usize>(pairs: [(&str, &str); N]) -> std::collections::BTreeMap<String, String> {
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
 }
 
 /// An object's annotation, in either spelling.

@@ -38,8 +38,70 @@ api_struct! {
         pub validation_frequency: Option<Duration>,
         /// Encrypts what is written here.
         pub encryption: Option<Encryption>,
+        /// The public keys, beside this cluster's own, whose backups are restored. An age public key stands for the keys
+        /// that its identity has endorsed, and so does an empty list.
+        pub trusted_keys: Vec<String>,
         /// With `velero`, each backup also gets a copy of its objects that Velero can restore. Defaults to `ark`.
         pub archive_format: ArchiveFormat,
+        /// Locks every file that a stored backup needs. The bucket must have versioning and object lock.
+        pub object_lock: Option<ObjectLock>,
+        /// Reads a versioned bucket as it was at this time. The location is then read-only.
+        pub as_of: Option<Time>,
+    }
+}
+
+impl BackupStorageLocationSpec {
+    /// Whether Ark may only sync and restore from it.
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.access_mode == AccessMode::ReadOnly || self.as_of.is_some()
+    }
+
+    /// The flag of `ark backup-location set` that a read-only location needs first to become writable.
+    pub(crate) fn flag_to_write(&self) -> &'static str {
+        if self.as_of.is_some() { "--as-of none" } else { "--access-mode ReadWrite" }
+    }
+
+    /// Set if Ark locks its files.
+    pub(crate) fn lock_period(&self) -> Option<Duration> {
+        self.object_lock.as_ref().filter(|_| !self.is_read_only()).map(ObjectLock::period)
+    }
+}
+
+api_struct! {
+    /// How stored files are locked against deletion.
+    pub struct ObjectLock {
+        /// With `governance`, a special right lifts a lock. With `compliance`, nothing does.
+        pub mode: Option<LockMode>,
+        /// The least time that each lock has left to run, and for which a new backup is not deleted. Defaults to 720h.
+        pub period: Option<Duration>,
+    }
+}
+
+impl ObjectLock {
+    pub(crate) fn period(&self) -> Duration {
+        self.period.unwrap_or(Duration::from_secs(720 * 3600))
+    }
+}
+
+api_enum! {
+    /// Who can lift a lock.
+    pub enum LockMode {
+        /// Whoever has the right to bypass it.
+        Governance = "governance",
+        /// Nobody.
+        Compliance = "compliance",
+    }
+}
+
+api_struct! {
+    /// The last renewal of a location's locks.
+    pub struct ObjectLockStatus {
+        /// When it began.
+        pub renewal_time: Option<Time>,
+        /// Every file that a backup then needed is locked until this time, or longer.
+        pub locked_until: Option<Time>,
+        /// The generation of the spec that it followed.
+        pub observed_generation: i64,
     }
 }
 
@@ -126,8 +188,24 @@ api_struct! {
         pub last_validation_time: Option<Time>,
         /// The generation of the spec that was checked.
         pub observed_generation: i64,
-        /// The token of the `ark.heptio.com/sync` annotation that was last answered.
+        /// The token of the `ark.heptio.com/sync` annotation that was last processed.
         pub last_sync_request: String,
+        /// The last renewal of its locks.
+        pub object_lock: Option<ObjectLockStatus>,
+        /// The key that this cluster signs backups with. The first backup makes it.
+        pub signing: Option<LocationSigning>,
+    }
+}
+
+api_struct! {
+    /// The public part of a cluster's signing key.
+    pub struct LocationSigning {
+        /// The public key, for another cluster's `trustedKeys`.
+        pub key: String,
+        /// Earlier keys, which are still trusted.
+        pub retired_keys: Vec<String>,
+        /// The age public keys whose identities have endorsed the key.
+        pub endorsed_by: Vec<String>,
     }
 }
 

@@ -67,15 +67,16 @@ api_struct! {
 api_struct! {
     /// A stored file of a backup or restore.
     pub struct DownloadTarget {
-        /// BackupContents, BackupIndex, BackupLog, BackupResults, RestoreLog or RestoreResults.
+        /// BackupContents, BackupIndex, BackupLog, BackupResults, RestoreLog or RestoreResults. With
+        /// BackupStorageLocation, the Job serves all of that location's backups and repositories, as they are stored.
         pub kind: String,
-        /// The Backup or Restore.
+        /// The Backup, Restore or location.
         pub name: String,
     }
 }
 
 api_struct! {
-    /// The answer to a DownloadRequest.
+    /// The result of a DownloadRequest.
     pub struct DownloadRequestStatus {
         /// New, InProgress or Processed.
         pub phase: RequestPhase,

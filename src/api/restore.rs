@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use super::{ConfigMapReference, Duration, JobOptions, RestoreHooks, RunStatus};
+use super::{ConfigMapReference, Duration, JobOptions, RestoreHooks, RollbackOptions, RollbackStatus, RunStatus};
 
 api_struct! {
     /// What to bring back, and how. Only `cancel` can change once the restore has started.
@@ -42,11 +42,13 @@ api_struct! {
         pub or_label_selectors: Vec<LabelSelector>,
         /// Namespaces to restore under another name, from source to target.
         pub namespace_mapping: BTreeMap<String, String>,
-        /// False restores claims without their data.
+        /// False restores PVCs without their data.
         #[serde(rename = "restorePVs")]
         pub restore_pvs: Option<bool>,
-        /// Existing claims to overwrite with the backup's files, as `namespace/name` in the target cluster.
+        /// Existing PVCs to overwrite with the backup's files, as `namespace/name` in the target cluster.
         pub overwrite_claims: Vec<String>,
+        /// Files and folders to put back into live PVCs, as `namespace/claim:path`. Nothing else is restored then.
+        pub files: Vec<String>,
         /// Keep the node ports that the old cluster assigned.
         pub preserve_node_ports: Option<bool>,
         /// What to do with an object that exists and differs: none (the default), update or recreate.
@@ -63,8 +65,12 @@ api_struct! {
         pub hooks: RestoreHooks,
         /// Write nothing, and report what would be done.
         pub dry_run: bool,
+        /// Return the one live namespace in `includedNamespaces` to the backup, after a safety backup.
+        pub rollback: Option<RollbackOptions>,
         /// Restore what is intact in a damaged archive instead of refusing it.
         pub salvage: bool,
+        /// Restore a backup that has no signature, a wrong one, or one by a key that is not trusted.
+        pub allow_unsigned: bool,
         /// Resources, deadline and placement of the Job.
         pub job: JobOptions,
         /// Set to true to stop the restore. What it has created stays.
@@ -112,5 +118,7 @@ api_struct! {
         pub storage_location: String,
         /// The number of items with each outcome.
         pub outcomes: BTreeMap<String, u64>,
+        /// How far a rollback has come.
+        pub rollback: Option<RollbackStatus>,
     }
 }

@@ -3,20 +3,18 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    NamespaceResourceScope,
     api::core::v1::{ResourceRequirements, Toleration},
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
-use serde::{Serialize, de::DeserializeOwned};
 
-use super::Duration;
+use super::{Duration, Leasable};
 
 api_enum! {
     /// Where a Backup or Restore is in its life.
     pub enum Phase {
         /// Not started. It may be waiting for a slot.
         New = "New",
-        /// A runner has claimed it.
+        /// A runner is working on it.
         InProgress = "InProgress",
         /// Everything that was asked for was done.
         Completed = "Completed",
@@ -48,7 +46,7 @@ api_struct! {
         /// New, InProgress, Completed, PartiallyFailed, Failed, FailedValidation, Cancelled, Deleting or Missing.
         pub phase: Option<Phase>,
         /// Queued while it waits for a slot, Finished once the phase is final, Completed if that phase is Completed,
-        /// and on a Backup, Verified.
+        /// on a Backup, Trusted, Verified and Tested, and on a RestoreTest, CleanedUp.
         pub conditions: Vec<Condition>,
         /// Everything that is wrong with the spec.
         pub validation_errors: Vec<String>,
@@ -60,11 +58,11 @@ api_struct! {
         pub errors: u64,
         /// The first errors, then the first warnings. The results file has them all.
         pub problems: Vec<String>,
-        /// When a runner claimed the object.
+        /// When a runner started on it.
         pub start_timestamp: Option<Time>,
         /// When the run ended.
         pub completion_timestamp: Option<Time>,
-        /// The ID under which a runner claimed the object.
+        /// The ID of that runner's attempt.
         pub attempt: String,
         /// When that runner last showed that it is alive.
         pub heartbeat: Option<Time>,
@@ -88,6 +86,8 @@ api_struct! {
         pub total_bytes: u64,
         /// Bytes of volume data copied.
         pub bytes_done: u64,
+        /// A mover or helper pod that has yet to start, and why.
+        pub waiting_for: String,
     }
 }
 
@@ -137,10 +137,17 @@ pub(crate) mod condition {
     pub const FINISHED: &str = "Finished";
     pub const COMPLETED: &str = "Completed";
     pub const VERIFIED: &str = "Verified";
+    /// False if a restore would refuse the backup for its signature, and Unknown if there is no key to go by.
+    pub const TRUSTED: &str = "Trusted";
     pub const READY: &str = "Ready";
+    pub const TESTED: &str = "Tested";
+    /// False on a RestoreTest for as long as its scratch namespaces or disks may exist.
+    pub const CLEANED_UP: &str = "CleanedUp";
 
     /// The reason of a Verified condition that is false because stored data is known to be lost or corrupt.
     pub const DAMAGED: &str = "Damaged";
+    /// The reason of a CleanedUp condition that stays false, because every try has failed.
+    pub const GIVEN_UP: &str = "CleanupFailed";
 }
 
 /// Sets a condition. Its time moves only when its truth changes, so setting it again is no change.
@@ -190,11 +197,19 @@ impl RunStatus {
         self.phase.unwrap_or_default()
     }
 
+    fn begin(&mut self, attempt: &str) {
+        self.phase = Some(Phase::InProgress);
+        attempt.clone_into(&mut self.attempt);
+        (self.start_timestamp, self.heartbeat) = (Some(now()), Some(now()));
+        self.conditions.retain(|old| old.type_ != condition::QUEUED);
+    }
+
     /// Ends the run. `reason` says why it was not Completed, and is otherwise empty.
     pub(crate) fn finish(&mut self, phase: Phase, reason: &str) {
         self.phase = Some(phase);
         self.completion_timestamp = Some(now());
         self.heartbeat = None;
+        self.progress.waiting_for.clear();
         if matches!(phase, Phase::Failed | Phase::Cancelled) {
             self.failure_reason = clip(reason, 1024);
         }
@@ -220,6 +235,18 @@ impl RunStatus {
         damaged.map(|condition| condition.message.as_str())
     }
 
+    /// Why a restore would refuse a stored backup for its signature.
+    pub(crate) fn distrust(&self) -> Option<&str> {
+        let untrusted = self.conditions.iter().find(|c| c.type_ == condition::TRUSTED && c.status == "False");
+        untrusted.map(|condition| condition.message.as_str())
+    }
+
+    /// Whether a restore test may have scratch namespaces that Ark is yet to remove.
+    pub(crate) fn owes_cleanup(&self) -> bool {
+        let cleaned = self.conditions.iter().find(|c| c.type_ == condition::CLEANED_UP);
+        cleaned.is_some_and(|c| c.status == "False" && c.reason != condition::GIVEN_UP)
+    }
+
     /// Ends the run as FailedValidation.
     pub(crate) fn reject(&mut self, errors: &[String]) {
         self.validation_errors = errors.iter().take(20).map(|error| clip(error, 320)).collect();
@@ -227,19 +254,10 @@ impl RunStatus {
     }
 }
 
-/// A Backup or a Restore.
-pub(crate) trait RunObject:
-    kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + Clone
-    + std::fmt::Debug
-    + Serialize
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-{
-    /// The `ark-run` verb that runs it.
-    const VERB: &'static str;
+/// A Backup, a Restore or a RestoreTest.
+pub(crate) trait RunObject: Leasable {
+    /// The `ark-run` subcommand that runs it.
+    const SUBCOMMAND: &'static str;
 
     fn run_status(&self) -> Option<&RunStatus>;
 
@@ -247,8 +265,6 @@ pub(crate) trait RunObject:
 
     /// Copies the whole status, with the fields of the kind's own.
     fn take_status_from(&mut self, other: &Self);
-
-    fn cancel_requested(&self) -> bool;
 
     fn set_cancel(&mut self, cancel: bool);
 
@@ -260,7 +276,7 @@ pub(crate) trait RunObject:
 }
 
 macro_rules! run_object {
-    ($kind:ty, $verb:literal) => {
+    ($kind:ty, $subcommand:literal) => {
         impl $kind {
             /// The phase. A blank one means New.
             pub fn phase(&self) -> Phase {
@@ -268,8 +284,30 @@ macro_rules! run_object {
             }
         }
 
+        impl Leasable for $kind {
+            fn is_new(&self) -> bool {
+                self.phase() == Phase::New
+            }
+
+            fn is_final(&self) -> bool {
+                self.phase().is_final()
+            }
+
+            fn attempt(&self) -> &str {
+                self.run_status().map_or("", |status| &status.attempt)
+            }
+
+            fn begin(&mut self, attempt: &str) {
+                self.run_status_mut().begin(attempt);
+            }
+
+            fn cancel_requested(&self) -> bool {
+                self.spec.cancel
+            }
+        }
+
         impl RunObject for $kind {
-            const VERB: &'static str = $verb;
+            const SUBCOMMAND: &'static str = $subcommand;
 
             fn run_status(&self) -> Option<&RunStatus> {
                 self.status.as_ref().map(|status| &status.run)
@@ -277,10 +315,6 @@ macro_rules! run_object {
 
             fn run_status_mut(&mut self) -> &mut RunStatus {
                 &mut self.status.get_or_insert_default().run
-            }
-
-            fn cancel_requested(&self) -> bool {
-                self.spec.cancel
             }
 
             fn set_cancel(&mut self, cancel: bool) {
@@ -300,3 +334,4 @@ macro_rules! run_object {
 
 run_object!(super::Backup, "backup");
 run_object!(super::Restore, "restore");
+run_object!(super::RestoreTest, "test");

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::BackupSpec;
+use super::{BackupSpec, ScheduledTest};
 
 api_struct! {
     /// When to back up, what, and which backups to keep.
@@ -33,6 +33,8 @@ api_struct! {
         pub retention: Option<Retention>,
         /// Verify each backup once it is stored.
         pub verify: bool,
+        /// Test the newest backup at intervals, by restoring it into scratch namespaces.
+        pub restore_test: Option<ScheduledTest>,
         /// Delete the Backup objects, though not their stored data, with the Schedule.
         pub use_owner_references_in_backup: Option<bool>,
         /// Skip a tick that is due now. Ark sets this back to false.
@@ -97,5 +99,7 @@ api_struct! {
         pub last_skipped: Option<Time>,
         /// The next tick.
         pub next_backup: Option<Time>,
+        /// When the last RestoreTest was created.
+        pub last_test: Option<Time>,
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::run::set_outcome;
+use super::{Leasable, run::set_outcome};
 
 api_struct! {
     /// A mounted volume, and the repository that its files go to or come from.
@@ -79,8 +79,25 @@ api_struct! {
         pub replace: bool,
         /// Delete what the volume holds without those checks, because an interrupted restore wrote it.
         pub restart: bool,
+        /// Restore only these files and folders, in place of the live ones, and leave all others as they are.
+        pub paths: Vec<String>,
         /// Leave holes for long runs of zeros.
         pub sparse: bool,
+        /// Who the workload runs as. If owners, modes or ACLs cannot be set, the copy fails unless this user can still
+        /// read the files.
+        pub workload: VolumeUser,
+    }
+}
+
+api_struct! {
+    /// A user and its groups.
+    pub struct VolumeUser {
+        /// The user ID. The default is the first owner of the saved files who is not root.
+        pub run_as_user: Option<u32>,
+        /// The group ID. The default is the group of that user's saved files.
+        pub run_as_group: Option<u32>,
+        /// Its other groups, `fsGroup` among them.
+        pub supplemental_groups: Vec<u32>,
     }
 }
 
@@ -114,8 +131,10 @@ api_struct! {
         pub phase: VolumeCopyPhase,
         /// Finished once the phase is final, and Completed if that phase is Completed.
         pub conditions: Vec<Condition>,
-        /// Why it failed.
+        /// Why it failed, or while it is New, what keeps its mover from starting.
         pub message: String,
+        /// The owners, modes and other metadata that a restore could not set.
+        pub warning: String,
         /// The mover is ready, and waits for `spec.paused` to be cleared.
         pub prepared: bool,
         /// A restore was refused because the volume holds files.
@@ -137,6 +156,8 @@ api_struct! {
         pub changing_file_count: u64,
         /// Folders in which the storage system shows its own snapshots. They are neither copied nor changed.
         pub skipped_folders: Vec<String>,
+        /// The ID of the mover's attempt.
+        pub attempt: String,
         /// When the mover started.
         pub start_timestamp: Option<Time>,
         /// When it ended.
@@ -145,11 +166,10 @@ api_struct! {
 }
 
 impl VolumeCopyStatus {
-    /// The status of a copy that somebody other than its mover ends.
-    pub(crate) fn ended(phase: VolumeCopyPhase, why: &str) -> Self {
-        let mut status = Self { phase, message: super::clip(why, 1024), ..Self::default() };
-        status.conclude();
-        status
+    /// Ends a copy that its mover has not ended.
+    pub(crate) fn end(&mut self, phase: VolumeCopyPhase, why: &str) {
+        (self.phase, self.message) = (phase, super::clip(why, 1024));
+        self.conclude();
     }
 
     /// Sets the end time and the conditions, once the phase is final.
@@ -158,6 +178,38 @@ impl VolumeCopyStatus {
         set_outcome(&mut self.conditions, self.phase == VolumeCopyPhase::Completed, self.phase.as_str(), &self.message);
     }
 }
+
+macro_rules! leasable_copy {
+    ($kind:ty) => {
+        impl Leasable for $kind {
+            fn is_new(&self) -> bool {
+                self.status.as_ref().is_none_or(|status| status.phase == VolumeCopyPhase::New)
+            }
+
+            fn is_final(&self) -> bool {
+                self.status.as_ref().is_some_and(|status| status.phase.is_final())
+            }
+
+            fn attempt(&self) -> &str {
+                self.status.as_ref().map_or("", |status| &status.attempt)
+            }
+
+            fn begin(&mut self, attempt: &str) {
+                let status = self.status.get_or_insert_default();
+                (status.phase, status.start_timestamp) = (VolumeCopyPhase::InProgress, Some(super::now()));
+                attempt.clone_into(&mut status.attempt);
+                status.message.clear();
+            }
+
+            fn cancel_requested(&self) -> bool {
+                self.spec.copy.cancel
+            }
+        }
+    };
+}
+
+leasable_copy!(PodVolumeBackup);
+leasable_copy!(PodVolumeRestore);
 
 api_struct! {
     /// Bytes copied.

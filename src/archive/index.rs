@@ -1,8 +1,10 @@
 //! The index: zstd-compressed JSON, one line for each frame that holds objects. It is only ever streamed.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{self, Frame};
@@ -47,10 +49,10 @@ impl Line {
 /// Hands each line of an index to `visit`.
 pub(super) fn walk(index: &Source, mut visit: impl FnMut(Line) -> Result<()>) -> Result<()> {
     let mut input = BufReader::new(frame::decoder(index.open()?)?);
-    let mut tally = limits::Tally::default();
+    let mut totals = limits::Totals::default();
     let mut text = Vec::new();
     while let Some(line) = next_line(&mut input, &mut text).context("the index cannot be used")? {
-        tally.add(line.items.len() as u64, line.frame.tar_size)?;
+        totals.add(line.items.len() as u64, line.frame.tar_size)?;
         visit(line)?;
     }
     Ok(())
@@ -61,9 +63,13 @@ fn next_line(input: &mut impl BufRead, text: &mut Vec<u8>) -> Result<Option<Line
     if input.take(MAX_LINE_BYTES).read_until(b'\n', text)? == 0 {
         return Ok(None);
     }
+    parse_line(text).map(Some)
+}
+
+fn parse_line(text: &[u8]) -> Result<Line> {
     let line: Line = serde_json::from_slice(text).map_err(|_| anyhow!("a line is malformed or too long"))?;
     line.check()?;
-    Ok(Some(line))
+    Ok(line)
 }
 
 /// Every key in an archive, sorted, from its index alone.
@@ -79,13 +85,58 @@ pub(crate) fn list_keys(index: &Source) -> Result<Vec<ItemKey>> {
 
 /// One object, read from the only frame that holds it.
 pub(crate) fn find_item(index: &Source, archive: &Source, key: &ItemKey) -> Result<Option<Entry>> {
-    let mut holder = None;
+    let mut found = None;
     walk(index, |line| {
         if line.frame.resource == key.resource && line.keys().any(|listed| listed == *key) {
-            holder = Some(line);
+            found = Some(line);
         }
         Ok(())
     })?;
-    let Some(line) = holder else { return Ok(None) };
+    let Some(line) = found else { return Ok(None) };
     Ok(line.read(archive)?.into_iter().find(|entry| entry.key == *key))
+}
+
+/// An archive's types, and the object that was looked for.
+pub(crate) struct Lookup {
+    pub resources: BTreeSet<String>,
+    pub entry: Option<Entry>,
+}
+
+/// The object of this namespace and name in the type that `choose` picks from the archive's.
+///
+/// It is for searching many archives, so the names in a line are parsed only if its text holds the wanted ones.
+pub(crate) fn look_up(
+    index: &Source,
+    archive: &Source,
+    (namespace, name): (&str, &str),
+    choose: impl FnOnce(&BTreeSet<String>) -> Option<String>,
+) -> Result<Lookup> {
+    let wanted = serde_json::to_vec(&(namespace, name))?;
+    let (wanted, mut input) =
+        (Finder::new(&wanted), BufReader::with_capacity(128 << 10, frame::decoder(index.open()?)?));
+    let (mut resources, mut found, mut totals) = (BTreeSet::new(), BTreeMap::new(), limits::Totals::default());
+    let (mut text, unusable) = (Vec::new(), "the index cannot be used");
+    while input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut text).context(unusable)? > 0 {
+        totals.add(1, text.len() as u64)?;
+        match frame_of(&text).filter(|_| wanted.find(&text).is_none()) {
+            Some(frame) => resources.extend([frame.resource]),
+            None => {
+                let line = parse_line(&text).context(unusable)?;
+                resources.insert(line.frame.resource.clone());
+                if line.items.iter().any(|item| item.0 == namespace && item.1 == name) {
+                    found.insert(line.frame.resource.clone(), line);
+                }
+            }
+        }
+        text.clear();
+    }
+    let entries = choose(&resources).and_then(|resource| found.get(&resource)).map(|line| line.read(archive));
+    let is_wanted = |entry: &Entry| entry.key.namespace == namespace && entry.key.name == name;
+    Ok(Lookup { entry: entries.transpose()?.into_iter().flatten().find(is_wanted), resources })
+}
+
+/// The start of a whole line in the compact form that Ark writes.
+fn frame_of(line: &[u8]) -> Option<Frame> {
+    let start = line.strip_suffix(b"]]}\n")?.strip_prefix(br#"{"frame":"#)?;
+    Frame::deserialize(&mut serde_json::Deserializer::from_slice(start)).ok()
 }

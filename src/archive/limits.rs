@@ -19,12 +19,12 @@ const MAX_NAME_BYTES: usize = 16 << 10;
 
 /// Counts entries and decompressed bytes against their limits.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Totals {
     entries: u64,
     bytes: u64,
 }
 
-impl Tally {
+impl Totals {
     pub(super) fn add(&mut self, entries: u64, bytes: u64) -> Result<()> {
         self.entries = self.entries.saturating_add(entries);
         self.bytes = self.bytes.saturating_add(bytes);

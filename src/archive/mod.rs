@@ -8,28 +8,28 @@
 //! A [`Reader`] exists only once every entry has passed [`admit`]. The gzip archives of Velero and early Ark are
 //! rewritten into this form when opened, so there is one way to read.
 
-mod crypto;
+mod encryption;
 mod frame;
 mod index;
 mod item;
-mod legacy;
 mod limits;
 mod path;
+mod random_access;
 mod reader;
 mod salvage;
-mod source;
 mod tarball;
 #[cfg(test)]
 mod tests;
-pub(crate) mod velero;
+mod velero_reader;
+pub(crate) mod velero_writer;
 mod writer;
 
-pub(crate) use crypto::{Keys, generate_key};
-pub(crate) use index::{find_item, list_keys};
+pub(crate) use encryption::{Keys, generate_key};
+pub(crate) use index::{Lookup, find_item, list_keys, look_up};
 pub(crate) use item::{Entry, ItemKey};
 pub(crate) use limits::{admit, admit_checked};
+pub(crate) use random_access::Source;
 pub(crate) use reader::Reader;
-pub(crate) use source::Source;
 pub(crate) use writer::Writer;
 
 /// The SHA-256 of `bytes`, in hex.

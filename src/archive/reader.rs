@@ -21,7 +21,7 @@ pub(crate) struct Reader(Arc<Inner>);
 struct Inner {
     source: Source,
     contents: Contents,
-    /// The frame of the last lookup. Lookups come in runs: claim after claim asks for its volume.
+    /// The frame of the last lookup. Lookups come in runs: PVC after PVC asks for its volume.
     recent: Mutex<Option<(u32, Vec<Entry>)>>,
 }
 
@@ -30,7 +30,7 @@ struct Inner {
 pub(super) struct Contents {
     frames: Vec<Frame>,
     /// Each object's frame, sorted for searching.
-    places: Vec<(Fingerprint, u32)>,
+    frame_by_key: Vec<(Fingerprint, u32)>,
     counts: BTreeMap<String, u64>,
     pub lost: Vec<String>,
 }
@@ -38,7 +38,7 @@ pub(super) struct Contents {
 impl Contents {
     pub(super) fn add(&mut self, frame: Frame, entries: &[Entry]) {
         let number = self.frames.len() as u32;
-        self.places.extend(entries.iter().map(|entry| (entry.key.fingerprint(), number)));
+        self.frame_by_key.extend(entries.iter().map(|entry| (entry.key.fingerprint(), number)));
         *self.counts.entry(frame.resource.clone()).or_default() += entries.len() as u64;
         self.frames.push(frame);
     }
@@ -56,9 +56,9 @@ impl Contents {
     }
 
     pub(super) fn into_reader(mut self, source: Source) -> Result<Reader> {
-        self.places.sort_unstable();
-        self.places.shrink_to_fit();
-        ensure!(self.places.windows(2).all(|pair| pair[0].0 != pair[1].0), "the archive holds an object twice");
+        self.frame_by_key.sort_unstable();
+        self.frame_by_key.shrink_to_fit();
+        ensure!(self.frame_by_key.windows(2).all(|pair| pair[0].0 != pair[1].0), "the archive holds an object twice");
         Ok(Reader(Arc::new(Inner { source, contents: self, recent: Mutex::default() })))
     }
 }
@@ -128,8 +128,8 @@ impl Reader {
     }
 
     fn frame_of(&self, key: &ItemKey) -> Option<u32> {
-        let places = &self.0.contents.places;
-        places.binary_search_by_key(&key.fingerprint(), |place| place.0).ok().map(|at| places[at].1)
+        let frame_by_key = &self.0.contents.frame_by_key;
+        frame_by_key.binary_search_by_key(&key.fingerprint(), |entry| entry.0).ok().map(|at| frame_by_key[at].1)
     }
 }
 

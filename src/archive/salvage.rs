@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::frame::{self, Frame};
+use super::random_access::CHUNK;
 use super::reader::Contents;
-use super::source::CHUNK;
 use super::{Entry, Reader, Source, index, limits, sha256};
 
 /// How every zstd frame starts.
@@ -38,7 +38,7 @@ fn by_index(archive: &Source, index: &Source) -> Result<Contents> {
 
 fn by_scanning(archive: &Source) -> Result<Contents> {
     let mut contents = Contents::default();
-    let mut tally = limits::Tally::default();
+    let mut totals = limits::Totals::default();
     let (mut intact_to, mut search_from, mut ended) = (0, 0, false);
     while let Some(offset) = next_magic(archive, search_from) {
         let Some((stored, entries)) = frame_at(archive, offset) else {
@@ -52,7 +52,7 @@ fn by_scanning(archive: &Source) -> Result<Contents> {
         (intact_to, search_from) = (offset + size, offset + size);
         // Only the first frame and the last hold no object.
         ended = entries.is_empty() && offset > 0;
-        tally.add(entries.len() as u64, entries.iter().map(|entry| entry.json.len() as u64).sum())?;
+        totals.add(entries.len() as u64, entries.iter().map(|entry| entry.json.len() as u64).sum())?;
         if let Some(first) = entries.first() {
             let resource = first.key.resource.clone();
             contents

@@ -42,14 +42,14 @@ impl Run {
 /// outside and oversized entries are refused from their headers.
 pub(super) fn walk(input: impl Read, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
     let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Rationed { input, allowance: &allowance });
-    let mut tally = limits::Tally::default();
+    let mut archive = tar::Archive::new(Limited { input, allowance: &allowance });
+    let mut totals = limits::Totals::default();
     for file in archive.entries()? {
         let mut file = file.map_err(unreadable)?;
         let name = String::from_utf8_lossy(&file.path_bytes()).into_owned();
         allowance.set(limits::MAX_OBJECT_BYTES);
         let entry = read(&mut file, &name).with_context(|| format!("entry {name:?}"))?;
-        tally.add(entry.is_some().into(), BLOCK + file.size())?;
+        totals.add(entry.is_some().into(), BLOCK + file.size())?;
         entry.map(&mut visit).transpose()?;
         allowance.set(MAX_HEADER_BYTES);
     }
@@ -87,12 +87,12 @@ fn read(file: &mut tar::Entry<'_, impl Read>, name: &str) -> Result<Option<Entry
 }
 
 /// A reader that fails once its allowance is spent.
-struct Rationed<'a, R> {
+struct Limited<'a, R> {
     input: R,
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         let left = self.allowance.get().checked_sub(count as u64);

@@ -232,7 +232,7 @@ fn an_index_past_the_limits_is_refused_before_any_frame_is_read() {
     let lines = format!("{}\n", json!({"frame": frame, "items": [["shop", "a"]]})).repeat(4097);
     let index = source(zstd::encode_all(lines.as_bytes(), 1).unwrap(), None);
     assert!(failure(Reader::open(source(Vec::new(), None), &index)).contains("limit of 64 GiB"));
-    assert!(failure(limits::Tally::default().add(limits::MAX_ENTRIES + 1, 0)).contains("limit of 2000000 objects"));
+    assert!(failure(limits::Totals::default().add(limits::MAX_ENTRIES + 1, 0)).contains("limit of 2000000 objects"));
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub(crate) struct Writer<A: Write, I: Write> {
     open: BTreeMap<String, OpenFrame>,
     open_bytes: usize,
     seen: HashSet<Fingerprint>,
-    tally: limits::Tally,
+    totals: limits::Totals,
 }
 
 struct OpenFrame {
@@ -40,8 +40,8 @@ impl<A: Write, I: Write> Writer<A, I> {
         index.include_checksum(true)?;
         let mut compressor = zstd::bulk::Compressor::new(LEVEL)?;
         compressor.include_checksum(true)?;
-        let (open, seen, tally) = Default::default();
-        let mut writer = Self { archive, index, compressor, offset: 0, open, open_bytes: 0, seen, tally };
+        let (open, seen, totals) = Default::default();
+        let mut writer = Self { archive, index, compressor, offset: 0, open, open_bytes: 0, seen, totals };
         let mut header = Run::new();
         header.append("metadata/version", LAYOUT_VERSION)?;
         writer.write_frame(header.bytes())?;
@@ -62,7 +62,7 @@ impl<A: Write, I: Write> Writer<A, I> {
         frame.items.push((key.namespace.clone(), key.name.clone()));
         let after = frame.tar.bytes().len();
         self.open_bytes += after - before;
-        self.tally.add(1, (after - before) as u64)?;
+        self.totals.add(1, (after - before) as u64)?;
         if after >= TARGET_BYTES || self.open_bytes > MAX_OPEN_BYTES {
             self.close_fullest()?;
         }

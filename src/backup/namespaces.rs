@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::scope::{Scope, is_labelled_out};
 use crate::{
-    cluster::{Places, RawObject},
+    api::labels,
+    cluster::{ListPlanner, RawObject},
     filter::{NameFilter, is_glob},
 };
 
@@ -47,11 +48,13 @@ impl Namespaces {
 
     /// Holds also for a namespace that was created after the others were read.
     pub fn covers(&self, scope: &Scope, namespace: &str) -> bool {
-        scope.namespaces.allows(namespace) && !self.closed.contains_key(namespace)
+        // A restore test may have started since, and the label that keeps its namespaces out was then not seen.
+        let is_scratch = labels::is_scratch_namespace(namespace) && !self.open.contains_key(namespace);
+        scope.namespaces.allows(namespace) && !self.closed.contains_key(namespace) && !is_scratch
     }
 
-    pub fn places(&self) -> Places {
-        Places::new(self.open.keys().cloned().collect(), self.total)
+    pub fn list_planner(&self) -> ListPlanner {
+        ListPlanner::new(self.open.keys().cloned().collect(), self.total)
     }
 
     /// A Namespace object is saved if it was asked for by name or label, or holds something that is saved.

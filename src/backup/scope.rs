@@ -2,15 +2,14 @@
 
 use std::collections::HashSet;
 
-use super::prepare::has_scoped_filters;
+use super::spec::has_scoped_filters;
 use crate::{
     api::{BackupSpec, labels},
     archive::ItemKey,
     cluster::{Discovery, RawObject, ResourceType},
     filter::{self, NameFilter, ResourceFilter, Selector},
+    kinds::{NAMESPACES, SECRETS},
 };
-
-pub(super) const NAMESPACES: &str = "namespaces";
 
 /// One object served by two groups, with the one that is saved first. Saving both would create it twice.
 const COHABITING: [(&str, &str); 6] = [
@@ -22,16 +21,20 @@ const COHABITING: [(&str, &str); 6] = [
     ("events", "events.events.k8s.io"),
 ];
 
-/// These compute their answers and store nothing, so one that is down costs a backup nothing.
+/// These compute their responses and store nothing, so one that is down costs a backup nothing.
 const METRICS_GROUPS: [&str; 3] = ["metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io"];
 
 /// They point at storage of the old cluster, and restoring one would take a new snapshot of an empty volume.
-const SNAPSHOT_TYPES: [&str; 2] =
-    ["volumesnapshots.snapshot.storage.k8s.io", "volumesnapshotcontents.snapshot.storage.k8s.io"];
+const SNAPSHOT_TYPES: [&str; 4] = [
+    "volumesnapshots.snapshot.storage.k8s.io",
+    "volumesnapshotcontents.snapshot.storage.k8s.io",
+    "volumegroupsnapshots.groupsnapshot.storage.k8s.io",
+    "volumegroupsnapshotcontents.groupsnapshot.storage.k8s.io",
+];
 
 /// How far a filter reaches among cluster-scoped types.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Reach {
+enum ClusterScope {
     Listed,
     RelatedOnly,
     None,
@@ -42,7 +45,7 @@ pub(crate) struct Scope {
     pub selector: Selector,
     namespaced: ResourceFilter,
     cluster: ResourceFilter,
-    reach: Reach,
+    cluster_scope: ClusterScope,
     /// Under scoped filters a related item need not be on an include list.
     scoped: bool,
     ark_namespace: String,
@@ -65,10 +68,10 @@ impl Scope {
             let classic = resources(&spec.included_resources, &spec.excluded_resources);
             (classic.clone(), classic, spec.include_cluster_resources.unwrap_or(namespaces.allows_all()))
         };
-        let reach = match (listed, spec.include_cluster_resources) {
-            (true, _) => Reach::Listed,
-            (false, Some(false)) => Reach::None,
-            (false, _) => Reach::RelatedOnly,
+        let cluster_scope = match (listed, spec.include_cluster_resources) {
+            (true, _) => ClusterScope::Listed,
+            (false, Some(false)) => ClusterScope::None,
+            (false, _) => ClusterScope::RelatedOnly,
         };
         let selector = Selector::new(spec.label_selector.as_ref(), &spec.or_label_selectors);
         Self {
@@ -76,7 +79,7 @@ impl Scope {
             selector,
             namespaced,
             cluster,
-            reach,
+            cluster_scope,
             scoped,
             ark_namespace: ark_namespace.into(),
             key_secrets,
@@ -91,7 +94,7 @@ impl Scope {
     pub fn types(&self, discovery: &Discovery) -> Vec<ResourceType> {
         let wanted = |of: &&ResourceType| {
             let (id, filter) = (of.id(), self.filter_for(of));
-            let pair = COHABITING.iter().find(|(kept, twin)| id == *kept || id == *twin);
+            let pair = COHABITING.iter().find(|(kept, other)| id == *kept || id == *other);
             let allowed = match pair {
                 Some((kept, _)) if id != *kept && discovery.get(kept).is_some() => false,
                 Some(&(a, b)) => (filter.allows(a) || filter.allows(b)) && !filter.excludes(a) && !filter.excludes(b),
@@ -100,26 +103,27 @@ impl Scope {
             allowed
                 && id != NAMESPACES
                 && !filter::is_arks_own_type(&id)
-                && (of.namespaced || self.reach == Reach::Listed)
+                && (of.namespaced || self.cluster_scope == ClusterScope::Listed)
         };
         discovery.types().filter(|of| is_restorable(of)).filter(wanted).cloned().collect()
     }
 
     pub fn allows_related(&self, of: &ResourceType) -> bool {
         let (id, filter) = (of.id(), self.filter_for(of));
-        (of.namespaced || self.reach != Reach::None)
+        (of.namespaced || self.cluster_scope != ClusterScope::None)
             && if self.scoped { !filter.excludes(&id) } else { filter.allows(&id) }
     }
 
     /// A restore needs a namespace's labels whichever types were asked for, so only a refusal leaves it out.
     pub fn saves_namespaces(&self) -> bool {
-        self.reach != Reach::None && (!self.cluster.excludes(NAMESPACES) || self.cluster.excludes("any-other-type"))
+        self.cluster_scope != ClusterScope::None
+            && (!self.cluster.excludes(NAMESPACES) || self.cluster.excludes("any-other-type"))
     }
 
     /// Why a selected object is left out, if it is.
     pub fn skip_reason(&self, key: &ItemKey, object: &RawObject) -> Option<&'static str> {
         let is_key =
-            key.resource == "secrets" && key.namespace == self.ark_namespace && self.key_secrets.contains(&key.name);
+            key.resource == SECRETS && key.namespace == self.ark_namespace && self.key_secrets.contains(&key.name);
         if object.deleting {
             Some("it is being deleted")
         } else if is_labelled_out(object) {
@@ -144,7 +148,8 @@ impl Scope {
                 && (filter.includes_all() || filter.entries().iter().any(in_group))
         };
         !METRICS_GROUPS.contains(&group)
-            && (could_match(&self.namespaced) || (self.reach == Reach::Listed && could_match(&self.cluster)))
+            && (could_match(&self.namespaced)
+                || (self.cluster_scope == ClusterScope::Listed && could_match(&self.cluster)))
     }
 
     /// One unknown type among several may be optional. With no known one, a typing mistake would save nothing.
@@ -155,7 +160,7 @@ impl Scope {
     }
 
     /// Where the filters probably do not do what their author meant.
-    pub fn surprises(&self, discovery: &Discovery) -> Vec<String> {
+    pub fn filter_warnings(&self, discovery: &Discovery) -> Vec<String> {
         let mut warnings = Vec::new();
         let mut entries: Vec<_> = self.namespaced.entries().iter().chain(self.cluster.entries()).collect();
         entries.sort();
@@ -165,14 +170,16 @@ impl Scope {
             let mut matching = discovery.types().filter(|of| is_restorable(of) && pattern.allows(&of.id())).peekable();
             if matching.peek().is_none() {
                 warnings.push(format!("{entry:?} matches no type that can be saved; see `kubectl api-resources`"));
-            } else if self.reach != Reach::Listed && matching.all(|of| !of.namespaced && of.id() != NAMESPACES) {
+            } else if self.cluster_scope != ClusterScope::Listed
+                && matching.all(|of| !of.namespaced && of.id() != NAMESPACES)
+            {
                 warnings.push(format!(
                     "{entry} is cluster-scoped, so at most those that saved objects need are saved; \
                      set --include-cluster-resources to save them all"
                 ));
             }
         }
-        if self.reach == Reach::RelatedOnly && !self.scoped && self.namespaces.includes_all() {
+        if self.cluster_scope == ClusterScope::RelatedOnly && !self.scoped && self.namespaces.includes_all() {
             warnings.push(
                 "excluding a namespace leaves out every cluster-scoped object that no saved object needs; \
                  set --include-cluster-resources to keep them"
@@ -263,9 +270,9 @@ mod tests {
 
     #[test]
     fn filters_that_select_less_than_they_seem_to_are_pointed_out() {
-        let surprises = |spec| scope(spec).surprises(&discovery()).join("\n");
-        assert_eq!(surprises(json!({"includedNamespaces": ["a"], "includedResources": ["pods"]})), "");
-        assert!(surprises(json!({"includedResources": ["pdos"]})).contains("\"pdos\" matches no type"));
-        assert!(surprises(json!({"excludedNamespaces": ["a"]})).contains("excluding a namespace"));
+        let filter_warnings = |spec| scope(spec).filter_warnings(&discovery()).join("\n");
+        assert_eq!(filter_warnings(json!({"includedNamespaces": ["a"], "includedResources": ["pods"]})), "");
+        assert!(filter_warnings(json!({"includedResources": ["pdos"]})).contains("\"pdos\" matches no type"));
+        assert!(filter_warnings(json!({"excludedNamespaces": ["a"]})).contains("excluding a namespace"));
     }
 }

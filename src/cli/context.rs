@@ -1,26 +1,29 @@
 //! The global flags, and the cluster and store that they lead to.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
-use kube::ResourceExt;
+use anyhow::{Context as _, Result, anyhow, ensure};
+use kube::config::Kubeconfig;
+use kube::core::{ObjectMeta, PartialObjectMeta};
 use tokio::sync::OnceCell;
 
-use super::doubt;
-use super::objects::{Objects, Select, missing};
-use super::output::{clean, note};
-use super::program::hints;
-use crate::api::{Backup, BackupStorageLocation, BackupStorageLocationSpec, DEFAULT_NAMESPACE};
-use crate::cluster::{Cluster, Connection};
+use super::flags;
+use super::output::{clean, did_you_mean, note, with_program_name};
+use crate::api::{BackupStorageLocation, BackupStorageLocationSpec, DEFAULT_NAMESPACE};
+use crate::cluster::{ApiError, Cluster, Connection};
 use crate::run::{Env, Settings};
-use crate::store::{self, Store, StoredBackup};
-use crate::volume;
+use crate::store::{self, Store};
+
+/// A warning is not worth a long wait.
+const WARNING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
-pub(super) struct Globals {
+pub(crate) struct Globals {
     /// The namespace that Ark is installed in [default: heptio-ark]
-    #[arg(short, long, global = true, env = "ARK_NAMESPACE", hide_env_values = true, value_parser = super::flags::name)]
+    #[arg(short, long, global = true, env = "ARK_NAMESPACE", hide_env_values = true, value_parser = flags::name)]
     namespace: Option<String>,
     /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
@@ -40,68 +43,94 @@ pub(super) struct Globals {
     /// A file of age private keys to decrypt with. May be repeated
     #[arg(long, global = true, value_name = "FILE")]
     identity: Vec<PathBuf>,
+    #[command(flatten)]
+    protection: flags::Protection,
+    /// A public signing key whose backups are restored, or an age public key for those that it has endorsed. May be repeated
+    #[arg(long, global = true, value_name = "KEY", value_delimiter = ',')]
+    trusted_key: Vec<String>,
     /// With `=false`, use no colour, as `NO_COLOR` does
     #[arg(long, global = true, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     colorized: Option<bool>,
 }
 
 /// What every command is given. Nothing is connected to until a command asks for it.
-pub(super) struct Context {
+pub(crate) struct Context {
     globals: Globals,
     cluster: OnceCell<Cluster>,
     store: OnceCell<Store>,
-    namespace_doubted: OnceCell<()>,
+    namespace_checked: OnceCell<()>,
     helper_image: OnceCell<String>,
+    helper_pull_secrets: OnceCell<Vec<String>>,
 }
 
 impl Context {
-    pub(super) fn new(globals: Globals) -> Self {
+    pub(crate) fn new(globals: Globals) -> Self {
         if globals.colorized == Some(false) {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
-        let (cluster, store, namespace_doubted, helper_image) = Default::default();
-        Self { globals, cluster, store, namespace_doubted, helper_image }
+        let (cluster, store, namespace_checked, helper_image, helper_pull_secrets) = Default::default();
+        Self { globals, cluster, store, namespace_checked, helper_image, helper_pull_secrets }
     }
 
-    pub(super) fn namespace(&self) -> &str {
+    pub(crate) fn namespace(&self) -> &str {
         self.explicit_namespace().unwrap_or(DEFAULT_NAMESPACE)
     }
 
-    pub(super) fn explicit_namespace(&self) -> Option<&str> {
+    pub(crate) fn explicit_namespace(&self) -> Option<&str> {
         self.globals.namespace.as_deref()
     }
 
-    pub(super) fn direct(&self) -> bool {
+    pub(crate) fn direct(&self) -> bool {
         self.globals.store.is_some()
     }
 
-    pub(super) fn recipients(&self) -> &[String] {
+    pub(crate) fn recipients(&self) -> &[String] {
         &self.globals.recipient
     }
 
-    pub(super) fn identity_files(&self) -> &[PathBuf] {
+    pub(crate) fn identity_files(&self) -> &[PathBuf] {
         &self.globals.identity
     }
 
-    pub(super) fn no_encryption(&self) -> bool {
+    pub(crate) fn no_encryption(&self) -> bool {
         self.globals.no_encryption
     }
 
     /// Puts `--recipient` or `--no-encryption` into a location, in place of its earlier choice.
-    pub(super) fn choose_encryption(&self, spec: &mut BackupStorageLocationSpec) {
+    pub(crate) fn choose_encryption(&self, spec: &mut BackupStorageLocationSpec) {
         if self.no_encryption() || !self.recipients().is_empty() {
             let encryption = spec.encryption.get_or_insert_default();
             (encryption.recipients, encryption.disabled) = (self.recipients().to_vec(), self.no_encryption());
         }
     }
 
-    pub(super) fn use_helper_image(&self, image: &str) {
+    pub(crate) fn protection(&self) -> &flags::Protection {
+        &self.globals.protection
+    }
+
+    /// `None` without the flag. An empty value stands for no key.
+    pub(crate) fn trusted_keys(&self) -> Option<Vec<String>> {
+        let given = &self.globals.trusted_key;
+        let keys = given.iter().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        (!given.is_empty()).then(|| keys.collect())
+    }
+
+    /// Ark's folder among the user's settings.
+    pub(crate) fn config_dir(&self) -> Option<PathBuf> {
+        dirs::config_dir().map(|folder| folder.join("ark"))
+    }
+
+    pub(crate) fn use_helper_image(&self, image: &str) {
         self.helper_image.set(image.to_owned()).ok();
     }
 
+    pub(crate) fn use_helper_pull_secrets(&self, names: &[String]) {
+        self.helper_pull_secrets.set(names.to_vec()).ok();
+    }
+
     /// Refuses the key flags where a Job does the work, since it sees only its location's keys.
-    pub(super) fn refuse_keys(&self) -> Result<()> {
+    pub(crate) fn refuse_keys(&self) -> Result<()> {
         ensure!(
             self.recipients().is_empty(),
             "--recipient goes with --store; in a cluster, use `ark backup-location set NAME --recipient KEY`"
@@ -110,6 +139,7 @@ impl Context {
             !self.no_encryption(),
             "--no-encryption goes with --store; in a cluster, use `ark backup-location set NAME --no-encryption`"
         );
+        self.refuse_trusted_keys()?;
         ensure!(
             self.identity_files().is_empty(),
             "a Job cannot read --identity; use --store, or `ark backup-location set NAME --identity-secret SECRET=KEY`"
@@ -117,8 +147,16 @@ impl Context {
         Ok(())
     }
 
+    pub(crate) fn refuse_trusted_keys(&self) -> Result<()> {
+        ensure!(
+            self.trusted_keys().is_none(),
+            "--trusted-key goes with --store; in a cluster, use `ark backup-location set NAME --trusted-key KEY`"
+        );
+        Ok(())
+    }
+
     /// Where backups are looked for, for messages. A URL's query and user are left out, as they may hold a key.
-    pub(super) fn place(&self) -> String {
+    pub(crate) fn scope(&self) -> String {
         let Some(store) = &self.globals.store else { return format!("namespace {:?}", self.namespace()) };
         match url::Url::parse(store) {
             Ok(url) if url.has_host() => {
@@ -129,23 +167,23 @@ impl Context {
     }
 
     /// A command to suggest, aimed where this one was.
-    pub(super) fn advice(&self, words: &str) -> String {
+    pub(crate) fn advice(&self, words: &str) -> String {
         let cluster = self.aimed_at(["--kubeconfig ", "--kubecontext "]);
         let advice = match self.explicit_namespace() {
             _ if self.direct() => format!("`ark {cluster}{words}` and the same --store"),
             Some(namespace) if namespace != DEFAULT_NAMESPACE => format!("`ark {cluster}-n {namespace} {words}`"),
             _ => format!("`ark {cluster}{words}`"),
         };
-        hints(&advice).into_owned()
+        with_program_name(&advice).into_owned()
     }
 
     /// A kubectl command to suggest, aimed where this one was.
-    pub(super) fn kubectl(&self, words: &str) -> String {
+    pub(crate) fn kubectl(&self, words: &str) -> String {
         format!("`kubectl {}-n {} {words}`", self.aimed_at(["--kubeconfig ", "--context "]), self.namespace())
     }
 
     /// The assignments that aim `ark-run` at this cluster.
-    pub(super) fn cluster_variables(&self) -> String {
+    pub(crate) fn cluster_variables(&self) -> String {
         self.aimed_at(["KUBECONFIG=", "ARK_KUBECONTEXT="])
     }
 
@@ -158,107 +196,107 @@ impl Context {
         named.filter_map(|(spelling, value)| Some(format!("{spelling}{} ", shell_word(&value?)))).collect()
     }
 
-    /// Warns, once, if Ark seems to be in another namespace.
-    pub(super) async fn doubt_namespace(&self) {
-        self.namespace_doubted.get_or_init(|| doubt::own_namespace(self)).await;
+    pub(crate) fn ensure_installable(&self) -> Result<()> {
+        ensure!(!self.direct(), "--store is for working with nothing installed; leave it out");
+        let namespace = self.namespace();
+        ensure!(namespace.len() <= 63 && !namespace.contains('.'), "a namespace has at most 63 characters, and no dot");
+        Ok(())
     }
 
-    pub(super) fn connection(&self) -> Connection {
+    /// Warns, once, if Ark seems to be in another namespace.
+    ///
+    /// With kubectl, `-n` names the application's namespace. Here that would find nothing, or make what no server runs.
+    pub(crate) async fn check_namespace(&self) -> Result<()> {
+        let check = async || {
+            let locations = self.try_list_metadata::<BackupStorageLocation>().await?.unwrap_or_default();
+            let used: BTreeSet<String> = locations.into_iter().filter_map(|location| location.namespace).collect();
+            if let Some(other) = used.first().filter(|_| !used.contains(self.namespace())) {
+                let scope = self.scope();
+                note!("warning: {scope} has no backup location, but {other:?} has; -n names Ark's own namespace");
+            }
+            Ok(())
+        };
+        self.namespace_checked.get_or_try_init(check).await.copied()
+    }
+
+    /// The metadata of a kind's objects in the whole cluster, or `None` if this user cannot have it soon.
+    /// A cluster that cannot be reached is an error, since the command's next request would only wait to fail too.
+    pub(crate) async fn try_list_metadata<K>(&self) -> Result<Option<Vec<ObjectMeta>>>
+    where
+        K: kube::Resource<DynamicType = ()>,
+    {
+        let api = self.cluster().await?.api_all::<PartialObjectMeta<K>>();
+        match tokio::time::timeout(WARNING_TIMEOUT, api.list("")).await {
+            Ok(Ok(objects)) => Ok(Some(objects.into_iter().map(|object| object.metadata).collect())),
+            Ok(Err(error)) if error.code == 0 => Err(cannot_reach(&error)),
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn connection(&self) -> Connection {
         let Globals { kubeconfig, kubecontext, .. } = &self.globals;
         Connection { kubeconfig: kubeconfig.clone(), context: kubecontext.clone(), program: "ark" }
     }
 
-    pub(super) async fn cluster(&self) -> Result<Cluster> {
+    pub(crate) async fn cluster(&self) -> Result<Cluster> {
         let connection = self.connection();
         let cluster = self.cluster.get_or_try_init(|| Cluster::connect(&connection)).await;
-        cluster.cloned().map_err(|error| doubt::unknown_context(&connection).unwrap_or(error))
+        cluster.cloned().map_err(|error| unknown_context(&connection).unwrap_or(error))
     }
 
     /// The settings of work done in this process: the `ARK_*` variables, as for `ark-run`.
-    pub(super) fn settings(&self) -> Result<Settings> {
+    pub(crate) fn settings(&self) -> Result<Settings> {
         let mut settings = Settings::from_env()?;
         settings.identity.extend_from_slice(self.identity_files());
         self.helper_image.get().into_iter().for_each(|image| settings.helper_image.clone_from(image));
+        self.helper_pull_secrets.get().into_iter().for_each(|names| settings.helper_pull_secrets.clone_from(names));
         Ok(settings)
     }
 
-    pub(super) async fn env(&self) -> Result<Env> {
+    pub(crate) async fn env(&self) -> Result<Env> {
         Ok(Env::new(self.cluster().await?, self.settings()?))
     }
 
-    pub(super) fn store_options(&self) -> Result<store::Options> {
+    pub(crate) fn store_options(&self) -> Result<store::Options> {
+        let mut location = BackupStorageLocationSpec::default();
+        self.protection().apply(&mut location);
         Ok(store::Options {
+            object_lock: location.object_lock,
+            as_of: location.as_of.map(|time| time.0),
             recipients: self.recipients().to_vec(),
             no_encryption: self.no_encryption(),
+            trusted_keys: self.trusted_keys().unwrap_or_default(),
+            config_dir: self.config_dir(),
             ..self.settings()?.store_options()
         })
     }
 
     /// The store that `--store` names.
-    pub(super) async fn store(&self) -> Result<Store> {
+    pub(crate) async fn store(&self) -> Result<Store> {
         let url = self.globals.store.as_deref().context("this needs --store")?;
         let options = self.store_options()?;
         self.store.get_or_try_init(|| Store::from_url(url, &options)).await.cloned()
     }
+}
 
-    /// Backup objects, or in direct mode the stored backups.
-    pub(super) async fn backups(&self, select: &Select) -> Result<Vec<Backup>> {
-        if !self.direct() {
-            return Objects::new(self).await?.select(select).await;
-        }
-        let store = self.store().await?;
-        let listing = store.list_backups().await?;
-        let is_listed = |name: &String| listing.backups.iter().any(|stored| stored.backup.name_any() == *name);
-        match select.names.as_slice() {
-            // This tells why it cannot be read.
-            [name] if !is_listed(name) => return Ok(vec![self.stored_backup(name).await?.1.backup]),
-            [_] => {}
-            _ => listing
-                .unreadable
-                .iter()
-                .for_each(|it| note!("warning: cannot read backup {:?}: {}", it.name, clean(&it.cause))),
-        }
-        let damage = volume::damage::of_backups(&store, &listing).await?;
-        let mut backups: Vec<_> = listing.backups.into_iter().map(|stored| stored.backup).collect();
-        for backup in &mut backups {
-            if let Some(damage) = damage.get(&backup.name_any()) {
-                backup.status.get_or_insert_default().run.set_damaged(damage);
-            }
-        }
-        select.pick(backups, &self.place())
-    }
-
-    /// The location that holds a Backup object's data.
-    pub(super) async fn location_of(&self, name: &str) -> Result<BackupStorageLocation> {
-        let backup = Objects::<Backup>::new(self).await?.get(name).await?;
-        super::backup::ensure_stored(&backup)?;
-        Objects::new(self).await?.get(&backup.spec.storage_location).await
-    }
-
-    /// A stored backup, read from this machine: from `--store`, or else with the keys of its location.
-    pub(super) async fn stored_backup(&self, name: &str) -> Result<(Store, StoredBackup)> {
-        let store = if self.direct() {
-            self.store().await?
-        } else {
-            Store::connect(&self.cluster().await?, &self.location_of(name).await?, &self.store_options()?).await?
-        };
-        if super::flags::name(name).is_ok()
-            && let Some(stored) = store.find_backup(name).await?
-        {
-            return Ok((store, stored));
-        }
-        if !self.direct() {
-            bail!("backup {name:?} is no longer in backup-location {:?}", store.name());
-        }
-        let known = store.list_backups().await?.backups;
-        Err(missing::<Backup>(name, &self.place(), known.iter().map(|stored| stored.backup.name_any())))
-    }
+/// The error for a request that got no response.
+pub(crate) fn cannot_reach(error: &ApiError) -> anyhow::Error {
+    anyhow!("cannot reach the cluster: {}; check --kubeconfig and --kubecontext", error.message)
 }
 
 /// Text as one word of a shell command.
-fn shell_word(text: &str) -> String {
+pub(crate) fn shell_word(text: &str) -> String {
     if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c)) {
         return text.to_owned();
     }
     format!("'{}'", clean(text).replace('\'', r"'\''"))
+}
+
+/// The error for a `--kubecontext` that the kubeconfig lacks, if that is the case.
+fn unknown_context(connection: &Connection) -> Option<anyhow::Error> {
+    let name = connection.context.as_ref()?;
+    let kubeconfig = connection.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok()?;
+    let known: Vec<String> = kubeconfig.contexts.into_iter().map(|context| context.name).collect();
+    (!known.contains(name))
+        .then(|| anyhow!("there is no context {name:?} in the kubeconfig{}", did_you_mean(name, &known)))
 }

@@ -8,7 +8,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
 
-use super::argv;
+use super::velero_syntax;
 
 const NOTICE: &str = "<!-- Written by `make generate`. Change the source, not this file. -->";
 
@@ -33,7 +33,7 @@ fn commands() -> Vec<(String, Command)> {
 
 fn children(command: &Command, is_root: bool) -> impl Iterator<Item = &Command> {
     let shown = move |child: &&Command| {
-        !(child.is_hide_set() || child.get_name() == "help" || is_root && argv::is_mirror(child))
+        !(child.is_hide_set() || child.get_name() == "help" || is_root && velero_syntax::is_mirror(child))
     };
     command.get_subcommands().filter(shown)
 }
@@ -202,7 +202,8 @@ fn every_help_has_an_example_that_parses() {
 
 #[test]
 fn every_command_in_the_manual_parses() {
-    let pages = std::fs::read_dir(repo("docs")).unwrap().map(|entry| entry.unwrap().path()).chain([repo("README.md")]);
+    let folders = ["docs", "docs/reference", "docs/internals"].map(|folder| std::fs::read_dir(repo(folder)).unwrap());
+    let pages = folders.into_iter().flatten().map(|entry| entry.unwrap().path()).chain([repo("README.md")]);
     let mut errors = Vec::new();
     for page in pages.filter(|path| path.is_file()) {
         let text = std::fs::read_to_string(&page).unwrap();

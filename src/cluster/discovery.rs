@@ -1,4 +1,4 @@
-//! Which types the API server serves, and which of its APIs do not answer.
+//! Which types the API server serves, and which of its APIs do not respond.
 //!
 //! kube's own discovery either fails outright on one dead aggregated API or passes it off as empty. A backup must
 //! go on without it and name it.
@@ -18,12 +18,12 @@ use super::{
 pub(crate) struct Discovery {
     /// Every version of every type, in the server's order of preference.
     served: Vec<ResourceType>,
-    /// The APIs that do not answer, as group and version.
+    /// The APIs that do not respond, as group and version.
     pub down: Vec<(String, String)>,
 }
 
 impl Cluster {
-    /// Asks afresh each time: a cached answer would leave out a new kind in silence.
+    /// Asks afresh each time: a cached response would leave out a new kind in silence.
     pub async fn discover(&self) -> Result<Discovery, ApiError> {
         let (core, groups) = tokio::try_join!(self.discovery_root("/api"), self.discovery_root("/apis"))?;
         let lists: [APIGroupDiscoveryList; 2] = [parse(&core)?, parse(&groups)?];
@@ -48,10 +48,10 @@ impl Cluster {
             let path = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
             (self.send(Method::GET, &path, JSON, "").await, group, version)
         };
-        let mut replies = stream::iter(apis).map(ask).buffered(8);
+        let mut responses = stream::iter(apis).map(ask).buffered(8);
         let mut discovery = Discovery::default();
-        while let Some((reply, group, version)) = replies.next().await {
-            match reply {
+        while let Some((response, group, version)) = responses.next().await {
+            match response {
                 Ok(body) => discovery.served.extend(from_resource_list(&group, &version, &parse(&body)?)),
                 Err(error) if group.is_empty() => return Err(error),
                 Err(_) => discovery.down.push((group, version)),
@@ -91,7 +91,6 @@ fn from_aggregated_resource(group: &str, version: &str, resource: APIResourceDis
 }
 
 impl Discovery {
-    #[cfg(test)]
     pub fn of(served: Vec<ResourceType>) -> Self {
         Self { served, down: Vec::new() }
     }

@@ -1,14 +1,13 @@
 //! Events, which are often the only place where the kubelet or a provisioner says why something does not happen.
 
 use anyhow::{Result, anyhow};
-use k8s_openapi::api::core::v1::Event;
-use kube::api::ListParams;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod};
+use kube::{Resource, ResourceExt};
 
-use super::Cluster;
-use crate::{api, json};
+use super::{Cluster, ListOptions};
+use crate::api;
 
-/// Cleaning up must not wait long for a courtesy.
+/// Events only explain a failure, so reporting it must not wait long for them.
 const LIMIT: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// An object that Events may be about.
@@ -21,33 +20,42 @@ pub(crate) struct Involved {
 }
 
 impl Involved {
-    pub fn of(kind: &'static str, object: &Value) -> Self {
-        let [namespace, name, uid] = [json::namespace, json::name, json::uid].map(|field| field(object).to_owned());
-        Self { kind, namespace, name, uid }
+    pub fn new<K: k8s_openapi::Resource + Resource>(object: &K) -> Self {
+        let (namespace, uid) = (object.namespace().unwrap_or_default(), object.uid().unwrap_or_default());
+        Self { kind: K::KIND, namespace, name: object.name_any(), uid }
     }
 
-    /// A pod, and the claims that it names.
-    pub fn pod_and_claims(pod: &Value) -> Vec<Self> {
-        let claims = json::list(pod, "spec/volumes").iter();
-        let claims =
-            claims.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str()).map(|name| Self {
-                kind: "PersistentVolumeClaim",
-                namespace: json::namespace(pod).to_owned(),
-                name: name.to_owned(),
-                uid: String::new(),
-            });
-        std::iter::once(Self::of("Pod", pod)).chain(claims).collect()
+    /// A pod, and the PVCs that it names.
+    pub fn pod_and_pvcs(pod: &Pod) -> Vec<Self> {
+        let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        let pvcs = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref()).map(|pvc| Self {
+            kind: <PersistentVolumeClaim as k8s_openapi::Resource>::KIND,
+            namespace: pod.namespace().unwrap_or_default(),
+            name: pvc.claim_name.clone(),
+            uid: String::new(),
+        });
+        std::iter::once(Self::new(pod)).chain(pvcs).collect()
     }
 }
 
 impl Cluster {
+    async fn events(&self, about: &Involved) -> Option<Vec<Event>> {
+        let Involved { kind, namespace, name, uid } = about;
+        let field_selector = format!("involvedObject.kind={kind},involvedObject.name={name}");
+        let is_own = |event: &Event| uid.is_empty() || event.involved_object.uid.as_ref() == Some(uid);
+        let (events, options) = (self.api(namespace), ListOptions { field_selector, ..ListOptions::default() });
+        tokio::time::timeout(LIMIT, events.list_where(options, is_own)).await.ok()?.ok()
+    }
+
+    /// How often `words` have been said of the object, unless its Events cannot be read.
+    pub async fn count_events(&self, about: &Involved, words: &str) -> Option<i64> {
+        let says = |event: &Event| event.message.as_ref().is_some_and(|message| message.contains(words));
+        Some(self.events(about).await?.into_iter().filter(says).map(|event| i64::from(event.count.unwrap_or(1))).sum())
+    }
+
     /// The object's last warning, or without one its last Event of any type.
     pub async fn last_event(&self, about: &Involved) -> Option<String> {
-        let Involved { kind, namespace, name, uid } = about;
-        let params = ListParams::default().fields(&format!("involvedObject.kind={kind},involvedObject.name={name}"));
-        let events = tokio::time::timeout(LIMIT, self.api::<Event>(namespace).list(&params)).await.ok()?.ok()?;
-        let own = events.into_iter().filter(|event| uid.is_empty() || event.involved_object.uid.as_ref() == Some(uid));
-        let last = own.max_by_key(|event| {
+        let last = self.events(about).await?.into_iter().max_by_key(|event| {
             let time =
                 event.last_timestamp.as_ref().map(|time| time.0).or(event.event_time.as_ref().map(|time| time.0));
             (event.type_.as_deref() == Some("Warning"), time)

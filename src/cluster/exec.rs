@@ -10,10 +10,10 @@ use kube::api::AttachParams;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
-use super::{Cluster, retry};
+use super::{Cluster, retry::retry};
 
 /// How much of each output stream is kept.
-const OUTPUT_LIMIT: usize = 16 << 10;
+pub(super) const OUTPUT_LIMIT: usize = 16 << 10;
 const PID_MARK: &str = "ark-pid=";
 /// The command is in `$@`, so the shell never interprets it.
 const ANNOUNCE: &str = r#"echo "ark-pid=$$"; exec "$@""#;
@@ -58,11 +58,15 @@ impl Cluster {
         };
         run.stdout = stdout;
         if let Ending::Cut { killed } = &mut run.ending {
-            let kill = through_shell(KILL, &[pid.to_string()]);
-            let ending = self.exec_once(pod, container, &kill, KILL_LIMIT, &CancellationToken::new()).await.ending;
-            *killed = ending == Ending::Succeeded;
+            *killed = self.kill(pod, container, pid).await;
         }
         run
+    }
+
+    /// Kills a command and its children, and says whether that worked.
+    pub async fn kill(&self, pod: (&str, &str), container: &str, pid: u32) -> bool {
+        let kill = through_shell(KILL, &[pid.to_string()]);
+        self.exec_once(pod, container, &kill, KILL_LIMIT, &CancellationToken::new()).await.ending == Ending::Succeeded
     }
 
     async fn exec_once(
@@ -74,11 +78,11 @@ impl Cluster {
         stop: &CancellationToken,
     ) -> Executed {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let pods = self.api::<Pod>(namespace);
+        let pods = kube::Api::<Pod>::namespaced(self.client(), namespace);
         let params = AttachParams::default().container(container).stdout(true).stderr(true);
         let ending = match stop.run_until_cancelled(retry(|| pods.exec(name, command, &params))).await {
             None => Ending::Cut { killed: true },
-            Some(Err(error)) if error.is_passing() || error.code == 401 => Ending::Unknown(error.to_string()),
+            Some(Err(error)) if error.is_transient() || error.code == 401 => Ending::Unknown(error.to_string()),
             Some(Err(error)) => Ending::Failed(error.to_string()),
             Some(Ok(mut process)) => {
                 // The pipes are tiny, and a command blocks once either is full.
@@ -98,12 +102,12 @@ impl Cluster {
     }
 }
 
-fn through_shell(script: &str, arguments: &[String]) -> Vec<String> {
+pub(super) fn through_shell(script: &str, arguments: &[String]) -> Vec<String> {
     ["sh", "-c", script, "sh"].into_iter().map(str::to_owned).chain(arguments.iter().cloned()).collect()
 }
 
 /// Process 1 is the container itself, and `kill -1` means everything, so neither counts.
-fn split_pid(stdout: &str) -> Option<(u32, String)> {
+pub(super) fn split_pid(stdout: &str) -> Option<(u32, String)> {
     let (line, rest) = stdout.split_once('\n').unwrap_or((stdout, ""));
     Some((line.strip_prefix(PID_MARK)?.parse().ok().filter(|pid| *pid > 1)?, rest.to_owned()))
 }

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     ApiError, Cluster, RawObject, ResourceType,
-    page::{Envelope, Page, Part},
+    list_page::{Envelope, Page, Part},
     query,
     request::{JSON, parse},
     retry::{Retries, timed},
@@ -31,6 +31,12 @@ pub(crate) struct ListOptions {
     pub field_selector: String,
     /// Read the objects as they were at exactly this resource version.
     pub at_version: String,
+}
+
+impl ListOptions {
+    pub fn labels(selector: &str) -> Self {
+        Self { label_selector: selector.to_owned(), ..Self::default() }
+    }
 }
 
 /// What a server has told of a collection. Aggregated APIs may tell nothing.
@@ -75,8 +81,8 @@ impl Cluster {
 
     /// Learns about a collection for the price of one object.
     pub async fn probe(&self, of: &ResourceType, namespace: &str) -> Result<Probe, ApiError> {
-        let reply = self.send(http::Method::GET, &(of.path(namespace, "") + "?limit=1"), JSON, "").await?;
-        let Envelope { metadata: list, items } = parse(&reply)?;
+        let response = self.send(http::Method::GET, &(of.path(namespace, "") + "?limit=1"), JSON, "").await?;
+        let Envelope { metadata: list, items } = parse(&response)?;
         let given = items.unwrap_or_default().len() as u64;
         let more = list.continue_.is_some_and(|token| !token.is_empty());
         Ok(Probe {
@@ -89,7 +95,7 @@ impl Cluster {
 impl Lister {
     /// The next objects, a few hundred kilobytes at a time, or `None` at the end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<RawObject>>, ApiError> {
-        let mut retries = Retries::new();
+        let mut retries = Retries::new(self.cluster.retries);
         while !self.done {
             match self.advance().await {
                 Ok(batch) if batch.is_empty() => {}

@@ -1,38 +1,42 @@
-//! The API server: raw requests, discovery, streamed lists and exec, all under one retry policy.
+//! The one client of the API server: requests, discovery, streamed lists and exec, all under one retry policy.
 //!
-//! Workload objects travel as raw JSON, never through typed structs, so unknown fields and large integers survive.
+//! [`Api`] is typed, and is for what Ark builds or reads for its own work. Users' objects travel as raw JSON through
+//! [`Cluster`]'s own methods, so unknown fields and large integers survive.
 
+mod api;
 mod discovery;
 mod error;
 mod events;
 mod exec;
+mod exec_pipe;
+mod exec_stream;
 mod list;
-mod object;
-mod page;
-mod places;
+mod list_page;
+mod list_parser;
+mod list_plan;
+mod raw_object;
 mod request;
 mod resource;
 mod retry;
-mod split;
-mod stream;
 mod throttle;
 
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
-use k8s_openapi::NamespaceResourceScope;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
+pub(crate) use api::{Api, Patch};
 pub(crate) use discovery::Discovery;
 pub(crate) use error::ApiError;
 pub(crate) use events::Involved;
 pub(crate) use exec::Ending;
+pub(crate) use exec_pipe::{Pipe, Role};
 pub(crate) use list::{ListOptions, Lister};
-pub(crate) use object::RawObject;
-pub(crate) use places::{PARALLEL_LISTS, Places};
+pub(crate) use list_plan::{ListPlanner, PARALLEL_LISTS};
+pub(crate) use raw_object::RawObject;
 pub(crate) use request::{WriteOptions, query};
 pub(crate) use resource::ResourceType;
-pub(crate) use retry::{retry, set_request_timeout};
+pub(crate) use retry::set_request_timeout;
 pub(crate) use throttle::MAX_WRITES;
 use throttle::Throttle;
 
@@ -49,16 +53,27 @@ pub(crate) struct Connection {
 pub(crate) struct Cluster {
     client: kube::Client,
     throttle: Arc<Throttle>,
+    retries: bool,
 }
 
 impl Cluster {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, throttle: Arc::new(Throttle::new(0, 0)) }
+        Self { client, throttle: Arc::new(Throttle::new(0, 0)), retries: true }
     }
 
-    /// Caps the rate of raw requests. Typed ones, which carry the heartbeat, are never held back.
+    /// Caps the rate of requests. Zero means no cap.
     pub fn with_rate(self, qps: u32, burst: u32) -> Self {
         Self { throttle: Arc::new(Throttle::new(qps, burst)), ..self }
+    }
+
+    /// Another identity in the same cluster, under the same cap.
+    pub fn with_client(&self, client: kube::Client) -> Self {
+        Self { client, ..self.clone() }
+    }
+
+    /// Sends each request once, for a caller that has other work to do and tries again later by itself.
+    pub fn without_retries(&self) -> Self {
+        Self { retries: false, ..self.clone() }
     }
 
     /// Reads the kubeconfig or the pod's service account. Nothing is sent yet.
@@ -79,14 +94,6 @@ impl Cluster {
 
     pub fn client(&self) -> kube::Client {
         self.client.clone()
-    }
-
-    /// Typed access, for Ark's own objects. Wrap calls in [`retry`].
-    pub fn api<K>(&self, namespace: &str) -> kube::Api<K>
-    where
-        K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>,
-    {
-        kube::Api::namespaced(self.client(), namespace)
     }
 }
 

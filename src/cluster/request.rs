@@ -5,7 +5,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use http::{Method, header};
 use http_body_util::BodyExt;
-use kube::client::Body;
+use kube::{api::ObjectMeta, client::Body};
 use percent_encoding::utf8_percent_encode;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -15,9 +15,10 @@ use super::{
     resource::URL_PART,
     retry::{Retries, timed},
 };
-use crate::json::{self, text};
+use crate::json;
 
 pub(super) const JSON: &str = "application/json";
+pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct WriteOptions<'a> {
@@ -28,7 +29,7 @@ pub(crate) struct WriteOptions<'a> {
 }
 
 impl WriteOptions<'_> {
-    fn query(&self) -> String {
+    pub fn query(&self) -> String {
         query(&[
             ("dryRun", if self.dry_run { "All" } else { "" }),
             ("fieldManager", self.field_manager),
@@ -54,14 +55,14 @@ pub(super) fn parse_object(body: &[u8]) -> Result<Value, ApiError> {
 }
 
 impl Cluster {
-    /// One try of a request, up to the start of a successful reply's body.
+    /// One try of a request, up to the start of a successful response's body.
     pub(super) async fn open(&self, request: http::request::Builder, body: Bytes) -> Result<Body, ApiError> {
         let request = request.body(Body::from(body)).map_err(ApiError::local)?;
         let (parts, body) = self.client.send(request).await?.into_parts();
         if parts.status.is_success() {
             return Ok(body);
         }
-        Err(ApiError::from_reply(&parts, &body.collect_bytes().await?))
+        Err(ApiError::from_response(&parts, &body.collect_bytes().await?))
     }
 
     pub(super) async fn exchange(
@@ -71,24 +72,24 @@ impl Cluster {
     ) -> Result<Bytes, ApiError> {
         let is_write = request().method_ref() != Some(&Method::GET);
         let once = || async { Ok::<_, ApiError>(self.open(request(), body.clone()).await?.collect_bytes().await?) };
-        let mut retries = Retries::new();
+        let mut retries = Retries::new(self.retries);
         loop {
             // Waiting for a turn is not the server's silence, so it stands outside the request timeout.
             let write = if is_write { self.throttle.begin_write().await } else { None };
             self.throttle.pace().await;
             let started = Instant::now();
-            let reply = timed(once()).await;
+            let response = timed(once()).await;
             if let Some(write) = write {
-                write.end(started.elapsed(), reply.as_ref().is_err_and(ApiError::is_overload));
+                write.end(started.elapsed(), response.as_ref().is_err_and(ApiError::is_overload));
             }
-            match reply {
+            match response {
                 Ok(body) => return Ok(body),
                 Err(error) => retries.wait(error).await?,
             }
         }
     }
 
-    /// Any request, with retries. Gives the body of a successful reply.
+    /// Any request, with retries. Gives the body of a successful response.
     pub async fn send(
         &self,
         method: Method,
@@ -116,7 +117,7 @@ impl Cluster {
     async fn read(&self, path: &str) -> Result<Option<Bytes>, ApiError> {
         match self.send(Method::GET, path, JSON, "").await {
             Err(error) if error.is_not_found() => Ok(None),
-            reply => reply.map(Some),
+            response => response.map(Some),
         }
     }
 
@@ -125,10 +126,12 @@ impl Cluster {
     }
 
     /// Returns once an object differs from `seen`. If that cannot be watched it never does, so set a limit.
-    pub async fn changed(&self, of: &ResourceType, seen: &Value) {
-        let (name, version) = (format!("metadata.name={}", json::name(seen)), text(seen, "metadata/resourceVersion"));
+    pub async fn changed(&self, of: &ResourceType, seen: &ObjectMeta) {
+        let [namespace, name, version] =
+            [&seen.namespace, &seen.name, &seen.resource_version].map(|field| field.as_deref().unwrap_or_default());
+        let name = format!("metadata.name={name}");
         let watch = query(&[("watch", "true"), ("fieldSelector", &name), ("resourceVersion", version)]);
-        let request = http::Request::get(of.path(json::namespace(seen), "") + &watch).header(header::ACCEPT, JSON);
+        let request = http::Request::get(of.path(namespace, "") + &watch).header(header::ACCEPT, JSON);
         self.throttle.pace().await;
         if let Ok(mut events) = self.open(request, Bytes::new()).await
             && let Some(Ok(frame)) = events.frame().await
@@ -160,15 +163,6 @@ impl Cluster {
         options: WriteOptions<'_>,
     ) -> Result<Value, ApiError> {
         let path = of.path(namespace, name) + &options.query();
-        parse_object(&self.send(Method::PATCH, &path, "application/merge-patch+json", patch.to_string()).await?)
-    }
-
-    /// Deletes an object, and in the background what it owns. One that is already gone is no error.
-    pub async fn delete(&self, of: &ResourceType, namespace: &str, name: &str) -> Result<(), ApiError> {
-        let path = of.path(namespace, name) + &query(&[("propagationPolicy", "Background")]);
-        match self.send(Method::DELETE, &path, JSON, "").await {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => Ok(()),
-        }
+        parse_object(&self.send(Method::PATCH, &path, MERGE_PATCH, patch.to_string()).await?)
     }
 }

@@ -1,7 +1,7 @@
 //! How hard Ark presses the API server.
 //!
-//! The number of writes in flight rises while replies stay near the fastest seen, and falls when they slow down or
-//! the server answers 429. Distance alone therefore raises it: a far server is no slower for having more to do.
+//! The number of writes in flight rises while responses stay near the fastest seen, and falls when they slow down or
+//! the server gives 429. Distance alone therefore raises it: a far server is no slower for having more to do.
 //! On top of that, the operator can cap the rate of all requests.
 
 use std::{
@@ -24,28 +24,28 @@ const CALM_WRITES: usize = 8;
 /// With less queueing than this the server has room to spare, and with twice as much others start to feel it.
 const QUEUEING: Duration = Duration::from_millis(40);
 
-/// The limit, and the replies that will decide the next one.
+/// The limit, and the responses that will decide the next one.
 #[derive(Debug)]
 struct Window {
     limit: usize,
     fastest: Duration,
-    replies: Vec<Duration>,
+    responses: Vec<Duration>,
     overloaded: bool,
 }
 
 impl Window {
-    /// Decides once for each full round of replies, so that a change is felt before the next is made.
+    /// Decides once for each full round of responses, so that a change is felt before the next is made.
     fn observe(&mut self, latency: Duration, overloaded: bool) {
         self.overloaded |= overloaded;
-        self.replies.push(latency);
+        self.responses.push(latency);
         if !overloaded {
             self.fastest = self.fastest.min(latency);
         }
-        if self.replies.len() < self.limit {
+        if self.responses.len() < self.limit {
             return;
         }
-        self.replies.sort();
-        let queueing = self.replies[self.replies.len() / 2].saturating_sub(self.fastest);
+        self.responses.sort();
+        let queueing = self.responses[self.responses.len() / 2].saturating_sub(self.fastest);
         let step = self.limit.div_ceil(8);
         if std::mem::take(&mut self.overloaded) {
             self.limit = self.limit.div_ceil(2);
@@ -54,7 +54,7 @@ impl Window {
         } else if queueing < QUEUEING || self.limit < CALM_WRITES {
             self.limit = (self.limit + step).min(MAX_WRITES);
         }
-        self.replies.clear();
+        self.responses.clear();
     }
 }
 
@@ -82,7 +82,7 @@ pub(super) struct Write<'a> {
 impl Throttle {
     /// A `qps` of 0 sets no cap.
     pub fn new(qps: u32, burst: u32) -> Self {
-        let window = Window { limit: FIRST_WRITES, fastest: Duration::MAX, replies: Vec::new(), overloaded: false };
+        let window = Window { limit: FIRST_WRITES, fastest: Duration::MAX, responses: Vec::new(), overloaded: false };
         Self {
             state: Mutex::new(State { window, permits: FIRST_WRITES, next_request: Instant::now() }),
             writes: Semaphore::new(FIRST_WRITES),
@@ -132,7 +132,7 @@ impl Write<'_> {
 mod tests {
     use super::*;
 
-    /// The limit that settles against a server, given as the reply to each number of writes in flight.
+    /// The limit that settles against a server, given as the response to each number of writes in flight.
     fn settled(server: impl Fn(usize) -> (u64, bool)) -> usize {
         let mut window = Throttle::new(0, 0).state.into_inner().unwrap().window;
         window.observe(Duration::from_millis(server(1).0), false);

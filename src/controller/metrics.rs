@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
 use prometheus_client::registry::Registry;
+use strum::IntoEnumIterator;
 
-use super::context::Context;
-use super::job::{Pool, Verb};
-use super::object::{Key, Kind};
-use super::view::{RunView, Totals, View};
-use crate::api::{LocationPhase, Phase, labels};
+use super::cache::Cache;
+use super::job::Subcommand;
+use super::key::{Key, Kind};
+use super::options::Options;
+use super::summary::{RunSummary, Summary, Totals};
+use crate::api::{LocationPhase, Phase, Verdict, labels};
 use crate::threads::lock;
 
 type Labels = Vec<(&'static str, String)>;
@@ -36,6 +38,8 @@ const SCHEDULE_COUNTERS: &[(&str, &str)] = &[
     ("restore_partial_failure", "Restores that ended PartiallyFailed"),
     ("restore_failed", "Restores that ended Failed"),
     ("restore_validation_failed", "Restores that ended FailedValidation"),
+    ("restore_test_success", "RestoreTests that ended Completed"),
+    ("restore_test_failure", "RestoreTests that failed, with or without a verdict on their backup"),
     ("csi_snapshot_attempt", "CSI snapshots requested"),
     ("csi_snapshot_success", "CSI snapshots that became ready"),
     ("csi_snapshot_failure", "CSI snapshots that did not become ready"),
@@ -60,13 +64,21 @@ const GAUGES: &[(&str, &str)] = &[
     ("backup_tarball_size_bytes", "The archive size of the newest stored backup"),
     ("backup_items_total", "Items in the newest stored backup"),
     ("backup_items_errors", "Errors in the newest stored backup"),
-    ("backup_claims_without_data", "Bound claims whose data the newest stored backup lacks"),
+    ("backup_claims_without_data", "Bound PVCs whose data the newest stored backup lacks"),
     ("backup_last_verification_status", "1 if the latest verification passed"),
+    ("backup_last_test_status", "1 if the latest restore test passed, in whole or in part"),
+    ("backup_last_test_partial", "1 if the latest restore test passed only in part"),
+    ("backup_last_passed_test_timestamp", "When a restore test last passed"),
+    ("backup_test_restore_seconds", "How long that test took to restore the objects and volume data"),
+    ("backup_test_recovery_seconds", "How long it took until the workloads were ready too"),
     ("backup_damaged", "Stored backups that rely on lost or corrupt data"),
     ("backup_missing", "Backups that have vanished from their location, though Ark did not delete them"),
     ("repo_ready", "0 if the repository cannot be opened or needs a repair"),
     ("backup_location_status_gauge", "1 if the location is Available, 0 if Unavailable"),
+    ("backup_location_lock_period_seconds", "The least time that the location's object locks should have left, or 0"),
+    ("backup_location_locked_until_timestamp", "When its object locks run out unless renewed; 0 before they are set"),
     ("schedule_expected_interval_seconds", "The longest gap between the ticks of a schedule that should be firing"),
+    ("schedule_test_interval_seconds", "The time between the restore tests of a schedule that should be firing"),
     ("schedule_created_timestamp", "When the schedule was created"),
     ("schedule_valid", "0 if the schedule failed validation"),
     ("runs_queued", "Backups and Restores that wait for a slot"),
@@ -154,35 +166,39 @@ impl Metrics {
         self.set("reconcile_queue_depth", &Labels::new(), backlog);
     }
 
-    /// Counts a change of view.
-    pub fn count(&self, key: &Key, old: Option<&View>, new: &View, world: &super::world::World) {
+    /// Counts a change of summary.
+    pub fn count(&self, key: &Key, old: Option<&Summary>, new: &Summary, cache: &Cache) {
         let outcome = |good: bool| if good { "success" } else { "failure" };
         match (old, new) {
-            (Some(View::Run(old)), View::Run(new)) => {
-                if let (None, Some(totals), false) = (&old.totals, &new.totals, new.synced) {
+            (Some(Summary::Run(old)), Summary::Run(new)) => {
+                if let (None, Some(totals), false) = (&old.totals, &new.totals, new.synced || new.dry_run) {
                     self.count_run(key.kind, new, totals);
                 }
                 if let (true, false, Some((_, passed))) = (old.verify_pending, new.verify_pending, new.verified) {
                     self.add(&format!("backup_verification_{}", outcome(passed)), &label("schedule", &new.schedule), 1);
                 }
             }
-            (None, View::Deletion { backup, processed: false, .. }) => {
-                if let Some(run) = world.run(&Kind::Backup.named(backup)) {
+            (None, Summary::Deletion { backup, processed: false, .. }) => {
+                if let Some(run) = cache.run(&Kind::Backup.named(backup)) {
                     lock(&self.deleting).insert(key.name.clone(), run.schedule.clone());
                 }
             }
-            (Some(View::Deletion { processed: false, .. }), View::Deletion { backup, processed: true, failed, .. })
-                if !backup.is_empty() =>
-            {
+            (
+                Some(Summary::Deletion { processed: false, .. }),
+                Summary::Deletion { backup, processed: true, failed, .. },
+            ) if !backup.is_empty() => {
                 let schedule = label("schedule", &lock(&self.deleting).remove(&key.name).unwrap_or_default());
                 self.add("backup_deletion_attempt", &schedule, 1);
                 self.add(&format!("backup_deletion_{}", outcome(!failed)), &schedule, 1);
             }
-            (Some(View::Mover { finished: false, .. }), View::Mover { finished: true, succeeded, .. }) => {
+            (
+                Some(Summary::VolumeCopy { finished: false, .. }),
+                Summary::VolumeCopy { finished: true, succeeded, .. },
+            ) => {
                 let labels = vec![("kind", key.kind.to_string()), ("result", outcome(*succeeded).to_owned())];
                 self.add("volume_copy", &labels, 1);
             }
-            (Some(View::Repository { latest: old, .. }), View::Repository { latest: Some(new), .. })
+            (Some(Summary::Repository { latest: old, .. }), Summary::Repository { latest: Some(new), .. })
                 if old.as_ref() != Some(new) =>
             {
                 let repository = label("repository_name", &key.name);
@@ -193,8 +209,13 @@ impl Metrics {
         }
     }
 
-    fn count_run(&self, kind: Kind, run: &RunView, totals: &Totals) {
+    fn count_run(&self, kind: Kind, run: &RunSummary, totals: &Totals) {
         let schedule = label("schedule", &run.schedule);
+        if kind == Kind::RestoreTest {
+            self.add("restore_test_success", &schedule, u64::from(run.phase == Phase::Completed));
+            let failed = !matches!(run.phase, Phase::Completed | Phase::Cancelled);
+            return self.add("restore_test_failure", &schedule, u64::from(failed));
+        }
         let (prefix, failed) = if kind == Kind::Backup { ("backup", "failure") } else { ("restore", "failed") };
         self.add(&format!("{prefix}_attempt"), &schedule, 1);
         match run.phase {
@@ -218,34 +239,41 @@ impl Metrics {
         }
     }
 
-    pub fn compute_gauges(&self, cx: &Context) {
+    /// Only the leader has a `backlog`.
+    pub fn compute_gauges(&self, cache: &Cache, options: &Options, runs_queued: usize, backlog: Option<usize>) {
         let _no_scrapes = lock(&self.registry);
         self.gauges.values().for_each(Family::clear);
-        let (world, none) = (&cx.world, Labels::new());
-        self.set("backup_total", &none, world.of_kind(Kind::Backup).count());
-        self.set("restore_total", &none, world.of_kind(Kind::Restore).count());
-        self.set("runs_queued", &none, cx.line.of(&Pool::Runs).count());
-        self.set("reconcile_queue_depth", &none, if cx.leading { cx.queue.backlog() } else { 0 });
-        self.set("leader", &none, cx.leading);
-        for (verb, name) in Verb::ALL {
-            let active = world.jobs().filter(|(_, job)| job.verb == Some(verb) && job.end.is_none());
-            self.set("jobs_active", &label("verb", name), active.count());
+        let none = Labels::new();
+        self.set("backup_total", &none, cache.of_kind(Kind::Backup).count());
+        self.set("restore_total", &none, cache.of_kind(Kind::Restore).count());
+        self.set("runs_queued", &none, runs_queued);
+        self.set("reconcile_queue_depth", &none, backlog.unwrap_or_default());
+        self.set("leader", &none, backlog.is_some());
+        for subcommand in Subcommand::iter() {
+            let active = cache.jobs().filter(|(_, job)| job.subcommand == Some(subcommand) && job.end.is_none());
+            self.set("jobs_active", &label("verb", &subcommand.to_string()), active.count());
         }
-        for (name, location) in world.locations().filter(|(_, location)| location.phase != LocationPhase::Unknown) {
+        for (name, location) in cache.locations().filter(|(_, location)| location.phase != LocationPhase::Unknown) {
             let available = location.phase == LocationPhase::Available;
             self.set("backup_location_status_gauge", &label("backup_location_name", name), available);
         }
-        for (key, entry) in world.of_kind(Kind::Repository) {
+        for (name, location) in cache.locations() {
+            let period = location.lock_period.unwrap_or_default();
+            let (name, until) = (label("backup_location_name", name), location.locked_until.unwrap_or_default());
+            self.set("backup_location_lock_period_seconds", &name, period.get().as_secs());
+            self.set("backup_location_locked_until_timestamp", &name, until.as_second());
+        }
+        for (key, entry) in cache.of_kind(Kind::BackupRepository) {
             self.set(
                 "repo_ready",
                 &label("repository_name", &key.name),
-                matches!(entry.view, View::Repository { ready: true, .. }),
+                matches!(entry.summary, Summary::Repository { ready: true, .. }),
             );
         }
-        self.schedule_gauges(cx);
+        self.schedule_gauges(cache, options);
         for kind in [Kind::Backup, Kind::Restore] {
             let mut by_schedule = BTreeMap::<_, Vec<_>>::new();
-            for (_, _, run) in world.runs(kind) {
+            for (_, _, run) in cache.runs(kind) {
                 by_schedule.entry(&run.schedule).or_default().extend(run.totals.as_ref().map(|totals| (run, totals)));
             }
             for (schedule, mut runs) in by_schedule {
@@ -255,28 +283,36 @@ impl Metrics {
         }
     }
 
-    fn schedule_gauges(&self, cx: &Context) {
+    fn schedule_gauges(&self, cache: &Cache, options: &Options) {
         // `increase()` misses the first event of a series that did not start at zero.
         let start_at_zero =
             |schedule: &Labels| SCHEDULE_COUNTERS.iter().for_each(|(name, _)| self.add(name, schedule, 0));
         start_at_zero(&label("schedule", ""));
-        for (key, entry) in cx.world.of_kind(Kind::Schedule) {
+        for (key, entry) in cache.of_kind(Kind::Schedule) {
             let name = label("schedule", &labels::value(&key.name));
             start_at_zero(&name);
             self.set("schedule_created_timestamp", &name, entry.created.as_second());
-            let View::Schedule(schedule) = &entry.view else {
+            let Summary::Schedule(schedule) = &entry.summary else {
                 self.set("schedule_valid", &name, false);
                 continue;
             };
             self.set("schedule_valid", &name, !schedule.invalid);
-            if let Some(interval) = schedule.interval_seconds.filter(|_| !schedule.paused && !cx.options.restore_only) {
+            if let Some(interval) = schedule.interval_seconds.filter(|_| !schedule.paused && !options.restore_only) {
                 self.set("schedule_expected_interval_seconds", &name, interval);
+                if let Some(interval) = schedule.test_interval_seconds {
+                    self.set("schedule_test_interval_seconds", &name, interval);
+                }
             }
         }
     }
 
-    fn run_gauges(&self, kind: Kind, schedule: &Labels, newest_first: &[(&RunView, &Totals)]) {
-        let runs = || newest_first.iter().filter(|(run, _)| !matches!(run.phase, Phase::Cancelled | Phase::Deleting));
+    fn run_gauges(&self, kind: Kind, schedule: &Labels, newest_first: &[(&RunSummary, &Totals)]) {
+        // A forged backup must not pass for the schedule's last success.
+        let counts = |run: &RunSummary| match run.phase {
+            Phase::Cancelled | Phase::Deleting => false,
+            _ => !(run.untrusted && run.is_stored()),
+        };
+        let runs = || newest_first.iter().filter(|(run, _)| counts(run));
         let last_status = if kind == Kind::Backup { "backup_last_status" } else { "restore_last_status" };
         if let Some((run, _)) = runs().next() {
             self.set(last_status, schedule, run.phase == Phase::Completed);
@@ -286,17 +322,32 @@ impl Metrics {
         }
         self.set("backup_damaged", schedule, runs().filter(|(run, _)| run.damaged).count());
         self.set("backup_missing", schedule, runs().filter(|(run, _)| run.phase == Phase::Missing).count());
-        if let Some((_, totals)) = runs().find(|(run, _)| run.phase == Phase::Completed && !run.is_in_doubt()) {
+        if let Some((_, totals)) = runs().find(|(run, _)| run.phase == Phase::Completed && !run.failed_verification()) {
             self.set("backup_last_successful_timestamp", schedule, totals.ended.as_second());
         }
         if let Some((_, totals)) = runs().find(|(run, _)| run.is_stored()) {
             self.set("backup_tarball_size_bytes", schedule, totals.bytes);
             self.set("backup_items_total", schedule, totals.items);
             self.set("backup_items_errors", schedule, totals.errors);
-            self.set("backup_claims_without_data", schedule, totals.claims_without_data);
+            self.set("backup_claims_without_data", schedule, totals.pvcs_without_data);
         }
         if let Some((_, passed)) = runs().filter(|(run, _)| run.is_stored()).filter_map(|(run, _)| run.verified).max() {
             self.set("backup_last_verification_status", schedule, passed);
+        }
+        let mut tests: Vec<_> =
+            runs().filter(|(run, _)| run.is_stored()).filter_map(|(run, _)| run.tested.as_deref()).collect();
+        tests.sort_by_key(|test| test.completion_timestamp.clone());
+        if let Some(test) = tests.last() {
+            self.set("backup_last_test_status", schedule, test.passed());
+            self.set("backup_last_test_partial", schedule, test.verdict == Verdict::PartlyPassed);
+        }
+        if let Some(test) = tests.iter().rfind(|test| test.passed()) {
+            let time = test.completion_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+            self.set("backup_last_passed_test_timestamp", schedule, time);
+            self.set("backup_test_restore_seconds", schedule, test.restore_seconds);
+            if let Some(seconds) = test.recovery_seconds {
+                self.set("backup_test_recovery_seconds", schedule, seconds);
+            }
         }
     }
 }

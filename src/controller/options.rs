@@ -3,8 +3,13 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use crate::api::Duration;
+use crate::api::{ConfigSpec, Duration};
 use crate::run::Settings;
+
+/// The name of the only Config that counts, and of the locations that it provides.
+pub(super) const CONFIG_NAME: &str = "default";
+pub(super) const RESTORE_ONLY: &str =
+    "the server is in restore-only mode (--restore-only, or restoreOnlyMode in the Config)";
 
 /// What the controller does. `ark install` takes these flags too, and passes them on.
 #[derive(Clone, Debug, PartialEq, clap::Args)]
@@ -36,6 +41,21 @@ pub(crate) struct Options {
 
     #[command(flatten)]
     pub settings: Settings,
+}
+
+impl Options {
+    /// Overrides the flags with what the Config sets.
+    pub(super) fn override_with(&mut self, config: &ConfigSpec) {
+        // Go clients send 0s for a period that is not set.
+        let set = |flag: &mut Duration, field| *flag = Duration::or_default(field, *flag);
+        set(&mut self.backup_sync_period, config.backup_sync_period);
+        set(&mut self.settings.restic_timeout, config.pod_volume_operation_timeout);
+        set(&mut self.garbage_collection_frequency, config.gc_sync_period);
+        if !config.resource_priorities.is_empty() {
+            self.settings.restore_resource_priorities.clone_from(&config.resource_priorities);
+        }
+        self.restore_only |= config.restore_only_mode;
+    }
 }
 
 /// How the controller's process runs. In a cluster, the Deployment sets these.

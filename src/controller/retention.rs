@@ -1,6 +1,6 @@
 //! Which backups have expired. A pure function of the Backups, their Schedules and the time.
 //!
-//! Backups are judged in series: those of one schedule in one location. Only good backups fill retention rules, so
+//! Backups are compared in series: those of one schedule in one location. Only good backups fill retention rules, so
 //! a run of failures never pushes a good one out. Nor does a backup made by hand, which is in a series of its own.
 
 use std::collections::{BTreeMap, HashSet};
@@ -8,27 +8,29 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::view::{RunView, ScheduleView};
-use crate::api::{Phase, Retention};
+use super::summary::{RunSummary, ScheduleSummary};
+use crate::api::{Phase, Retention, Verdict};
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Verdict<'a> {
+pub(super) struct Expiries<'a> {
     pub expired: Vec<&'a str>,
-    /// When the passing of time alone can change the verdict.
+    /// When the passing of time alone can change the result.
     pub next: Option<Timestamp>,
 }
 
 /// `schedules` is keyed by the label value of each Schedule's name.
-pub(super) fn judge<'a>(
-    backups: impl Iterator<Item = (&'a str, &'a RunView)>,
-    schedules: &BTreeMap<String, &ScheduleView>,
+pub(super) fn find_expired<'a>(
+    backups: impl Iterator<Item = (&'a str, &'a RunSummary)>,
+    schedules: &BTreeMap<String, &ScheduleSummary>,
     now: Timestamp,
-) -> Verdict<'a> {
+) -> Expiries<'a> {
     let mut series = BTreeMap::<_, Vec<_>>::new();
     for (name, run) in backups.filter(|(_, run)| run.phase.is_final() && !run.foreign) {
-        series.entry((run.schedule.as_str(), run.ad_hoc, run.location.as_str())).or_default().push((name, run));
+        // A backup that would not be restored must not displace one that would.
+        let schedule = if run.untrusted { "" } else { run.schedule.as_str() };
+        series.entry((schedule, run.ad_hoc, run.location.as_str())).or_default().push((name, run));
     }
-    let mut verdict = Verdict::default();
+    let mut expiries = Expiries::default();
     for ((label, ad_hoc, _), mut backups) in series {
         backups.sort_by_key(|(name, run)| std::cmp::Reverse((run.started, *name)));
         let schedule = schedules.get(label).copied();
@@ -37,28 +39,28 @@ pub(super) fn judge<'a>(
         let kept = if by_ttl { HashSet::new() } else { kept(&backups, schedule) };
         for (name, run) in backups.into_iter().filter(|(name, _)| !kept.contains(name)) {
             match expiry(run, schedule) {
-                Some(time) if time <= now => verdict.expired.push(name),
-                Some(time) => verdict.next = Some(verdict.next.map_or(time, |next| next.min(time))),
+                Some(time) if time <= now => expiries.expired.push(name),
+                Some(time) => expiries.next = Some(expiries.next.map_or(time, |next| next.min(time))),
                 None => {}
             }
         }
     }
-    verdict
+    expiries
 }
 
-fn is_good(run: &RunView) -> bool {
-    run.phase == Phase::Completed && !run.is_in_doubt() && !run.verify_pending
+fn is_good(run: &RunSummary) -> bool {
+    run.phase == Phase::Completed && !run.failed_verification() && !run.verify_pending
 }
 
 /// When a backup that no rule keeps expires.
-fn expiry(run: &RunView, schedule: Option<&ScheduleView>) -> Option<Timestamp> {
+fn expiry(run: &RunSummary, schedule: Option<&ScheduleSummary>) -> Option<Timestamp> {
     // A Missing backup is an alarm, which only a person may turn off.
     if run.keep_forever || run.verify_pending || run.phase == Phase::Missing {
         return None;
     }
     match schedule {
-        Some(ScheduleView { retention: Some(_), zone: None, .. }) => None,
-        Some(ScheduleView { retention: Some(_), has_ttl: false, .. }) if is_good(run) => Some(Timestamp::MIN),
+        Some(ScheduleSummary { retention: Some(_), zone: None, .. }) => None,
+        Some(ScheduleSummary { retention: Some(_), has_ttl: false, .. }) if is_good(run) => Some(Timestamp::MIN),
         // Its rules are not known here, as in a new cluster that has only synced the bucket.
         None if run.retained && run.phase == Phase::Completed => None,
         _ => run.expires,
@@ -66,15 +68,25 @@ fn expiry(run: &RunView, schedule: Option<&ScheduleView>) -> Option<Timestamp> {
 }
 
 /// The backups of a series, newest first, that stay whatever their TTL.
-fn kept<'a>(backups: &[(&'a str, &RunView)], schedule: Option<&ScheduleView>) -> HashSet<&'a str> {
+fn kept<'a>(backups: &[(&'a str, &RunSummary)], schedule: Option<&ScheduleSummary>) -> HashSet<&'a str> {
     let good: Vec<_> = backups.iter().filter(|(_, run)| is_good(run)).collect();
     // A schedule that only ever partly succeeds keeps its newest too.
     let newest_stored = backups.iter().find(|(_, run)| run.is_stored());
-    // A verification also fails when the store or the key is merely away, so it must not cost a backup its place.
+    // A verification also fails when the store or the key is merely unreachable, so it must not make a backup expire.
     let completed: Vec<_> = backups.iter().filter(|(_, run)| run.phase == Phase::Completed).collect();
     let newest = [good.first().copied(), completed.first().copied(), newest_stored];
     let mut kept: HashSet<_> = newest.into_iter().flatten().map(|(name, _)| *name).collect();
-    if let Some(ScheduleView { retention: Some(rules), zone: Some(zone), .. }) = schedule {
+    // These are known to restore, which the newer ones are not.
+    for verdicts in [&[Verdict::Passed][..], &[Verdict::Passed, Verdict::PartlyPassed]] {
+        let passed = |run: &RunSummary| run.tested.as_ref().is_some_and(|test| verdicts.contains(&test.verdict));
+        // A test also fails for a mistake in a check, or for want of room, so it must not make a backup expire.
+        let once_passed =
+            |run: &RunSummary| run.tested.as_ref().is_some_and(|test| verdicts.contains(&test.best_verdict));
+        let whole = || backups.iter().filter(|(_, run)| run.is_stored() && !run.damaged);
+        kept.extend(whole().find(|(_, run)| passed(run)).map(|(name, _)| *name));
+        kept.extend(whole().find(|(_, run)| once_passed(run)).map(|(name, _)| *name));
+    }
+    if let Some(ScheduleSummary { retention: Some(rules), zone: Some(zone), .. }) = schedule {
         for candidates in [good, completed] {
             let times: Vec<_> = candidates.iter().map(|(_, run)| run.started.unwrap_or_default()).collect();
             kept.extend(wanted_by_rules(&times, rules, zone).into_iter().map(|index| candidates[index].0));
@@ -115,20 +127,28 @@ mod tests {
     }
 
     /// Named after its start time, with a TTL of 30 days.
-    fn backup(start: i64, phase: Phase) -> (String, RunView) {
+    fn backup(start: i64, phase: Phase) -> (String, RunSummary) {
         let (started, expires) = (Some(at(start)), Some(at(start + 30 * DAY)));
-        (at(start).to_string(), RunView { phase, started, expires, schedule: "s".into(), ..RunView::default() })
+        (at(start).to_string(), RunSummary { phase, started, expires, schedule: "s".into(), ..RunSummary::default() })
     }
 
-    fn schedule(retention: Option<Retention>) -> ScheduleView {
+    fn schedule(retention: Option<Retention>) -> ScheduleSummary {
         let zone = Some(TimeZone::UTC);
-        ScheduleView { paused: false, zone, interval_seconds: None, invalid: false, retention, has_ttl: false }
+        ScheduleSummary {
+            paused: false,
+            zone,
+            interval_seconds: None,
+            invalid: false,
+            retention,
+            has_ttl: false,
+            test_interval_seconds: None,
+        }
     }
 
-    fn survivors(backups: &[(String, RunView)], schedule: Option<&ScheduleView>, now: i64) -> Vec<String> {
+    fn survivors(backups: &[(String, RunSummary)], schedule: Option<&ScheduleSummary>, now: i64) -> Vec<String> {
         let schedules = schedule.map(|schedule| ("s".to_owned(), schedule)).into_iter().collect();
-        let verdict = judge(backups.iter().map(|(name, run)| (name.as_str(), run)), &schedules, at(now));
-        backups.iter().map(|(name, _)| name.clone()).filter(|name| !verdict.expired.contains(&name.as_str())).collect()
+        let expiries = find_expired(backups.iter().map(|(name, run)| (name.as_str(), run)), &schedules, at(now));
+        backups.iter().map(|(name, _)| name.clone()).filter(|name| !expiries.expired.contains(&name.as_str())).collect()
     }
 
     fn days(names: Vec<String>) -> Vec<String> {
@@ -165,6 +185,29 @@ mod tests {
     }
 
     #[test]
+    fn the_newest_backup_that_passed_a_restore_test_stays() {
+        let verdicts = [Verdict::Passed, Verdict::Passed, Verdict::PartlyPassed, Verdict::Failed, Verdict::Failed];
+        let mut backups = [0, 1, 2, 3, 4].map(|day| backup(day * DAY, Phase::Completed));
+        for ((_, run), verdict) in backups.iter_mut().zip(verdicts) {
+            run.tested = Some(Box::new(crate::api::TestResult { verdict, ..Default::default() }));
+        }
+        let schedule = schedule(Some(Retention { keep_last: 1, ..Retention::default() }));
+        assert_eq!(days(survivors(&backups, Some(&schedule), 999 * DAY)), ["1970-01-02", "1970-01-03", "1970-01-05"]);
+    }
+
+    #[test]
+    fn a_backup_that_has_passed_does_not_expire_for_failing_a_later_test() {
+        let mut status = crate::api::BackupStatus::default();
+        for (name, verdict) in [("a", Verdict::Passed), ("b", Verdict::Failed), ("c", Verdict::Failed)] {
+            status.set_tested(&crate::api::TestResult { name: name.to_owned(), verdict, ..Default::default() });
+        }
+        assert_eq!(status.test.as_ref().map(|test| test.verdict), Some(Verdict::Failed));
+        let mut backups = [0, 1, 2].map(|day| backup(day * DAY, Phase::Completed));
+        backups[0].1.tested = status.test.map(Box::new);
+        assert_eq!(days(survivors(&backups, Some(&schedule(None)), 999 * DAY)), ["1970-01-01", "1970-01-03"]);
+    }
+
+    #[test]
     fn a_failed_verification_keeps_a_stand_in_and_deletes_nothing() {
         let mut backups = [0, 1, 2, 40].map(|day| backup(day * DAY, Phase::Completed));
         backups[2].1.verified = Some((at(0), false));
@@ -189,6 +232,14 @@ mod tests {
     }
 
     #[test]
+    fn an_untrusted_backup_displaces_none() {
+        let mut backups = [0, DAY].map(|start| backup(start, Phase::Completed));
+        backups[1].1.untrusted = true;
+        let schedule = schedule(Some(Retention { keep_last: 1, ..Retention::default() }));
+        assert_eq!(survivors(&backups, Some(&schedule), 999 * DAY), [backups[0].0.clone()]);
+    }
+
+    #[test]
     fn a_missing_schedule_expires_nothing_that_its_rules_governed() {
         let mut backups: Vec<_> = (0..3).map(|day| backup(day * DAY, Phase::Completed)).collect();
         backups[0].1.retained = true;
@@ -205,15 +256,15 @@ mod tests {
     #[test]
     fn an_ad_hoc_backup_goes_at_its_ttl_unless_kept() {
         let (name, run) = backup(0, Phase::Completed);
-        let mut run = RunView { schedule: String::new(), ..run };
-        let verdict = |run: &RunView, now| {
-            let verdict = judge([(name.as_str(), run)].into_iter(), &BTreeMap::new(), at(now));
-            (verdict.expired.len(), verdict.next)
+        let mut run = RunSummary { schedule: String::new(), ..run };
+        let expiries = |run: &RunSummary, now| {
+            let expiries = find_expired([(name.as_str(), run)].into_iter(), &BTreeMap::new(), at(now));
+            (expiries.expired.len(), expiries.next)
         };
-        assert_eq!(verdict(&run, DAY), (0, Some(at(30 * DAY))));
-        assert_eq!(verdict(&run, 30 * DAY), (1, None));
+        assert_eq!(expiries(&run, DAY), (0, Some(at(30 * DAY))));
+        assert_eq!(expiries(&run, 30 * DAY), (1, None));
         run.keep_forever = true;
-        assert_eq!(verdict(&run, 30 * DAY), (0, None));
+        assert_eq!(expiries(&run, 30 * DAY), (0, None));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::api::{Duration, OnError, labels};
 
 /// The annotations under one prefix, such as `pre.hook.backup.ark.heptio.com`.
-pub(super) struct Annotations<'a> {
+pub(crate) struct Annotations<'a> {
     pod: &'a Value,
     prefix: String,
 }

@@ -6,9 +6,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     annotations::Annotations,
-    command::{Command, pod_key},
-    owed::Debt,
-    scope::{self, Scope},
+    command::{Command, Stage, pod_key},
+    pending_post_hooks::PendingHooks,
+    pod_selector::{self, PodSelector},
 };
 use crate::{
     api::{BackupHook, BackupHookSet, BackupSpec, OnError},
@@ -27,7 +27,7 @@ pub(crate) fn validate_backup(spec: &BackupSpec) -> Vec<String> {
         if !set.pre.is_empty() && !set.hooks.is_empty() {
             errors.push("`hooks` is an older name for `pre`; use only one".to_owned());
         }
-        scope::validate(&set.scope, errors)
+        pod_selector::validate(&set.scope, errors)
     };
     spec.hooks.resources.iter().flat_map(validate).collect()
 }
@@ -41,22 +41,22 @@ pub(crate) struct PodHooks {
     hooks: Result<(Vec<Command>, Vec<Command>), String>,
 }
 
-/// A debt that is renewed from the moment it is incurred, since the next pod's may take long to get.
-struct Held {
+/// Pending hooks are renewed from the moment they are recorded, since the next pod may take long to become free.
+struct LockedPod {
     pod: ItemKey,
-    debt: Debt,
+    pending: PendingHooks,
     _renewals: AbortOnDropHandle<()>,
 }
 
 #[derive(Clone)]
 pub(crate) struct BackupHooks {
     run: Run,
-    sets: Vec<(Scope, BackupHookSet)>,
+    sets: Vec<(PodSelector, BackupHookSet)>,
 }
 
 impl BackupHooks {
     pub fn new(run: &Run, spec: &BackupSpec) -> Self {
-        let sets = spec.hooks.resources.iter().map(|set| (Scope::new(&set.scope), set.clone())).collect();
+        let sets = spec.hooks.resources.iter().map(|set| (PodSelector::new(&set.scope), set.clone())).collect();
         Self { run: run.clone(), sets }
     }
 
@@ -70,15 +70,15 @@ impl BackupHooks {
     where
         F: Future<Output = T>,
     {
-        let (debts, mut unprepared) = self.incur_debts(pods).await;
+        let (locked, mut unprepared) = self.record_post_hooks(pods).await;
         for pod in pods {
             if !unprepared.contains(&pod.pod) && !self.run_pre_hooks(pod).await {
                 unprepared.push(pod.pod.clone());
             }
         }
         let output = work(unprepared).await;
-        let paid = join_all(debts.iter().map(|held| held.debt.pay())).await;
-        for (Held { pod, .. }, result) in debts.iter().zip(paid) {
+        let results = join_all(locked.iter().map(|pod| pod.pending.run())).await;
+        for (LockedPod { pod, .. }, result) in locked.iter().zip(results) {
             if let Err(error) = result {
                 self.run.report.item(pod, Outcome::Error, error);
             }
@@ -87,22 +87,24 @@ impl BackupHooks {
     }
 
     /// Takes the pods in name order, so that two backups cannot each wait for the other.
-    async fn incur_debts(&self, pods: &[PodHooks]) -> (Vec<Held>, Vec<ItemKey>) {
+    async fn record_post_hooks(&self, pods: &[PodHooks]) -> (Vec<LockedPod>, Vec<ItemKey>) {
         let mut sorted: Vec<_> = pods.iter().collect();
         sorted.sort_by(|a, b| a.pod.cmp(&b.pod));
-        let (mut debts, mut unprepared) = (Vec::new(), Vec::new());
+        let (mut locked, mut unprepared) = (Vec::new(), Vec::new());
         for PodHooks { pod, uid, hooks } in sorted {
-            let debt = match hooks {
+            let pending = match hooks {
                 _ if self.run.cancel.is_cancelled() => {
                     unprepared.push(pod.clone());
                     continue;
                 }
                 Ok((_, post)) if post.is_empty() => continue,
-                Ok((_, post)) => Debt::incur(&self.run, pod, uid, post).await.map_err(|error| format!("{error:#}")),
+                Ok((_, post)) => {
+                    PendingHooks::record(&self.run, pod, uid, post).await.map_err(|error| format!("{error:#}"))
+                }
                 Err(why) => Err(why.clone()),
             };
-            match debt {
-                Ok(debt) => debts.push(Held { pod: pod.clone(), _renewals: debt.keep_alive(), debt }),
+            match pending {
+                Ok(pending) => locked.push(LockedPod { pod: pod.clone(), _renewals: pending.keep_alive(), pending }),
                 Err(why) => {
                     self.run.report.hook_ran(false);
                     self.run.report.item(pod, Outcome::Error, format!("its hooks were not run: {why}"));
@@ -110,17 +112,17 @@ impl BackupHooks {
                 }
             }
         }
-        (debts, unprepared)
+        (locked, unprepared)
     }
 
     async fn run_pre_hooks(&self, pod: &PodHooks) -> bool {
-        let Run { cluster, report, cancel, .. } = &self.run;
+        let Run { workloads: cluster, report, cancel, .. } = &self.run;
         let Ok((pre, _)) = &pod.hooks else { return false };
         for hook in pre {
             if cancel.is_cancelled() {
                 return false;
             }
-            let ending = hook.run(cluster, report, &pod.pod, "pre", cancel).await;
+            let ending = hook.run(cluster, report, &pod.pod, Stage::Pre, cancel).await;
             if ending != Ending::Succeeded && hook.on_error != OnError::Continue {
                 return false;
             }
@@ -129,7 +131,7 @@ impl BackupHooks {
     }
 }
 
-fn hooks_of(sets: &[(Scope, BackupHookSet)], pod: &Value) -> Option<PodHooks> {
+fn hooks_of(sets: &[(PodSelector, BackupHookSet)], pod: &Value) -> Option<PodHooks> {
     // A pod that has not started or has finished writes nothing, and has nothing to exec into.
     if pod["status"]["phase"] != "Running" {
         return None;
@@ -142,7 +144,7 @@ fn hooks_of(sets: &[(Scope, BackupHookSet)], pod: &Value) -> Option<PodHooks> {
             })
         });
         let hooks: Vec<_> = annotated.map_or_else(|| in_spec.collect(), |hook| vec![hook]);
-        hooks.into_iter().map(|hook| hook.aim_at(pod)).collect()
+        hooks.into_iter().map(|hook| hook.resolve_container(pod)).collect()
     };
     let pre = phase(&["pre.hook.backup", "hook.backup"], |set| if set.pre.is_empty() { &set.hooks } else { &set.pre });
     let hooks = pre.and_then(|pre| Ok((pre, phase(&["post.hook.backup"], |set| &set.post)?)));
@@ -152,17 +154,17 @@ fn hooks_of(sets: &[(Scope, BackupHookSet)], pod: &Value) -> Option<PodHooks> {
 }
 
 fn from_annotations(pod: &Value, prefix: &str) -> Result<Option<Command>, String> {
-    let notes = Annotations::new(pod, prefix);
-    let command = notes.command()?;
+    let annotations = Annotations::new(pod, prefix);
+    let command = annotations.command()?;
     if command.is_empty() {
         return Ok(None);
     }
     Ok(Some(Command::new(
         "annotation",
-        notes.text("container"),
+        annotations.text("container"),
         &command,
-        notes.duration("timeout")?,
-        notes.on_error()?,
+        annotations.duration("timeout")?,
+        annotations.on_error()?,
     )))
 }
 
@@ -181,7 +183,7 @@ mod tests {
             "spec": {"containers": [{"name": "db"}], "initContainers": [{"name": "side", "restartPolicy": "Always"}, {"name": "init"}]},
             "status": {"phase": "Running"},
         });
-        hooks_of(&[(Scope::new(&set.scope), set)], &pod).unwrap().hooks
+        hooks_of(&[(PodSelector::new(&set.scope), set)], &pod).unwrap().hooks
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! One exec hook, with its defaults filled in, and running it.
 
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -9,12 +11,22 @@ use crate::{
     archive::ItemKey,
     cluster::{Cluster, Ending},
     json,
+    kinds::PODS,
     run::{Outcome, Report},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Stored in a pod's note of owed hooks, so its JSON must stay readable by later releases.
+/// When a hook runs.
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub(super) enum Stage {
+    Pre,
+    Post,
+    Restore,
+}
+
+/// Stored in a pod's annotation of pending hooks, so its JSON must stay readable by later releases.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Command {
@@ -36,8 +48,8 @@ impl Command {
         }
     }
 
-    /// Settles which container it runs in. Sidecars, which are init containers that keep running, count.
-    pub fn aim_at(mut self, pod: &Value) -> Result<Self, String> {
+    /// Decides which container it runs in. Sidecars, which are init containers that keep running, count.
+    pub fn resolve_container(mut self, pod: &Value) -> Result<Self, String> {
         let list = |field: &str| json::list(&pod["spec"], field).iter();
         let sidecars = list("initContainers").filter(|container| container["restartPolicy"] == "Always");
         let names: Vec<_> = list("containers").chain(sidecars).filter_map(|c| c["name"].as_str()).collect();
@@ -57,10 +69,10 @@ impl Command {
         cluster: &Cluster,
         report: &Report,
         pod: &ItemKey,
-        phase: &str,
+        stage: Stage,
         stop: &CancellationToken,
     ) -> Ending {
-        let what = format!("{phase} hook {:?} in container {}", self.name, self.container);
+        let what = format!("{stage} hook {:?} in container {}", self.name, self.container);
         report.info(format!("{pod}: running {what}"));
         let ran =
             cluster.exec((&pod.namespace, &pod.name), &self.container, &self.command, self.timeout.get(), stop).await;
@@ -91,5 +103,9 @@ impl Command {
 }
 
 pub(super) fn pod_key(pod: &Value) -> ItemKey {
-    ItemKey::new("pods", json::namespace(pod), json::name(pod))
+    ItemKey::new(PODS, json::namespace(pod), json::name(pod))
+}
+
+pub(super) fn live_pod_key(pod: &Pod) -> ItemKey {
+    ItemKey::new(PODS, pod.namespace().unwrap_or_default(), pod.name_any())
 }

@@ -6,12 +6,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 
-use super::plan::{Draft, Planner, convert};
+use super::convert::convert_spec;
+use super::planner::{Draft, Planner};
+use super::secrets::value_of;
 use super::survey::Kind;
-use crate::api::{BackupStorageLocationSpec, Encryption, SecretKey, VolumeSnapshotLocationSpec};
-use crate::json::{self, text};
+use crate::api::{
+    BackupStorageLocation, BackupStorageLocationSpec, Encryption, SecretKey, VolumeSnapshotLocation,
+    VolumeSnapshotLocationSpec,
+};
 
 const USUAL_SECRET: (&str, &str) = ("cloud-credentials", "cloud");
 const CREDENTIALS_FILE: &str = "credentialsFile";
@@ -33,8 +38,8 @@ fn is_built_in(provider: &str) -> bool {
 }
 
 impl Planner<'_> {
-    pub(super) fn storage_location(&mut self, source: &Value) -> Result<()> {
-        let mut spec: BackupStorageLocationSpec = convert(&source["spec"])?;
+    pub(super) fn storage_location(&mut self, source: &DynamicObject) -> Result<()> {
+        let mut spec: BackupStorageLocationSpec = convert_spec(source)?;
         let mut remarks = Vec::new();
         let storage = &mut spec.object_storage;
         let at = format!("{} bucket {}/{}", short(&spec.provider), storage.bucket, storage.prefix.trim_matches('/'));
@@ -62,11 +67,11 @@ impl Planner<'_> {
             remarks.extend(adapt_s3_tuning(&mut spec.config));
         }
         let arks_default =
-            self.ark.all(Kind::BackupStorageLocation).iter().find(|held| held["spec"]["default"] == true);
-        let was_default = self.default_location() == json::name(source);
+            self.ark.parsed(Kind::BackupStorageLocation).find(|arks: &BackupStorageLocation| arks.spec.default);
+        let was_default = self.default_location() == source.name_any();
         spec.default = was_default && arks_default.is_none();
         remarks
-            .extend(arks_default.filter(|_| was_default).map(|held| format!("{} stays the default", json::name(held))));
+            .extend(arks_default.filter(|_| was_default).map(|arks| format!("{} stays the default", arks.name_any())));
 
         if crate::store::lacks_encryption_choice(&spec) {
             let (recipients, disabled) = (self.recipients.to_vec(), self.recipients.is_empty());
@@ -77,27 +82,30 @@ impl Planner<'_> {
 
         let errors = crate::store::validate(&spec);
         ensure!(errors.is_empty(), errors.join("; "));
-        let draft = Draft { content: json!({"spec": spec}), remarks, is_same: is_same_place, renameable: true };
-        self.place(Kind::BackupStorageLocation, source, json::name(source), draft).map(drop)
+        let object = BackupStorageLocation::new(&source.name_any(), spec);
+        let draft = Draft { object, remarks, is_same: is_same_bucket, renameable: true };
+        self.add(Kind::BackupStorageLocation, source, draft).map(drop)
     }
 
-    pub(super) fn snapshot_location(&mut self, source: &Value) -> Result<()> {
-        let mut spec: VolumeSnapshotLocationSpec = convert(&source["spec"])?;
+    pub(super) fn snapshot_location(&mut self, source: &DynamicObject) -> Result<()> {
+        let mut spec: VolumeSnapshotLocationSpec = convert_spec(source)?;
         spec.credential = self.credential(&spec.provider, spec.credential.take(), &mut spec.config)?;
         let remarks =
-            vec![format!("until the plugin for {} is added, a claim that wants a snapshot is an error", spec.provider)];
-        let is_same = |a: &Value, b: &Value| {
-            short(text(a, "spec/provider")) == short(text(b, "spec/provider"))
-                && a["spec"]["config"] == b["spec"]["config"]
+            vec![format!("until the plugin for {} is added, a PVC that needs a snapshot is an error", spec.provider)];
+        let is_same = |a: &VolumeSnapshotLocation, b: &VolumeSnapshotLocation| {
+            short(&a.spec.provider) == short(&b.spec.provider) && a.spec.config == b.spec.config
         };
-        let draft = Draft { content: json!({"spec": spec}), remarks, is_same, renameable: true };
-        self.place(Kind::VolumeSnapshotLocation, source, json::name(source), draft).map(drop)
+        let draft =
+            Draft { object: VolumeSnapshotLocation::new(&source.name_any(), spec), remarks, is_same, renameable: true };
+        self.add(Kind::VolumeSnapshotLocation, source, draft).map(drop)
     }
 
     /// The location that Velero gives to a backup that names none.
     pub(super) fn default_location(&self) -> String {
-        let marked = self.velero.all(Kind::BackupStorageLocation).iter().find(|one| one["spec"]["default"] == true);
-        marked.map(json::name).or(self.server.flag("default-backup-storage-location")).unwrap_or("default").to_owned()
+        let marked =
+            self.velero.all(Kind::BackupStorageLocation).iter().find(|one| one.data["spec"]["default"] == true);
+        let marked = marked.and_then(|location| location.metadata.name.as_deref());
+        marked.or(self.server.flag("default-backup-storage-location")).unwrap_or("default").to_owned()
     }
 
     /// For a built-in provider, `None` means that Velero goes by the identity of its pod.
@@ -122,7 +130,8 @@ impl Planner<'_> {
     fn servers_credential(&self, provider: &str) -> Result<Option<(String, String)>> {
         let known = PROVIDERS.iter().find(|(name, ..)| *name == provider);
         let in_secret = |secret: &str, key: &str| {
-            self.velero.find(Kind::Secret, secret).is_some_and(|secret| !text(&secret["data"][key], "").is_empty())
+            let secret = self.velero.get(Kind::Secret, secret);
+            secret.is_some_and(|secret| value_of(&secret, key).is_some_and(|value| !value.is_empty()))
         };
         for variable in known.map(|(.., keys)| *keys).unwrap_or_default() {
             if self.server.variable(variable).is_some()
@@ -135,10 +144,10 @@ impl Planner<'_> {
             }
         }
         let variable = known.and_then(|(_, variable, _)| self.server.variable(variable));
-        let path = variable.map_or("/credentials/cloud", |variable| text(variable, "value"));
+        let path = variable.unwrap_or("/credentials/cloud");
         let found = match self.server.secret_at(path) {
             None if variable.is_some() => bail!("Velero reads its credentials from {path}, which is not from a Secret"),
-            None if !self.server.exists() => Some((USUAL_SECRET.0.to_owned(), USUAL_SECRET.1.to_owned())),
+            None if !self.server.exists => Some((USUAL_SECRET.0.to_owned(), USUAL_SECRET.1.to_owned())),
             found => found,
         };
         // Installers mount the Secret even when they were given no keys to put in it.
@@ -179,11 +188,11 @@ fn adapt_s3_tuning(config: &mut BTreeMap<String, String>) -> Vec<String> {
     remarks
 }
 
-fn is_same_place(a: &Value, b: &Value) -> bool {
-    let parts = ["objectStorage/bucket", "objectStorage/prefix", "config/s3Url", "config/storageAccount"];
-    let same = |part: &str| {
-        let pointer = format!("/spec/{part}");
-        text(a, &pointer).trim_matches('/') == text(b, &pointer).trim_matches('/')
-    };
-    short(text(a, "spec/provider")) == short(text(b, "spec/provider")) && parts.into_iter().all(same)
+fn is_same_bucket(a: &BackupStorageLocation, b: &BackupStorageLocation) -> bool {
+    fn address(spec: &BackupStorageLocationSpec) -> [&str; 5] {
+        let [url, account] = ["s3Url", "storageAccount"].map(|key| spec.config.get(key).map_or("", String::as_str));
+        let storage = &spec.object_storage;
+        [short(&spec.provider), &storage.bucket, &storage.prefix, url, account].map(|part| part.trim_matches('/'))
+    }
+    address(&a.spec) == address(&b.spec)
 }

@@ -2,24 +2,26 @@
 //! whatever its own defaults are.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 
-use super::plan::{Draft, Planner, convert};
+use super::convert::convert_spec;
+use super::planner::{Draft, Planner};
 use super::survey::Kind;
-use crate::api::{BackupSpec, Duration, ScheduleSpec};
-use crate::json::{self, text};
+use crate::api::{BackupSpec, Duration, Schedule, ScheduleSpec};
+use crate::json::text;
 
 /// Velero's default, which it writes into specs.
 const DEFAULT_GROUP_LABEL: &str = "velero.io/volume-group";
 
 impl Planner<'_> {
-    pub(super) fn schedule(&mut self, source: &Value) -> Result<()> {
-        let mut spec: ScheduleSpec = convert(&source["spec"])?;
+    pub(super) fn schedule(&mut self, source: &DynamicObject) -> Result<()> {
+        let mut spec: ScheduleSpec = convert_spec(source)?;
         let mut remarks =
             vec![if spec.paused { "paused, as it is in Velero" } else { "paused until you switch" }.to_owned()];
         (spec.paused, spec.skip_immediately) = (true, None);
         if let Some(zone) = self.server.variable("TZ").filter(|_| !spec.schedule.contains("TZ=")) {
-            text(zone, "value").trim_start_matches(':').clone_into(&mut spec.time_zone);
+            zone.trim_start_matches(':').clone_into(&mut spec.time_zone);
         }
         let template = &mut spec.template;
         self.fill_in_defaults(template)?;
@@ -33,12 +35,12 @@ impl Planner<'_> {
 
         let errors = crate::controller::schedule::validate(&spec);
         ensure!(errors.is_empty(), errors.join("; "));
-        let is_same = |a: &Value, b: &Value| {
-            ["schedule", "timeZone", "template"].into_iter().all(|field| a["spec"][field] == b["spec"][field])
+        let is_same = |Schedule { spec: a, .. }: &Schedule, Schedule { spec: b, .. }: &Schedule| {
+            a.schedule == b.schedule && a.time_zone == b.time_zone && a.template == b.template
         };
         // Its backups, and `--from-schedule`, know it by name.
-        let draft = Draft { content: json!({"spec": spec}), remarks, is_same, renameable: false };
-        self.place(Kind::Schedule, source, json::name(source), draft).map(drop)
+        let draft = Draft { object: Schedule::new(&source.name_any(), spec), remarks, is_same, renameable: false };
+        self.add(Kind::Schedule, source, draft).map(drop)
     }
 
     fn fill_in_defaults(&self, template: &mut BackupSpec) -> Result<()> {
@@ -66,7 +68,7 @@ impl Planner<'_> {
             template.storage_location = self.default_location();
         }
         let provider = |name: &str| {
-            self.velero.find(Kind::VolumeSnapshotLocation, name).map(|location| text(location, "spec/provider"))
+            self.velero.find(Kind::VolumeSnapshotLocation, name).map(|location| text(&location.data, "spec/provider"))
         };
         let defaults = server.flag("default-volume-snapshot-locations").unwrap_or_default().split(',');
         for (_, default) in defaults.filter_map(|pair| pair.split_once(':')) {
@@ -84,7 +86,7 @@ impl Planner<'_> {
         for (kind, name) in
             snapshots.chain(policy).chain([(Kind::BackupStorageLocation, &mut template.storage_location)])
         {
-            *name = self.carried(kind, name)?.name.clone();
+            *name = self.step_of(kind, name)?.name.clone();
         }
         Ok(())
     }

@@ -4,13 +4,14 @@
 //! Velero's Schedule says that a migration paused it: only those are ever resumed.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 
-use super::survey::{Kind, Survey};
-use super::{Action, Plan, VELERO};
-use crate::api;
-use crate::cluster::{Cluster, WriteOptions};
-use crate::json::{self, annotation, text};
+use super::plan::Plan;
+use super::survey::{Kind, Survey, VELERO};
+use crate::api::Schedule;
+use crate::cluster::{Api, Cluster};
+use crate::json;
 
 /// Annotation on a Schedule of Velero's: the namespace of the Ark that took it over.
 const SWITCHED_TO: &str = "ark.heptio.com/switched-to";
@@ -24,41 +25,53 @@ pub(crate) struct Handover {
 
 /// The schedules that run in Velero and that Ark has a copy of.
 pub(crate) fn pending(velero: &Survey, plan: &Plan) -> Vec<Handover> {
-    let copies = plan.steps.iter().filter(|step| step.kind == Kind::Schedule && step.action != Action::LeaveOut);
-    let runs = |name: &str| velero.find(Kind::Schedule, name).is_some_and(|source| source["spec"]["paused"] != true);
-    let handovers = copies.filter(|step| runs(&step.source)).map(|step| Handover {
-        schedule: step.name.clone(),
-        location: text(&step.object, "spec/template/storageLocation").to_owned(),
-    });
+    let runs = |name: &str| velero.find(Kind::Schedule, name).is_some_and(|source| !is_paused(source));
+    let handovers = plan
+        .schedules()
+        .filter(|(step, _)| runs(&step.source))
+        .map(|(step, copy)| Handover { schedule: step.name.clone(), location: copy.spec.template.storage_location });
     handovers.collect()
 }
 
 /// The schedules that were handed to the Ark in namespace `ark`.
 pub(crate) fn switched<'a>(velero: &'a Survey, ark: &str) -> Vec<&'a str> {
     let schedules = velero.all(Kind::Schedule).iter();
-    schedules.filter(|schedule| annotation(schedule, SWITCHED_TO) == Some(ark)).map(json::name).collect()
+    let switched = schedules.filter(|schedule| schedule.annotations().get(SWITCHED_TO).is_some_and(|to| to == ark));
+    switched.filter_map(|schedule| schedule.metadata.name.as_deref()).collect()
 }
 
 pub(crate) async fn to_ark(cluster: &Cluster, velero: &str, ark: &str, name: &str) -> Result<()> {
-    patch(cluster, api::GROUP, ark, name, json!({"spec": {"paused": false}})).await?;
-    let pause = json!({"metadata": {"annotations": {SWITCHED_TO: ark}}, "spec": {"paused": true}});
+    cluster.api::<Schedule>(ark).update(name, |schedule| schedule.spec.paused = false).await?;
+    let pause = |schedule: &mut DynamicObject| {
+        schedule.annotations_mut().insert(SWITCHED_TO.to_owned(), ark.to_owned());
+        set_paused(schedule, true);
+    };
     let both = || format!("schedule {name} now runs in both programs");
-    let paused = patch(cluster, VELERO, velero, name, pause).await.with_context(both)?;
-    ensure!(paused["spec"]["paused"] == true, "{}: Velero before 1.10 cannot pause it, so delete it there", both());
+    let written = veleros_schedules(cluster, velero).update(name, pause).await.with_context(both)?;
+    ensure!(is_paused(&written), "{}: Velero before 1.10 cannot pause it, so delete it there", both());
     Ok(())
 }
 
 pub(crate) async fn to_velero(cluster: &Cluster, velero: &str, ark: &Survey, name: &str) -> Result<()> {
-    patch(cluster, VELERO, velero, name, json!({"spec": {"paused": false}})).await?;
+    let veleros = veleros_schedules(cluster, velero);
+    veleros.update(name, |schedule| set_paused(schedule, false)).await.context("Velero's schedule is still paused")?;
     if ark.find(Kind::Schedule, name).is_some() {
-        patch(cluster, api::GROUP, &ark.namespace, name, json!({"spec": {"paused": true}})).await?;
+        let arks = cluster.api::<Schedule>(&ark.namespace);
+        arks.update(name, |schedule| schedule.spec.paused = true).await.context("Ark's schedule still runs")?;
     }
     // The mark goes last, so that running this again finishes what broke off.
-    patch(cluster, VELERO, velero, name, json!({"metadata": {"annotations": {SWITCHED_TO: null}}})).await.map(drop)
+    veleros.update(name, |schedule| drop(schedule.annotations_mut().remove(SWITCHED_TO))).await?;
+    Ok(())
 }
 
-async fn patch(cluster: &Cluster, program: &str, namespace: &str, name: &str, patch: Value) -> Result<Value> {
-    let (of, options) = (Kind::Schedule.resource(program), WriteOptions { field_manager: "ark", ..Default::default() });
-    let patched = cluster.patch(&of, namespace, name, &patch, options).await;
-    patched.with_context(|| format!("cannot change Schedule {name} in namespace {namespace}"))
+fn veleros_schedules(cluster: &Cluster, namespace: &str) -> Api<DynamicObject> {
+    cluster.dynamic_api(Kind::Schedule.resource(VELERO), namespace)
+}
+
+fn is_paused(schedule: &DynamicObject) -> bool {
+    schedule.data["spec"]["paused"] == true
+}
+
+fn set_paused(schedule: &mut DynamicObject, paused: bool) {
+    json::set(&mut schedule.data, "spec", "paused", paused);
 }

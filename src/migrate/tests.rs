@@ -8,7 +8,9 @@ const KEY: &str = "aws_secret_access_key = hunter2";
 
 fn survey(namespace: &str, objects: Vec<(Kind, Value)>) -> Survey {
     let mut survey = Survey { namespace: namespace.to_owned(), ..Survey::default() };
-    objects.into_iter().for_each(|(kind, object)| survey.objects.entry(kind).or_default().push(object));
+    for (kind, object) in objects {
+        survey.objects.entry(kind).or_default().push(serde_json::from_value(object).unwrap());
+    }
     survey
 }
 
@@ -54,6 +56,10 @@ fn step<'a>(plan: &'a Plan, kind: Kind, name: &str) -> &'a Step {
     found.unwrap_or_else(|| panic!("no {kind:?} {name} in {}", json!(plan)))
 }
 
+fn object(step: &Step) -> Value {
+    json!(step.object)
+}
+
 fn usual() -> Vec<(Kind, Value)> {
     let flags =
         ["--default-backup-ttl", "48h", "--default-volumes-to-fs-backup", "--item-block-worker-count=7", "--features="];
@@ -76,10 +82,10 @@ fn the_servers_keys_and_defaults_move_into_the_objects() {
         "provider": "aws", "objectStorage": {"bucket": "old"}, "default": true, "encryption": {"disabled": true},
         "credential": {"name": "release", "key": "cloud"}, "config": {"checksumAlgorithm": "SHA256"},
     });
-    assert_eq!(step(&plan, BackupStorageLocation, "default").object["spec"], spec);
+    assert_eq!(object(step(&plan, BackupStorageLocation, "default"))["spec"], spec);
     let template = json!({"ttl": "48h0m0s", "defaultVolumesToFsBackup": true, "snapshotMoveData": false, "storageLocation": "default"});
     let spec = json!({"schedule": "0 3 * * *", "timeZone": "Asia/Tokyo", "paused": true, "template": template});
-    assert_eq!(step(&plan, Schedule, "daily").object["spec"], spec);
+    assert_eq!(object(step(&plan, Schedule, "daily"))["spec"], spec);
     let notes = plan.notes.join("\n");
     for said in
         ["ark install --default-backup-ttl=48h", "counterpart: --item-block-worker-count.", "add example.com/extra:2"]
@@ -100,21 +106,21 @@ fn a_printed_plan_holds_no_secret() {
     assert_eq!((plan.count(Action::Create), plan.count(Action::LeaveOut)), (6, 2));
     let printed = json!(plan).to_string();
     assert!(!printed.contains("hunter") && !printed.contains(&BASE64_STANDARD.encode(KEY)), "{printed}");
-    assert!(!step(&plan, Secret, "release").object.to_string().contains("hunter"));
+    assert!(!object(step(&plan, Secret, "release")).to_string().contains("hunter"));
 }
 
 #[test]
 fn what_ark_has_is_never_replaced_and_references_follow_a_new_name() {
     let ark = vec![secret("release", "cloud", "other"), location("default", "new", json!({"default": true}))];
     let plan = plan(usual(), ark);
-    let spec = &step(&plan, BackupStorageLocation, "velero-default").object["spec"];
+    let spec = &object(step(&plan, BackupStorageLocation, "velero-default"))["spec"];
     assert_eq!((&spec["credential"]["name"], &spec["default"]), (&json!("velero-release"), &Value::Null));
-    assert_eq!(step(&plan, Schedule, "daily").object["spec"]["template"]["storageLocation"], "velero-default");
+    assert_eq!(object(step(&plan, Schedule, "daily"))["spec"]["template"]["storageLocation"], "velero-default");
 }
 
 #[test]
 fn a_second_plan_creates_nothing_even_after_a_key_was_rotated() {
-    let applied = || plan(usual(), vec![]).steps.into_iter().map(|step| (step.kind, step.object)).collect();
+    let applied = || plan(usual(), vec![]).steps.into_iter().map(|step| (step.kind, object(&step))).collect();
     let again = plan(usual(), applied());
     assert!(again.steps.iter().all(|step| step.action == Action::Keep && step.remarks.is_empty()), "{}", json!(again));
 
@@ -158,7 +164,7 @@ fn what_cannot_be_carried_whole_is_left_out_with_the_reason() {
 #[test]
 fn a_pods_identity_is_used_only_where_velero_had_no_keys() {
     let first = |env| plan(vec![server(&[], env), location("default", "b", json!({}))], vec![]).steps.remove(0);
-    assert_eq!(first(json!([])).object["spec"]["config"]["useAmbientIdentity"], "true");
+    assert_eq!(object(&first(json!([])))["spec"]["config"]["useAmbientIdentity"], "true");
     for variable in ["AWS_SECRET_ACCESS_KEY", "AWS_SHARED_CREDENTIALS_FILE"] {
         assert_eq!(first(json!([{"name": variable, "value": "/vault/keys"}])).action, Action::LeaveOut);
     }
@@ -168,7 +174,7 @@ fn a_pods_identity_is_used_only_where_velero_had_no_keys() {
 fn a_plugins_store_keeps_its_way_to_the_keys() {
     let store = location("default", "b", json!({"provider": "alibabacloud", "config": {"network": "internal"}}));
     let plan = plan(vec![secret("cloud-credentials", "cloud", KEY), store], vec![]);
-    let spec = &step(&plan, BackupStorageLocation, "default").object["spec"];
+    let spec = &object(step(&plan, BackupStorageLocation, "default"))["spec"];
     assert_eq!((&spec["provider"], &spec["credential"]), (&json!("velero.io/alibabacloud"), &Value::Null));
     assert_eq!(step(&plan, Secret, "cloud-credentials").action, Action::Create);
 }

@@ -14,13 +14,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::try_join_all;
 use tempfile::NamedTempFile;
 
-use super::channel::{decode, only};
+use super::client::{Executable, Remote, Wrap};
+use super::grpc::{decode, single};
 use super::instance::Instance;
 use super::log::Log;
 use super::process::Launch;
+use super::protocol::{self, kind};
 use super::registry::Opener;
-use super::remote::{Program, Remote, Wrap};
-use super::wire::{self, kind};
 use super::{BackupItemAction, Config, DeleteItemAction, Plugins, RestoreItemAction, VolumeSnapshotter};
 use crate::api::DEFAULT_NAMESPACE;
 
@@ -31,7 +31,7 @@ const CREDENTIAL_VARIABLES: [&str; 4] = [
     "AZURE_CREDENTIALS_FILE",
     "ALIBABA_CLOUD_CREDENTIALS_FILE",
 ];
-/// Ends a circle of symbolic links.
+/// Ends a loop of symbolic links.
 const MAX_DEPTH: u32 = 8;
 
 /// The default has no plugins.
@@ -145,7 +145,7 @@ impl Host {
         };
         let paths = executables(&self.dir, MAX_DEPTH);
         let paths = paths.with_context(|| format!("cannot read the plugin folder {}", self.dir.display()))?;
-        let lists: Vec<_> = paths.into_iter().map(|path| list(Program::new(launch(path)))).collect();
+        let lists: Vec<_> = paths.into_iter().map(|path| list(Executable::new(launch(path)))).collect();
         let mut found = try_join_all(lists).await?.concat();
         found.sort_by(|a, b| (&a.name, &a.kind).cmp(&(&b.name, &b.kind)));
         if let Some([a, b]) =
@@ -202,19 +202,19 @@ fn write_credentials(credentials: &Credentials) -> Result<NamedTempFile> {
     Ok(file)
 }
 
-async fn list(program: Arc<Program>) -> Result<Vec<Remote>> {
+async fn list(program: Arc<Executable>) -> Result<Vec<Remote>> {
     let Launch { path, limit, .. } = &program.launch;
-    let method = wire::path(kind::LISTER, "ListPlugins");
+    let method = protocol::path(kind::LISTER, "ListPlugins");
     // The start has a limit of its own, and a better error.
-    let listed = tokio::time::timeout(limit.saturating_mul(2), program.ask(&method, only(&()))).await;
-    let silent = || format!("the plugin {} did not say what it holds", path.display());
-    let listed: wire::Listed = decode(listed.with_context(silent)??)?;
+    let listed = tokio::time::timeout(limit.saturating_mul(2), program.unary(&method, single(&()))).await;
+    let timed_out = || format!("the plugin {} did not say what it holds", path.display());
+    let listed: protocol::Listed = decode(listed.with_context(timed_out)??)?;
     ensure!(!listed.plugins.is_empty(), "{} holds no plugin; remove it from the folder", path.display());
-    let remote = |wire::Identifier { kind, name, .. }| Remote { program: program.clone(), kind, name };
+    let remote = |protocol::Identifier { kind, name, .. }| Remote { program: program.clone(), kind, name };
     Ok(listed.plugins.into_iter().map(remote).collect())
 }
 
-/// Hidden names are passed over: a mounted ConfigMap shows each file a second time under one.
+/// Hidden names are skipped: a mounted ConfigMap shows each file a second time under one.
 fn executables(dir: &Path, depth: u32) -> std::io::Result<Vec<PathBuf>> {
     let entries = match std::fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),

@@ -1,9 +1,5 @@
 //! Plugin images. As for Velero, each runs as an init container whose default command copies its plugin to `/target`.
 
-use std::path::Path;
-
-use serde_json::{Value, json};
-
 pub(crate) const VOLUME: &str = "plugins";
 
 /// Checks an image reference, as a flag's value.
@@ -20,23 +16,6 @@ pub(crate) fn parse(image: &str) -> Result<String, String> {
 pub(crate) fn repository(image: &str) -> &str {
     let image = image.split_once('@').map_or(image, |(name, _)| name);
     image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name)
-}
-
-/// The init containers, and the volume and mount through which they reach `runner`, whose limits they share.
-pub(crate) fn for_job(images: &[String], runner: &Value, plugin_dir: &Path) -> (Vec<Value>, Value, Value) {
-    let container = |(index, image): (usize, &String)| {
-        json!({
-            "name": format!("plugin-{index}"),
-            "image": image,
-            "imagePullPolicy": "IfNotPresent",
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "resources": runner["resources"],
-            "securityContext": runner["securityContext"],
-            "volumeMounts": [{"name": VOLUME, "mountPath": "/target"}],
-        })
-    };
-    let mount = json!({"name": VOLUME, "mountPath": plugin_dir.to_string_lossy(), "readOnly": true});
-    (images.iter().enumerate().map(container).collect(), json!({"name": VOLUME, "emptyDir": {}}), mount)
 }
 
 #[cfg(test)]

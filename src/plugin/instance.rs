@@ -37,22 +37,22 @@ impl<T: ?Sized> Instance<T> {
         expired: impl Future<Output = ()>,
         limit: &str,
     ) -> Result<R> {
-        let answer = async {
+        let result = async {
             let hangs = self.hangs.load(Ordering::Relaxed);
             ensure!(hangs < MAX_HANGS, "it is no longer called, after {hangs} calls in a row ran out of time");
             tokio::select! {
                 biased;
-                answer = call => {
+                result = call => {
                     self.hangs.store(0, Ordering::Relaxed);
-                    answer.map_err(anyhow::Error::from_boxed)
+                    result.map_err(anyhow::Error::from_boxed)
                 }
                 () = expired => {
                     self.hangs.fetch_add(1, Ordering::Relaxed);
-                    Err(anyhow!("it did not answer within {limit}"))
+                    Err(anyhow!("it did not respond within {limit}"))
                 }
             }
         };
-        answer.await.with_context(|| format!("plugin {}", self.name))
+        result.await.with_context(|| format!("plugin {}", self.name))
     }
 }
 
@@ -65,11 +65,11 @@ mod tests {
         let instance = Instance::new("example.com/x", Arc::new(()), Duration::from_millis(1), None);
         let hang = async || format!("{:#}", instance.call::<()>(std::future::pending()).await.unwrap_err());
         for _ in 1..MAX_HANGS {
-            assert_eq!(hang().await, "plugin example.com/x: it did not answer within 1ms (--plugin-timeout)");
+            assert_eq!(hang().await, "plugin example.com/x: it did not respond within 1ms (--plugin-timeout)");
         }
         instance.call(async { Ok(()) }).await.unwrap();
         for _ in 0..MAX_HANGS {
-            assert!(hang().await.contains("did not answer"));
+            assert!(hang().await.contains("did not respond"));
         }
         assert!(hang().await.contains("no longer called"));
     }

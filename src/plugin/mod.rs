@@ -27,28 +27,28 @@
 //! ```
 
 // `host` finds plugins, and hands each out as an `Instance`, which names it in errors and limits its calls. Behind an
-// instance is the user's own value, or a `remote` that implements the same trait by calling a `process`. `serve` is the
-// other end of that wire. Nothing here knows of runs or locations.
+// instance is the user's own value, or a `client` that implements the same trait by calling a `process`. `server` is the
+// plugin's end of that `protocol`. Nothing here knows of runs or locations.
 
-mod bucket;
-mod channel;
+mod client;
+mod grpc;
 mod host;
 pub(crate) mod images;
 mod instance;
 mod log;
 mod process;
+mod protocol;
 mod registry;
-mod remote;
-mod serve;
+mod server;
+mod store_adapter;
 mod traits;
-mod wire;
 
 pub use async_trait::async_trait;
 
-pub(crate) use self::bucket::{Bucket, store_name};
 pub(crate) use self::host::{Credentials, Host, full_name};
 pub(crate) use self::instance::Instance;
 pub use self::registry::Plugins;
+pub(crate) use self::store_adapter::{Bucket, store_name};
 pub use self::traits::{
     BackupItemAction, BackupOutput, Body, Config, DeleteItemAction, Error, ItemRef, ObjectStore, Progress,
     RestoreItemAction, RestoreOutput, Result, Scope, VolumeInfo, VolumeSnapshotter,

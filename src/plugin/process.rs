@@ -17,9 +17,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::channel::{Channel, Replies, Requests, decode, only};
+use super::grpc::{Channel, Requests, Responses, decode, single};
 use super::log::{self, Log};
-use super::wire;
+use super::protocol;
 use crate::threads::lock;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -46,8 +46,8 @@ pub(super) struct Process {
 struct Running {
     child: tokio::sync::Mutex<Child>,
     /// The line that best explains an exit.
-    last_words: Arc<Mutex<String>>,
-    silent: CancellationToken,
+    exit_cause: Arc<Mutex<String>>,
+    output_closed: CancellationToken,
     /// Holds its socket.
     _folder: TempDir,
 }
@@ -74,15 +74,15 @@ impl Launch {
         let folder = tempfile::Builder::new().prefix("ark-plugin-").tempdir()?;
         let mut child = self.command(folder.path()).spawn()?;
         let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("it has no output")?;
-        let (last_words, silent) = Default::default();
-        let child = Running { child: child.into(), last_words, silent, _folder: folder };
-        self.relay(BufReader::new(stderr), child.last_words.clone(), child.silent.clone());
+        let (exit_cause, output_closed) = Default::default();
+        let child = Running { child: child.into(), exit_cause, output_closed, _folder: folder };
+        self.relay(BufReader::new(stderr), child.exit_cause.clone(), child.output_closed.clone());
 
         let mut stdout = BufReader::new(stdout);
-        let Some(greeting) = read_line(&mut stdout).await else {
-            bail!(child.ending().await.unwrap_or_else(|| "it closed its output without a handshake".into()));
+        let Some(first_line) = read_line(&mut stdout).await else {
+            bail!(child.exit_description().await.unwrap_or_else(|| "it closed its output without a handshake".into()));
         };
-        let channel = match handshake(&greeting)? {
+        let channel = match handshake(&first_line)? {
             Address::Unix(path) => Channel::over(UnixStream::connect(path).await?).await?,
             Address::Tcp(address) => Channel::over(TcpStream::connect(address).await?).await?,
         };
@@ -94,7 +94,7 @@ impl Launch {
     fn command(&self, folder: &Path) -> Command {
         let mut command = Command::new(&self.path);
         command.args(["--log-level", if self.debug { "debug" } else { "info" }]);
-        command.env(wire::COOKIE.0, wire::COOKIE.1).env("PLUGIN_PROTOCOL_VERSIONS", wire::PROTOCOL_VERSION);
+        command.env(protocol::COOKIE.0, protocol::COOKIE.1).env("PLUGIN_PROTOCOL_VERSIONS", protocol::PROTOCOL_VERSION);
         // Older plugins know only TMPDIR, and those that listen on TCP want a range of ports.
         command.env("PLUGIN_UNIX_SOCKET_DIR", folder).env("TMPDIR", folder);
         command.env("PLUGIN_MIN_PORT", "10000").env("PLUGIN_MAX_PORT", "25000");
@@ -106,21 +106,21 @@ impl Launch {
     fn relay(
         &self,
         mut output: BufReader<impl AsyncRead + Send + Unpin + 'static>,
-        last_words: Arc<Mutex<String>>,
-        silent: CancellationToken,
+        exit_cause: Arc<Mutex<String>>,
+        output_closed: CancellationToken,
     ) {
         let (log, program) = (self.log.clone(), self.program());
         tokio::spawn(async move {
             while let Some(line) = read_line(&mut output).await {
                 log.line(&program, &line);
-                let mut kept = lock(&last_words);
+                let mut kept = lock(&exit_cause);
                 // A stack trace follows the line that says why.
                 let is_cause = kept.starts_with("panic:") || kept.starts_with("fatal error:");
                 if !is_cause && !line.trim().is_empty() {
                     *kept = log::read(&line).1;
                 }
             }
-            silent.cancel();
+            output_closed.cancel();
         });
     }
 
@@ -128,10 +128,10 @@ impl Launch {
     fn relay_redirected(&self, channel: Channel) {
         let (log, program) = (self.log.clone(), self.program());
         tokio::spawn(async move {
-            let printed = channel.call("/plugin.GRPCStdio/StreamStdio", only(&())).await;
+            let printed = channel.call("/plugin.GRPCStdio/StreamStdio", single(&())).await;
             let Ok(mut printed) = printed else { return };
             while let Ok(Some(chunk)) = printed.message().await {
-                let chunk: wire::Stdio = decode(chunk).unwrap_or_default();
+                let chunk: protocol::Stdio = decode(chunk).unwrap_or_default();
                 String::from_utf8_lossy(&chunk.data).lines().for_each(|line| log.line(&program, line));
             }
         });
@@ -150,7 +150,7 @@ fn handshake(line: &str) -> Result<Address> {
     let ["1", version, network, address, rest @ ..] = &fields[..] else {
         bail!("it is not a plugin: its first line is {:?}", crate::api::clip(line.trim(), 80));
     };
-    let wanted = wire::PROTOCOL_VERSION;
+    let wanted = protocol::PROTOCOL_VERSION;
     ensure!(*version == wanted, "it speaks protocol version {version:?}, and Ark speaks {wanted}");
     ensure!(rest.first() == Some(&"grpc"), "it does not speak gRPC");
     match (*network, address.parse::<SocketAddr>()) {
@@ -162,12 +162,12 @@ fn handshake(line: &str) -> Result<Address> {
 
 impl Running {
     /// How the process ended, if it has.
-    async fn ending(&self) -> Option<String> {
+    async fn exit_description(&self) -> Option<String> {
         let status = timeout(EXIT_GRACE, async { self.child.lock().await.wait().await }).await.ok()?.ok()?;
-        timeout(EXIT_GRACE, self.silent.cancelled()).await.ok();
-        Some(match lock(&self.last_words).as_str() {
+        timeout(EXIT_GRACE, self.output_closed.cancelled()).await.ok();
+        Some(match lock(&self.exit_cause).as_str() {
             "" => format!("it ended ({status})"),
-            words => format!("it ended ({status}) after printing: {}", crate::api::clip(words, 200)),
+            cause => format!("it ended ({status}) after printing: {}", crate::api::clip(cause, 200)),
         })
     }
 }
@@ -178,22 +178,22 @@ impl Process {
         !exited && !self.channel.is_closed()
     }
 
-    /// A call with one reply.
-    pub(super) async fn ask(&self, path: &str, requests: Requests) -> Result<Bytes> {
-        let mut replies = self.call(path, requests).await?;
-        let reply = self.next(&mut replies).await?.context("it sent no reply")?;
+    /// A call with one response.
+    pub(super) async fn unary(&self, path: &str, requests: Requests) -> Result<Bytes> {
+        let mut responses = self.call(path, requests).await?;
+        let response = self.next(&mut responses).await?.context("it sent no response")?;
         // The status comes last.
-        self.next(&mut replies).await.map(|_| reply)
+        self.next(&mut responses).await.map(|_| response)
     }
 
-    pub(super) async fn call(&self, path: &str, requests: Requests) -> Result<Replies> {
-        let replies = self.channel.call(path, requests).await;
-        self.explain(replies).await
+    pub(super) async fn call(&self, path: &str, requests: Requests) -> Result<Responses> {
+        let responses = self.channel.call(path, requests).await;
+        self.explain(responses).await
     }
 
-    pub(super) async fn next(&self, replies: &mut Replies) -> Result<Option<Bytes>> {
-        let reply = replies.message().await;
-        self.explain(reply).await
+    pub(super) async fn next(&self, responses: &mut Responses) -> Result<Option<Bytes>> {
+        let response = responses.message().await;
+        self.explain(response).await
     }
 
     /// An error that the plugin sent has no source. One with a source is the connection's.
@@ -203,9 +203,9 @@ impl Process {
             Err(status) => status,
         };
         if (std::error::Error::source(&status).is_some() || !self.is_alive())
-            && let Some(ending) = self.child.ending().await
+            && let Some(how) = self.child.exit_description().await
         {
-            bail!(ending);
+            bail!(how);
         }
         match status.message() {
             "" => bail!("{}", status.code()),

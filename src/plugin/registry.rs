@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::wire::kind;
+use super::protocol::kind;
 use super::{BackupItemAction, Config, DeleteItemAction, ObjectStore, RestoreItemAction, Result, VolumeSnapshotter};
 
 pub(super) type Opener<T> = Arc<dyn Fn(&Config) -> Result<Arc<T>> + Send + Sync>;

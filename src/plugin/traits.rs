@@ -132,11 +132,11 @@ pub trait DeleteItemAction: Send + Sync {
 pub struct Scope {
     /// Namespaces or globs. Empty means all.
     pub included_namespaces: Vec<String>,
-    /// Namespaces to pass over.
+    /// Namespaces to leave out.
     pub excluded_namespaces: Vec<String>,
     /// Types, as `kubectl` takes them. Empty means all.
     pub included_resources: Vec<String>,
-    /// Types to pass over.
+    /// Types to leave out.
     pub excluded_resources: Vec<String>,
     /// A label selector, as `kubectl` takes it.
     pub label_selector: String,

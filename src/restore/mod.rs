@@ -1,18 +1,26 @@
 //! The restore pipeline: from a Restore object to objects and volume data in a cluster.
 //!
-//! A restore finds its backup (`source`), checks the whole archive, and computes a `plan` before its first write. `apply`
-//! then carries the plan out, or in a dry run only asks the API server about it. What is known about Kubernetes objects
-//! is in pure functions under `object`, `convert` and `changes`.
+//! A restore finds its backup (`inputs`), and `execute` checks the whole archive and computes a `plan` before the first
+//! write. `apply` then carries the plan out, or in a dry run only asks the API server about it. What a kind of object
+//! needs on the way in is in `rules`, and what the user asks to have changed is in `modifiers`. A
+//! `rollback` puts its own steps around all that.
+//!
+//! Users' objects stay raw JSON, so that unknown fields and large integers survive and a malformed one fails alone.
+//! What Ark only reads for its own decisions is typed.
 
 mod apply;
-mod changes;
-pub(crate) mod convert;
-pub(crate) mod object;
-mod order;
+pub(crate) mod compare;
+mod execute;
+mod inputs;
+pub(crate) mod kept_files;
+mod modifiers;
 pub(crate) mod plan;
-mod source;
+mod rehearsal;
+mod rollback;
+pub(crate) mod rules;
+pub(crate) mod sandbox;
+mod signature;
 mod spec;
-mod work;
 
 use std::path::PathBuf;
 
@@ -22,12 +30,14 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use self::changes::Changes;
-use self::source::{Problem, Source};
-pub(crate) use self::spec::prepare;
+pub(crate) use self::inputs::Problem;
+use self::inputs::Source;
+use self::modifiers::Changes;
+pub(crate) use self::rehearsal::Rehearsal;
+pub(crate) use self::spec::{prepare, validate};
 use crate::api::{self, Restore, labels};
 use crate::cluster::Cluster;
-use crate::run::{Claim, Env, Lifecycle, Locations, Settings};
+use crate::run::{ActiveRun, Env, Locations, PendingRun, Settings};
 use crate::store::{File, Store};
 
 /// Runs Restores.
@@ -64,6 +74,14 @@ impl Pipeline {
         self
     }
 
+    /// Reads and writes workloads, and runs their hooks, through `client`, which may have fewer rights than the one for
+    /// Ark's own objects. Helper pods and snapshots count as Ark's own.
+    #[must_use]
+    pub fn with_workload_client(mut self, client: kube::Client) -> Self {
+        self.env.set_workload_client(client);
+        self
+    }
+
     /// Files of resource modifiers and mappings, used beside those in the cluster.
     pub(crate) fn with_change_files(self, change_files: Vec<PathBuf>) -> Self {
         Self { change_files, ..self }
@@ -81,13 +99,13 @@ impl Pipeline {
     /// If the object is missing, has already started, or cannot be written. A restore that fails is not an error.
     pub async fn execute(&self, namespace: &str, name: &str) -> Result<Restore, crate::Error> {
         let run = async {
-            let lifecycle = Lifecycle::<Restore>::fetch(&self.env, namespace, name).await?;
-            let locations = Locations::load(&self.env.cluster, namespace).await?;
-            if let Err(errors) = prepare(lifecycle.object(), &locations, &self.env.settings) {
-                return lifecycle.reject(&errors).await;
+            let pending = PendingRun::<Restore>::fetch(&self.env, namespace, name).await?;
+            let locations = Locations::load(&self.env.ark, namespace).await?;
+            if let Err(errors) = prepare(pending.object(), &locations, &self.env.settings) {
+                return pending.reject(&errors).await;
             }
-            let source = source::in_locations(&self.env, lifecycle.object(), &locations).await;
-            self.run(lifecycle, source).await
+            let source = inputs::in_locations(&self.env, pending.object(), &locations).await;
+            Box::pin(self.run(pending, source)).await
         };
         Ok(run.instrument(tracing::error_span!("restore", object = %format_args!("{namespace}/{name}"))).await?)
     }
@@ -99,70 +117,81 @@ impl Pipeline {
         store: Store,
         updates: watch::Sender<Restore>,
     ) -> Result<Restore> {
-        let lifecycle = Lifecycle::direct(&self.env, restore, updates);
-        let errors = spec::validate(lifecycle.object());
+        let pending = PendingRun::direct(&self.env, restore, updates);
+        let errors = spec::validate(pending.object());
         if !errors.is_empty() {
-            return lifecycle.reject(&errors).await;
+            return pending.reject(&errors).await;
         }
-        let source = source::in_store(store, &lifecycle.object().spec).await;
-        self.run(lifecycle, source).await
+        let source = inputs::in_store(&self.env, store, pending.object()).await;
+        Box::pin(self.run(pending, source)).await
     }
 
-    async fn run(&self, lifecycle: Lifecycle<Restore>, source: Result<Source, Problem>) -> Result<Restore> {
+    async fn run(&self, pending: PendingRun<Restore>, source: Result<Source, Problem>) -> Result<Restore> {
         let inputs = match source {
-            Ok(source) => source::changes(&self.env, lifecycle.object(), &self.change_files)
-                .await
-                .map(|changes| (source, changes)),
+            Ok(source) => {
+                inputs::changes(&self.env, pending.object(), &self.change_files).await.map(|changes| (source, changes))
+            }
             Err(problem) => Err(problem),
         };
         match inputs {
             Ok((source, changes)) => {
-                let claim = lifecycle.claim(|restore| start(restore, &source)).await?;
-                self.work(claim, source, changes).await
+                let active = pending.start(|restore| start(restore, &source)).await?;
+                self.work(active, source, changes).await
             }
-            Err(Problem::Invalid(error)) => lifecycle.reject(&[error]).await,
+            Err(Problem::Invalid(error)) => pending.reject(&[error]).await,
             Err(Problem::Unreachable(error)) => {
-                let claim = lifecycle.claim(|_| {}).await?;
-                let ended = claim.conclude(Err(error));
-                claim.finish(ended).await
+                let active = pending.start(|_| {}).await?;
+                let ended = active.conclude(Err(error));
+                active.finish(ended).await
             }
         }
     }
 
-    async fn work(&self, claim: Claim<Restore>, source: Source, changes: Changes) -> Result<Restore> {
-        let run = claim.run(source.store.clone());
+    async fn work(&self, active: ActiveRun<Restore>, source: Source, changes: Changes) -> Result<Restore> {
+        let run = active.run(source.store.clone());
         source.warnings.iter().for_each(|warning| run.report.warn(warning));
-        let result = work::restore(&run, claim.object(), &source.stored, changes).await;
-        let mut ended = claim.conclude(result);
+        // Unboxed, a debug build copies this large future into each caller's frame, and overflows a 2 MiB stack.
+        let (result, rollback) = if active.object().spec.rollback.is_some() {
+            let (result, status) = Box::pin(rollback::execute(&active, &run, &source.stored, changes)).await;
+            (result, Some(status))
+        } else {
+            (Box::pin(execute::restore(&run, active.object(), &source.stored, changes, None)).await, None)
+        };
+        let mut ended = active.conclude(result);
         let status = ended.status.get_or_insert_default();
         status.outcomes = run.report.outcomes();
+        status.rollback = rollback;
 
         // Direct mode leaves no trace of a dry run, nor any in another program's bucket.
         let leaves_no_trace = run.direct && (ended.spec.dry_run || source.stored.foreign());
         let store = Some(&run.store).filter(|store| !store.read_only() && !leaves_no_trace);
         // The cluster is restored whether or not its log can be kept, so this is no cause to fail.
-        if let Err(error) = self.keep_files(&claim, store, &ended, run.direct).await {
+        if let Err(error) = self.keep_files(&active, store, &ended, run.direct).await {
             let warning = format!("warning: the log and results were not stored: {error:#}");
             tracing::warn!("{warning}");
             let status = &mut ended.status.get_or_insert_default().run;
             status.warnings += 1;
             status.problems.push(api::clip(&warning, 480));
         }
-        claim.finish(ended).await
+        active.finish(ended).await
     }
 
     async fn keep_files(
         &self,
-        claim: &Claim<Restore>,
+        active: &ActiveRun<Restore>,
         store: Option<&Store>,
         ended: &Restore,
         direct: bool,
     ) -> Result<()> {
-        let files = claim.report().close()?;
+        let files = active.report().close()?;
         if let Some(copy) = &self.results_file {
             tokio::fs::copy(&files.results, copy).await.with_context(|| format!("cannot write {}", copy.display()))?;
         }
-        let Some(store) = store else { return Ok(()) };
+        let store = match store {
+            Some(store) => store,
+            None if direct => return Ok(()),
+            None => return kept_files::keep(&self.env.ark, ended, &files.log, &files.results).await,
+        };
         let name = ended.name_any();
         tokio::try_join!(
             store.put_restore_file(&name, File::Log, &files.log),
@@ -177,7 +206,7 @@ impl Pipeline {
 
 /// Whether a restore could use this ConfigMap of modifiers or mappings.
 pub(crate) fn check_changes(config_map: &serde_json::Value) -> Result<()> {
-    Changes::default().add_config_map(config_map)
+    Changes::default().add_config_map(&crate::json::typed(config_map)?)
 }
 
 /// Writes into a Restore which backup it has turned out to be of.

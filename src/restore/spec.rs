@@ -2,8 +2,8 @@
 
 use kube::ResourceExt;
 
-use super::object::skip;
-use super::plan::names::{ItemPattern, Names};
+use super::plan::resource_names::{ItemPattern, Names};
+use super::rules::skip;
 use crate::api::{Duration, Restore, RestoreSpec, labels};
 use crate::filter::{validate_namespaces, validate_resources, validate_selectors};
 use crate::run::{Locations, Settings};
@@ -29,7 +29,7 @@ pub(super) fn item_operation_timeout(spec: &RestoreSpec) -> Duration {
     Duration::or_default(spec.item_operation_timeout, volume::ITEM_OPERATION_TIMEOUT)
 }
 
-pub(super) fn validate(restore: &Restore) -> Vec<String> {
+pub(crate) fn validate(restore: &Restore) -> Vec<String> {
     let spec = &restore.spec;
     let mut errors = Vec::from_iter(source(restore));
     errors.extend(validate_namespaces(&spec.included_namespaces, &spec.excluded_namespaces));
@@ -53,6 +53,7 @@ pub(super) fn validate(restore: &Restore) -> Vec<String> {
     {
         errors.push("resourceModifier needs kind: ConfigMap, and the name of one in Ark's namespace".to_owned());
     }
+    errors.extend(super::rollback::validate(spec));
     errors.extend(volume::validate_restore(spec));
     errors.extend(hook::validate_restore(spec));
     errors

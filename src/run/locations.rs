@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result};
-use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
+use anyhow::Result;
+use kube::ResourceExt;
 
 use super::Settings;
 use crate::{
     api::{BackupStorageLocation, LocationPhase, VolumeSnapshotLocation},
-    cluster::{Cluster, retry},
+    cluster::Cluster,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -20,15 +20,9 @@ pub(crate) struct Locations {
 impl Locations {
     /// A malformed location is left out, so that it fails only the runs that name it.
     pub async fn load(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        let storage = cluster.api::<DeserializeGuard<BackupStorageLocation>>(namespace);
-        let snapshot = cluster.api::<DeserializeGuard<VolumeSnapshotLocation>>(namespace);
-        let all = ListParams::default();
-        let (storage, snapshot) = tokio::try_join!(retry(|| storage.list(&all)), retry(|| snapshot.list(&all)))
-            .with_context(|| format!("cannot list the locations in namespace {namespace}"))?;
-        Ok(Self {
-            storage: storage.into_iter().filter_map(|location| location.0.ok()).collect(),
-            snapshot: snapshot.into_iter().filter_map(|location| location.0.ok()).collect(),
-        })
+        let (storage, snapshot) = (cluster.api(namespace), cluster.api(namespace));
+        let (storage, snapshot) = tokio::try_join!(storage.list_readable(), snapshot.list_readable())?;
+        Ok(Self { storage, snapshot })
     }
 
     pub fn get(&self, name: &str) -> Option<&BackupStorageLocation> {
@@ -69,10 +63,13 @@ impl Locations {
             }]);
         };
         let mut errors = crate::store::validate(&location.spec);
-        // A verdict on an earlier spec says nothing about this one.
+        // A check of an earlier spec says nothing about this one.
         let current = location.status.as_ref().filter(|s| Some(s.observed_generation) == location.metadata.generation);
         if let Some(status) = current.filter(|status| errors.is_empty() && status.phase == LocationPhase::Unavailable) {
-            errors.push(format!("unavailable: {}; once mended, run `ark backup-location sync {name}`", status.message));
+            errors.push(format!(
+                "unavailable: {}; once that is fixed, run `ark backup-location sync {name}`",
+                status.message
+            ));
         }
         if errors.is_empty() {
             return Ok(location);

@@ -28,13 +28,18 @@ use crate::{
 const STATUS_PROBLEMS: usize = 10;
 const PROBLEM_BYTES: usize = 480;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
 pub(crate) enum Outcome {
     Saved,
     Created,
     Updated,
     Recreated,
+    /// A rollback stopped it for a while.
+    Stopped,
+    /// A rollback removed it.
+    Pruned,
     Unchanged,
     /// It exists, differs and was left alone. Counts as a warning.
     Differs,
@@ -51,18 +56,7 @@ pub(crate) enum Outcome {
 
 impl Outcome {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Saved => "saved",
-            Self::Created => "created",
-            Self::Updated => "updated",
-            Self::Recreated => "recreated",
-            Self::Unchanged => "unchanged",
-            Self::Differs => "differs",
-            Self::Skipped => "skipped",
-            Self::Failed => "failed",
-            Self::Warning => "warning",
-            Self::Error => "error",
-        }
+        self.into()
     }
 
     pub fn is_error(self) -> bool {
@@ -253,7 +247,7 @@ impl Report {
         of_items.map(|(outcome, count)| (outcome.as_str().to_owned(), *count)).collect()
     }
 
-    pub(super) fn summarise(&self, status: &mut RunStatus) {
+    pub fn summarise(&self, status: &mut RunStatus) {
         let state = self.lock();
         let count = |kind: fn(Outcome) -> bool| state.counts.iter().filter(|(o, _)| kind(**o)).map(|(_, n)| n).sum();
         status.errors = count(Outcome::is_error);

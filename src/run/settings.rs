@@ -6,12 +6,22 @@ use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::logging::{LogFormat, LogLevel};
-use crate::{api::Duration, plugin, store};
+use super::logging::{self, LogFormat, LogLevel};
+use crate::{ErrorKind, api::Duration, plugin, store};
 
 const PREFIX: &str = "ARK_";
 const MINUTE: u64 = 60;
 const HOUR: u64 = 3600;
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub(crate) enum RunKind {
+    #[serde(alias = "backup")]
+    Backup,
+    #[serde(alias = "restore")]
+    Restore,
+    #[serde(alias = "test")]
+    RestoreTest,
+}
 
 /// Defaults and limits for the pipelines. Each field is also an `ARK_*` variable and a flag of `ark server`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Args)]
@@ -72,6 +82,10 @@ pub struct Settings {
     #[arg(long, value_name = "IMAGE", default_value_t = Self::default().helper_image)]
     pub helper_image: String,
 
+    /// Pull secrets for helper pods, which each workload's namespace must hold. The server adds those of its own pods
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub helper_pull_secrets: Vec<String>,
+
     /// The Ark image, for Jobs and helper pods
     #[arg(long, default_value_t = Self::default().image)]
     pub image: String,
@@ -80,7 +94,7 @@ pub struct Settings {
     #[arg(long, value_name = "DIR", default_value_os_t = Self::default().kubelet_dir)]
     pub kubelet_dir: PathBuf,
 
-    /// Where the claims of filesystem locations are mounted
+    /// Where the PVCs of filesystem locations are mounted
     #[arg(long, value_name = "DIR", default_value_os_t = Self::default().stores_dir)]
     pub stores_dir: PathBuf,
 
@@ -88,7 +102,7 @@ pub struct Settings {
     #[arg(long, value_name = "DIR", default_value_os_t = Self::default().plugin_dir)]
     pub plugin_dir: PathBuf,
 
-    /// How long a plugin may take to answer one call
+    /// How long a plugin may take over one call
     #[arg(long, value_name = "DURATION", default_value_t = Self::default().plugin_timeout)]
     pub plugin_timeout: Duration,
 
@@ -129,10 +143,10 @@ pub struct Settings {
     #[serde(skip_serializing)]
     pub(crate) supervised: bool,
 
-    /// For `finalize`: Backup or Restore, since one of each may have the name.
+    /// For `finalize`: Backup, Restore or RestoreTest, since one of each may have the name.
     #[arg(skip)]
     #[serde(skip_serializing)]
-    pub(crate) kind: String,
+    pub(crate) kind: Option<RunKind>,
 
     /// For `finalize`: why the runner is taken for dead.
     #[arg(skip)]
@@ -158,6 +172,7 @@ impl Default for Settings {
             client_qps: 0,
             client_burst: 100,
             helper_image: "docker.io/library/busybox:1.37".into(),
+            helper_pull_secrets: Vec::new(),
             image: "localhost/ark:dev".into(),
             kubelet_dir: "/var/lib/kubelet".into(),
             stores_dir: "/stores".into(),
@@ -171,7 +186,7 @@ impl Default for Settings {
             context: None,
             volume_mount: None,
             supervised: false,
-            kind: String::new(),
+            kind: None,
             failure_reason: String::new(),
         }
     }
@@ -183,7 +198,8 @@ impl Settings {
         let text = |(key, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((key.into_string().ok()?, value.into_string().ok()?))
         };
-        Ok(Self::from_vars(std::env::vars_os().filter_map(text).collect())?)
+        Self::from_vars(std::env::vars_os().filter_map(text).collect())
+            .map_err(|error| ErrorKind::InvalidSettings.because(error))
     }
 
     fn from_vars(mut vars: Vec<(String, String)>) -> anyhow::Result<Self> {
@@ -229,6 +245,10 @@ impl Settings {
         };
         let vars = fields.into_iter().map(|(name, value)| (format!("{PREFIX}{}", name.to_uppercase()), text(value)));
         vars.filter(|(_, value)| !value.is_empty()).collect()
+    }
+
+    pub(crate) fn start_logging(&self) {
+        logging::start(self.log_level, self.log_format);
     }
 
     pub(crate) fn plugin_host(&self) -> plugin::Host {

@@ -1,21 +1,18 @@
 //! One try at writing a backup. It has a folder to itself, so nothing it does before the commit can hurt another.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncRead;
 
-use super::record::FileRecord;
-use super::sink::Outbox;
-use super::upload::Upload;
-use super::{ArchiveSink, File, Store, layout};
-use crate::archive::Keys;
+use super::commit_record::FileRecord;
+use super::upload::{Upload, open, send};
+use super::{File, Store, layout};
 use crate::threads::lock;
 
 #[derive(Clone)]
@@ -24,20 +21,20 @@ pub(crate) struct Attempt {
     pub(super) name: String,
     pub(super) id: String,
     pub(super) deadline: Timestamp,
-    pub(super) conditional: Conditional,
+    pub(super) conditional: ConditionalWrites,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     pub files: BTreeMap<String, FileRecord>,
-    /// The record was sent and no answer says whether it arrived. It still might, so its files have to stay.
-    pub in_doubt: bool,
+    /// The record was sent and no response says whether it arrived. It still might, so its files have to stay.
+    pub may_yet_commit: bool,
 }
 
 /// What a store does with "write this only if it does not exist".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Conditional {
+pub(super) enum ConditionalWrites {
     Honoured,
     Ignored,
     Refused,
@@ -58,6 +55,7 @@ impl Store {
             bail!(self.name_taken(name));
         }
         self.require_encryption_choice().await?;
+        self.require_locks().await?;
         ensure!(
             !self.is_being_deleted(name).await?,
             "a backup named {name} is still being deleted from {}; choose another name, or delete it again to finish",
@@ -86,24 +84,20 @@ impl Store {
     }
 
     /// Writes the marker twice, and so learns whether the store can be trusted to refuse a second commit record.
-    async fn probe_with(&self, key: &str, marker: Bytes) -> Result<Conditional> {
+    async fn probe_with(&self, key: &str, marker: Bytes) -> Result<ConditionalWrites> {
         if self.bucket.create(key, marker.clone().into()).await.is_err() {
             self.bucket.put(key, marker.into()).await?;
-            return Ok(Conditional::Refused);
+            return Ok(ConditionalWrites::Refused);
         }
-        // Taking turns is safe on any store, so it is also the answer to a probe that fails.
+        // The lock is safe on any store, so it is also used after a probe that fails.
         Ok(match self.bucket.create(key, marker.into()).await {
-            Ok(false) => Conditional::Honoured,
-            Ok(true) | Err(_) => Conditional::Ignored,
+            Ok(false) => ConditionalWrites::Honoured,
+            Ok(true) | Err(_) => ConditionalWrites::Ignored,
         })
     }
 }
 
 impl Attempt {
-    pub(crate) async fn archive(&self) -> Result<ArchiveSink> {
-        ArchiveSink::start(self.clone())
-    }
-
     pub(crate) async fn put_file(&self, file: File, path: &Path) -> Result<()> {
         self.put(file, open(path).await?).await
     }
@@ -113,8 +107,8 @@ impl Attempt {
     }
 
     /// Whether a commit that failed may yet take effect. Its files and snapshots must then stay, for a sweep to decide.
-    pub(crate) fn in_doubt(&self) -> bool {
-        self.state().in_doubt
+    pub(crate) fn may_yet_commit(&self) -> bool {
+        self.state().may_yet_commit
     }
 
     async fn put(&self, file: File, content: impl AsyncRead + Unpin) -> Result<()> {
@@ -138,27 +132,4 @@ impl Attempt {
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
-}
-
-pub(super) async fn open(path: &Path) -> Result<tokio::fs::File> {
-    tokio::fs::File::open(path).await.with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// Uploads `content`, encrypted if `keys` have recipients.
-pub(super) async fn send(mut upload: Upload, keys: &Keys, mut content: impl AsyncRead + Unpin) -> Result<FileRecord> {
-    let sent = async {
-        let outbox = Outbox::default();
-        let mut sealed = keys.encrypt(outbox.clone())?;
-        let mut buffer = vec![0; 64 << 10];
-        while let count @ 1.. = content.read(&mut buffer).await? {
-            sealed.write_all(&buffer[..count])?;
-            upload.write(&outbox.take()).await?;
-        }
-        sealed.finish()?;
-        upload.write(&outbox.take()).await?;
-        upload.finish().await
-    };
-    let sent = sent.await;
-    upload.abort().await;
-    sent
 }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use object_store::client::{HttpError, HttpErrorKind};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
@@ -18,10 +19,12 @@ use object_store::{
     Error, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload, TagSet,
 };
 
-use super::Damage;
+use super::error::{Damage, NoCredentials, NoResponse, Refusal};
+use super::versions::Versions;
+use crate::api::{ObjectLock, ObjectLockStatus};
 
 /// The least that S3 accepts for a part. Two are in memory at a time.
-pub(super) const PART_BYTES: usize = 5 << 20;
+const PART_BYTES: usize = 5 << 20;
 
 pub(super) struct Bucket {
     /// Rooted at the location's prefix, as are the two below.
@@ -30,6 +33,13 @@ pub(super) struct Bucket {
     pub signer: Option<Arc<dyn Signer>>,
     /// Set if the bucket is a folder.
     pub folder: Option<Folder>,
+    /// Set if it is of a kind that can keep versions.
+    pub versions: Option<Versions>,
+    pub lock: Option<ObjectLock>,
+    /// What the location's status says of its locks, if that is about the present spec.
+    pub last_renewal: Option<ObjectLockStatus>,
+    /// Set if `objects` shows the bucket as it was then.
+    pub as_of: Option<Timestamp>,
     pub tags: TagSet,
     pub part_bytes: usize,
     /// Where it is, for messages.
@@ -50,6 +60,27 @@ impl fmt::Display for Bucket {
 }
 
 impl Bucket {
+    /// One that can do no more than hold objects.
+    pub(super) fn new(objects: Arc<dyn ObjectStore>, address: String) -> Self {
+        Self {
+            objects,
+            multipart: None,
+            signer: None,
+            folder: None,
+            versions: None,
+            lock: None,
+            last_renewal: None,
+            as_of: None,
+            tags: TagSet::default(),
+            part_bytes: PART_BYTES,
+            address,
+        }
+    }
+
+    pub(super) fn versions(&self) -> Result<&Versions> {
+        self.versions.as_ref().with_context(|| format!("{self} keeps no versions"))
+    }
+
     /// Makes a folder that is not there yet, for its owner alone: backups hold Secrets.
     pub(super) fn create_folder(&self) -> Result<()> {
         let Some(Folder { base, .. }) = &self.folder else { return Ok(()) };
@@ -93,7 +124,7 @@ impl Bucket {
         written.map(drop).map_err(|error| self.explain("write", key, error))
     }
 
-    /// Writes a file unless it exists, and says whether it did. A write whose reply was lost finds itself on the retry.
+    /// Writes a file unless it exists, and says whether it did. After a lost response, the retry finds the file.
     pub(super) async fn create(&self, key: &str, content: PutPayload) -> Result<bool> {
         let options = PutOptions { mode: PutMode::Create, tags: self.tags.clone(), ..PutOptions::default() };
         match self.objects.put_opts(&path(key)?, content, options).await {
@@ -112,7 +143,7 @@ impl Bucket {
     }
 
     /// Deletes a file that does no harm if it stays.
-    pub(super) async fn tidy(&self, key: &str) {
+    pub(super) async fn try_delete(&self, key: &str) {
         if let Err(error) = self.delete(key).await {
             tracing::warn!("{error:#}");
         }
@@ -156,41 +187,31 @@ impl Bucket {
         Ok(Some(url.map_err(|error| self.explain("sign a URL for", key, error))?.into()))
     }
 
-    pub(super) fn explain(&self, verb: &str, key: &str, error: Error) -> anyhow::Error {
-        describe(verb, &if key.is_empty() { self.to_string() } else { format!("{key} in {self}") }, &error)
+    pub(super) fn explain(&self, action: &str, key: &str, error: Error) -> anyhow::Error {
+        describe(action, &if key.is_empty() { self.to_string() } else { format!("{key} in {self}") }, &error)
     }
 }
 
 /// The error of a request that was made through [`super::Store::objects`]. A file that is not there is [`Damage`].
-pub(crate) fn explain(verb: &str, key: &str, error: Error) -> anyhow::Error {
-    if is_missing_file(&error) { anyhow!(Damage(format!("{key} is missing"))) } else { describe(verb, key, &error) }
+pub(crate) fn explain(action: &str, key: &str, error: Error) -> anyhow::Error {
+    if is_missing_file(&error) { anyhow!(Damage(format!("{key} is missing"))) } else { describe(action, key, &error) }
 }
 
 /// Keeps only the innermost cause: each layer of the library's errors repeats the ones below it.
-fn describe(verb: &str, what: &str, error: &Error) -> anyhow::Error {
+fn describe(action: &str, what: &str, error: &Error) -> anyhow::Error {
     let cause = root_cause(error);
     let cause = cause.trim_start_matches("Server returned non-2xx status code: ").trim_end_matches([':', '.', ' ']);
     let advice = advice(error, cause).map(|advice| format!("; {advice}")).unwrap_or_default();
-    let message = format!("cannot {verb} {what}: {cause}{advice}");
-    if is_unanswered(error, cause) { anyhow!(Unanswered(message)) } else { anyhow!(message) }
+    let message = format!("cannot {action} {what}: {cause}{advice}");
+    if got_no_response(error, cause) { anyhow!(NoResponse(message)) } else { anyhow!(message) }
 }
 
-fn is_unanswered(error: &Error, cause: &str) -> bool {
+fn got_no_response(error: &Error, cause: &str) -> bool {
     let is_gateways = matches!(cause.get(..3), Some("502" | "504"));
     let was_sent = |error: &HttpError| error.kind() != HttpErrorKind::Connect;
     let broke_off = causes(error).filter_map(|cause| cause.downcast_ref::<HttpError>()).any(was_sent);
     is_gateways || (broke_off && !causes(error).any(|cause| cause.is::<Refusal>()))
 }
-
-/// The store's own answer, passed off as a broken request so that it is not retried.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Refusal(pub String);
-
-/// A request that was sent and got no reply from the store itself, so that it may yet take effect.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Unanswered(String);
 
 /// Keys are taken as they are. `Path::from` would escape them, and listings would not match.
 pub(super) fn path(key: &str) -> Result<Path> {
@@ -215,6 +236,9 @@ fn is_missing_file(error: &Error) -> bool {
 }
 
 fn advice(error: &Error, cause: &str) -> Option<&'static str> {
+    if causes(error).any(|cause| cause.is::<NoCredentials>()) {
+        return None;
+    }
     let says = |words: &[&str]| words.iter().any(|word| cause.contains(word));
     Some(if is_missing_bucket(cause) {
         "create the bucket, or correct its name"
@@ -224,11 +248,18 @@ fn advice(error: &Error, cause: &str) -> Option<&'static str> {
         "the store is full; free some space or raise its quota"
     } else if says(&["WORM", "ObjectLocked", "Immutab", "retention"]) {
         "an object lock holds it; try again when the lock has run out"
+    } else if says(&["not valid for name"]) {
+        "use an address that the certificate lists in its subjectAltName, or issue one that lists this address"
+    } else if says(&["certificate expired"]) {
+        "renew the store's certificate"
+    } else if says(&["CaUsedAsEndEntity"]) {
+        "the store's certificate is self-signed; give it in objectStorage.caCert"
     } else if says(&["certificate"]) {
         "if a private authority signed the store's certificate, give it in objectStorage.caCert"
     } else if says(&["region"]) {
         "set the bucket's region in the location's config"
-    } else if matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. }) || says(&["401 ", "403 "])
+    } else if matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. })
+        || says(&["401 ", "403 ", "InvalidAuthenticationInfo"])
     {
         "check the credentials and what they are allowed to do"
     } else if says(&["Connection refused", "lookup address", "timed out", "deadline has elapsed", "unreachable"]) {

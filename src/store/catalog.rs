@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
-use super::record::{self, NewerFormat, Record};
-use super::{Damage, Store, StoredBackup, layout};
+use super::commit_record::{self, NewerFormat, Record};
+use super::{Damage, Store, StoredBackup, layout, test_results};
 
 /// Records read at once.
 pub(super) const PARALLEL_READS: usize = 8;
@@ -51,7 +51,7 @@ impl Store {
     /// Ark's own backup of that name, else one that Velero or early Ark wrote. One that is being deleted is not found.
     pub(crate) async fn find_backup(&self, name: &str) -> Result<Option<StoredBackup>> {
         layout::check_name(name)?;
-        // The record goes first: only the answer to a GET tells a missing bucket from a missing file.
+        // The record goes first: only the response to a GET tells a missing bucket from a missing file.
         match self.record_bytes(name).await? {
             Some(_) if self.is_being_deleted(name).await? => Ok(None),
             Some(bytes) => self.decode(name, &bytes).map(Some),
@@ -59,16 +59,29 @@ impl Store {
         }
     }
 
+    /// The names that start with `prefix` among Ark's own backups and attempts, sorted. It reads no record.
+    pub(crate) async fn backup_names_from(&self, prefix: &str) -> Result<Vec<String>> {
+        let mut names = self.bucket.folders(layout::BACKUPS).await?;
+        names.retain(|name| name.starts_with(prefix));
+        names.sort();
+        Ok(names)
+    }
+
     /// Fails if any listing fails, so a name that is absent from the result is absent from the bucket.
     pub(crate) async fn list_backups(&self) -> Result<Listing> {
-        let mut folders = self.survey(layout::BACKUPS).await?;
+        let mut folders = self.list_backup_folders(layout::BACKUPS).await?;
         let mut names: BTreeSet<String> = self.foreign_names().await?;
         names.extend(folders.keys().cloned());
         let reads = names.into_iter().map(|name| {
             let folder = folders.remove(&name).unwrap_or_default();
             async move {
                 let read = async {
-                    let Some(found) = self.read_listed(&name, &folder).await? else { return Ok(None) };
+                    let Some(mut found) = self.read_listed(&name, &folder).await? else { return Ok(None) };
+                    if let Some(key) = test_results::key(&found).filter(|key| folder.sizes.contains_key(key))
+                        && let Some(result) = self.test_result(&key).await
+                    {
+                        found.backup.status.get_or_insert_default().set_tested(&result);
+                    }
                     anyhow::Ok(Some((self.lost_file(&found, &folder).await?, found)))
                 };
                 let read = read.await.map_err(|error| {
@@ -132,7 +145,7 @@ impl Store {
     }
 
     /// The folders of all backups, or of one, by name.
-    pub(super) async fn survey(&self, under: &str) -> Result<BTreeMap<String, Folder>> {
+    pub(super) async fn list_backup_folders(&self, under: &str) -> Result<BTreeMap<String, Folder>> {
         let mut folders = BTreeMap::<String, Folder>::new();
         let mut files = self.bucket.list(under)?;
         while let Some(ObjectMeta { location, size, .. }) = files.try_next().await? {
@@ -157,7 +170,7 @@ impl Store {
     }
 
     pub(super) async fn record_bytes(&self, name: &str) -> Result<Option<bytes::Bytes>> {
-        self.bucket.get(&layout::record(name), record::MAX_BYTES).await
+        self.bucket.get(&layout::record(name), commit_record::MAX_BYTES).await
     }
 
     pub(super) fn decode(&self, name: &str, bytes: &[u8]) -> Result<StoredBackup> {

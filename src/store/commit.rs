@@ -1,7 +1,7 @@
 //! The commit: of all attempts at one name, at most one may write the record, and it must know that it did.
 //!
-//! A conditional write decides the race. Its reply can be lost, so after any but a yes the record is read back.
-//! Where the store has no conditional writes, attempts take turns. Each writes an intent and then lists the others',
+//! A conditional write decides the race. Its response can be lost, so after any but a yes the record is read back.
+//! Where the store has no conditional writes, attempts lock the name. Each writes an intent and then lists the others',
 //! so of two that overlap at least one sees its rival and steps back. That needs only listings that show finished
 //! writes.
 
@@ -11,9 +11,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::attempt::Conditional;
-use super::bucket::Unanswered;
-use super::record::{self, Record};
+use super::attempt::ConditionalWrites;
+use super::commit_record::{self, Record};
+use super::error::NoResponse;
 use super::{Attempt, File, StoredBackup, layout};
 use crate::api::{ArchiveFormat, Backup};
 
@@ -21,9 +21,9 @@ use crate::api::{ArchiveFormat, Backup};
 const WRITE_LIMIT: Duration = Duration::from_secs(60);
 /// An intent this much older than ours, by the store's clock, is a dead attempt's.
 const INTENT_LIFETIME: Duration = Duration::from_secs(90);
-const TURN_LIMIT: Duration = Duration::from_secs(120);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 /// Time for a clean-up that raced the commit to show itself.
-const SETTLE: Duration = Duration::from_secs(3);
+const CLEANUP_DELAY: Duration = Duration::from_secs(3);
 
 impl Attempt {
     /// Makes the backup exist. `backup` carries its final status.
@@ -33,15 +33,16 @@ impl Attempt {
             attempt: self.id.clone(),
             recipients: self.store.keys.recipients(),
             files: self.state().files.clone(),
-            backup: record::portable(backup, self.store.encrypted()),
+            backup: commit_record::portable(backup, self.store.encrypted()),
+            proof: Default::default(),
         };
         ensure!(record.file(File::Archive).is_some(), "the backup has no archive to commit");
         if self.store.format == ArchiveFormat::Velero {
             let backup = StoredBackup::native(self.store.clone(), record.clone());
             Box::pin(self.store.copy_for_velero(&backup, true)).await.context("cannot write the copy for Velero")?;
         }
-        if self.conditional != Conditional::Honoured {
-            self.take_turn().await?;
+        if self.conditional != ConditionalWrites::Honoured {
+            self.lock_name().await?;
         }
         ensure!(
             self.may_commit(&record).await?,
@@ -50,15 +51,15 @@ impl Attempt {
         );
         self.write_record(&record).await?;
         self.withdraw_if_swept(&record).await?;
-        self.store.bucket.tidy(&self.key(layout::MARKER)).await;
-        if self.conditional != Conditional::Honoured {
-            self.store.bucket.tidy(&self.key(layout::INTENT)).await;
+        self.store.bucket.try_delete(&self.key(layout::MARKER)).await;
+        if self.conditional != ConditionalWrites::Honoured {
+            self.store.bucket.try_delete(&self.key(layout::INTENT)).await;
         }
         Ok(())
     }
 
     async fn may_commit(&self, record: &Record) -> Result<bool> {
-        let Standing { marked, lacking } = self.standing(record).await?;
+        let AttemptFiles { marked, lacking } = self.list_files(record).await?;
         let allowed = marked && Timestamp::now() < self.deadline;
         if let (true, Some(file)) = (allowed, lacking) {
             bail!("{file} is missing from {} or has the wrong size, although it was uploaded", self.store.bucket);
@@ -67,25 +68,26 @@ impl Attempt {
     }
 
     async fn write_record(&self, record: &Record) -> Result<()> {
-        let (bucket, key, content) = (&self.store.bucket, layout::record(&self.name), record.encode()?);
-        ensure!(bucket.get(&key, record::MAX_BYTES).await?.is_none(), self.store.name_taken(&self.name));
-        self.state().in_doubt = true;
+        let (bucket, key) = (&self.store.bucket, layout::record(&self.name));
+        let content = record.encode(self.store.signing.signer())?;
+        ensure!(bucket.get(&key, commit_record::MAX_BYTES).await?.is_none(), self.store.name_taken(&self.name));
+        self.state().may_yet_commit = true;
         let write = async {
             match self.conditional {
-                Conditional::Refused => bucket.put(&key, content.clone().into()).await.map(|()| true),
+                ConditionalWrites::Refused => bucket.put(&key, content.clone().into()).await.map(|()| true),
                 _ => bucket.create(&key, content.clone().into()).await,
             }
         };
         let written = timeout(WRITE_LIMIT, write).await;
         if matches!(written, Ok(Ok(true))) {
-            self.state().in_doubt = false;
+            self.state().may_yet_commit = false;
             return Ok(());
         }
         let stored =
-            bucket.get(&key, record::MAX_BYTES).await.context("cannot tell whether the backup was committed")?;
+            bucket.get(&key, commit_record::MAX_BYTES).await.context("cannot tell whether the backup was committed")?;
         // A write that was given up on may still be under way.
-        let is_given_up = !matches!(&written, Ok(Err(refusal)) if !refusal.is::<Unanswered>());
-        self.state().in_doubt = stored.is_none() && is_given_up;
+        let is_given_up = !matches!(&written, Ok(Err(refusal)) if !refusal.is::<NoResponse>());
+        self.state().may_yet_commit = stored.is_none() && is_given_up;
         match (stored, written) {
             (Some(stored), _) if stored == content => Ok(()),
             (Some(_), _) | (None, Ok(Ok(_))) => bail!(self.store.name_taken(&self.name)),
@@ -100,22 +102,22 @@ impl Attempt {
         if self.may_commit(record).await.unwrap_or_default() {
             return Ok(());
         }
-        sleep(SETTLE).await;
-        let Ok(Standing { lacking: Some(file), .. }) = self.standing(record).await else { return Ok(()) };
+        sleep(CLEANUP_DELAY).await;
+        let Ok(AttemptFiles { lacking: Some(file), .. }) = self.list_files(record).await else { return Ok(()) };
         self.store.bucket.delete(&layout::record(&self.name)).await?;
         bail!("the backup was withdrawn: {file} was removed while it was being committed")
     }
 
-    async fn standing(&self, record: &Record) -> Result<Standing> {
+    async fn list_files(&self, record: &Record) -> Result<AttemptFiles> {
         let listed = self.store.bucket.files(&layout::attempt(&self.name, &self.id)).await?;
         let size = |name: &str| listed.iter().find(|file| file.location.filename() == Some(name)).map(|file| file.size);
         let lacking = record.files.values().find(|file| size(&file.name) != Some(file.size));
-        Ok(Standing { marked: size(layout::MARKER).is_some(), lacking: lacking.map(|file| file.name.clone()) })
+        Ok(AttemptFiles { marked: size(layout::MARKER).is_some(), lacking: lacking.map(|file| file.name.clone()) })
     }
 
-    async fn take_turn(&self) -> Result<()> {
+    async fn lock_name(&self) -> Result<()> {
         let (bucket, intent, started) = (&self.store.bucket, self.key(layout::INTENT), Instant::now());
-        while started.elapsed() < TURN_LIMIT {
+        while started.elapsed() < LOCK_TIMEOUT {
             bucket.put(&intent, self.id.clone().into()).await?;
             let mut intents = bucket.files(&layout::backup(&self.name)).await?;
             intents.retain(|file| file.location.filename() == Some(layout::INTENT));
@@ -130,12 +132,12 @@ impl Attempt {
             ensure!(bucket.size(&layout::record(&self.name)).await?.is_none(), self.store.name_taken(&self.name));
             sleep(Duration::from_millis(rand::random_range(50..1000))).await;
         }
-        bail!("waited {TURN_LIMIT:?} for another attempt to finish committing a backup named {}", self.name)
+        bail!("waited {LOCK_TIMEOUT:?} for another attempt to finish committing a backup named {}", self.name)
     }
 }
 
 /// What a listing shows of an attempt's folder.
-struct Standing {
+struct AttemptFiles {
     marked: bool,
     /// A file that is not there as it was uploaded.
     lacking: Option<String>,

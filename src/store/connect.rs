@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use percent_encoding::percent_decode_str;
-use serde_json::Value;
 
 use super::provider::{self, Access, Provider, Variables};
+use super::relay::{self, Route};
+use super::signing::{KeyHome, Setup, check_trusted_key};
 use super::{Options, Store};
-use crate::api::{AccessMode, ArchiveFormat, BackupStorageLocation, BackupStorageLocationSpec, SecretKey};
+use crate::api::{ArchiveFormat, BackupStorageLocation, BackupStorageLocationSpec, SecretKey};
 use crate::archive::Keys;
 use crate::cluster::Cluster;
 use crate::plugin::{Config, Credentials};
@@ -34,6 +37,10 @@ pub(crate) fn validate(spec: &BackupStorageLocationSpec) -> Vec<String> {
         errors.push("objectStorage has both caCert and caCertRef; keep one".to_owned());
     }
     errors.extend(inline_ca(spec).err().map(|error| error.to_string()));
+    for (key, number) in spec.trusted_keys.iter().zip(1..) {
+        errors
+            .extend(check_trusted_key(key).err().map(|error| format!("trusted key {number} cannot be used: {error}")));
+    }
     let identity = spec.encryption.as_ref().and_then(|encryption| encryption.identity.as_ref());
     let secrets = [
         ("credential", spec.credential.as_ref()),
@@ -49,7 +56,7 @@ pub(crate) fn validate(spec: &BackupStorageLocationSpec) -> Vec<String> {
         if encryption.disabled && !encryption.recipients.is_empty() {
             errors.push("encryption has both recipients and disabled; keep one".to_owned());
         }
-        if encryption.recipients.is_empty() && !encryption.disabled && spec.access_mode != AccessMode::ReadOnly {
+        if encryption.recipients.is_empty() && !encryption.disabled && !spec.is_read_only() {
             errors.push("encryption.recipients is empty; add the public key that `ark key generate` prints".to_owned());
         }
         errors.extend(
@@ -60,21 +67,31 @@ pub(crate) fn validate(spec: &BackupStorageLocationSpec) -> Vec<String> {
 }
 
 impl Store {
-    /// Reads the location's Secrets. The store itself is not contacted until it is used.
+    /// Reads the location's Secrets. Beyond its region, nothing is asked of the store until it is used.
     pub(crate) async fn connect(
         cluster: &Cluster,
         location: &BackupStorageLocation,
         options: &Options,
     ) -> Result<Self> {
+        Self::connect_through(cluster, location, options, None).await
+    }
+
+    /// The same. With a `relay` the location is read through a download Job, and its credentials are not needed.
+    pub(crate) async fn connect_through(
+        cluster: &Cluster,
+        location: &BackupStorageLocation,
+        options: &Options,
+        relay: Option<Arc<dyn Route>>,
+    ) -> Result<Self> {
         let (name, spec) = (location.name_any(), &location.spec);
         let plugins = Arc::new(options.plugins.in_namespace(&location.namespace().unwrap_or_default()));
-        let plugin = provider::plugin::name(spec);
-        let open = async {
-            require_valid(spec)?;
+        let plugin = provider::plugin_name(spec);
+        let own_bucket = async {
             let secrets = Secrets { cluster, namespace: location.namespace().unwrap_or_default() };
             let access = Access {
                 spec,
                 credentials: if plugin.is_some() { None } else { secrets.credentials(spec).await? },
+                direct: false,
                 authorities: match &spec.object_storage.ca_cert_ref {
                     Some(secret) => Some(text::decode(&secrets.value(secret).await?)?),
                     None => inline_ca(spec)?,
@@ -86,7 +103,7 @@ impl Store {
                 environment: &Variables::of_process(),
                 stores_dir: &options.stores_dir,
             };
-            let bucket = match &plugin {
+            let mut bucket = match &plugin {
                 None => provider::open(&access).await?,
                 Some(name) => {
                     let (secret, mut config) = (spec.credential.as_ref(), spec.config.clone());
@@ -94,17 +111,28 @@ impl Store {
                     provider::plugin::open((&plugins, name), spec, config, keys, access.authorities).await?
                 }
             };
-            bucket.require_folder()?;
+            let renewal = location.status.as_ref().and_then(|status| status.object_lock.clone());
+            bucket.last_renewal = renewal.filter(|it| Some(it.observed_generation) == location.metadata.generation);
+            bucket.require_folder().map(|()| bucket)
+        };
+        let open = async {
+            require_valid(spec)?;
+            let bucket = match relay {
+                Some(route) => relay::bucket(route, &name)?,
+                None => Box::pin(own_bucket).await?,
+            };
             let mut keys = load_keys(options)?;
             spec.encryption.iter().try_for_each(|encryption| add_recipients(&mut keys, &encryption.recipients))?;
             add_identity(&mut keys, cluster, location).await;
             anyhow::Ok((Arc::new(bucket), keys))
         };
         let (bucket, keys) = open.await.with_context(|| format!("cannot open location {name}"))?;
-        let (read_only, format) = (spec.access_mode == AccessMode::ReadOnly, spec.archive_format);
+        let (read_only, format) = (spec.is_read_only(), spec.archive_format);
         let no_encryption = spec.encryption.as_ref().is_some_and(|encryption| encryption.disabled);
+        let key_home = KeyHome::Cluster(cluster.clone(), location.namespace().unwrap_or_default());
         Ok(Self {
             name: name.into(),
+            signing: Arc::new(Setup::of_location(key_home, spec)),
             read_only,
             no_encryption,
             format,
@@ -124,12 +152,15 @@ impl Store {
     pub(super) async fn from_url_in(url: &str, options: &Options, environment: &Variables) -> Result<Self> {
         let open = async {
             let mut spec = parse_url(url)?;
+            (spec.object_lock, spec.as_of) = (options.object_lock.clone(), options.as_of.map(Time));
             let provider = Provider::of(&spec)?;
             provider.complete_from(environment, &mut spec.config);
+            spec.trusted_keys.clone_from(&options.trusted_keys);
             require_valid(&spec)?;
             let access = Access {
                 spec: &spec,
                 credentials: provider.credentials_in_home(environment, &spec)?,
+                direct: true,
                 authorities: environment
                     .get("AWS_CA_BUNDLE")
                     .filter(|_| provider == Provider::S3)
@@ -139,16 +170,18 @@ impl Store {
                 environment,
                 stores_dir: Path::new(""),
             };
-            anyhow::Ok((provider::open(&access).await?, spec.archive_format))
+            let signing = Setup::direct(options.config_dir.clone(), &spec);
+            anyhow::Ok((provider::open(&access).await?, spec.archive_format, signing))
         };
-        let (bucket, format) = open.await.context("cannot open the store")?;
+        let (bucket, format, signing) = open.await.context("cannot open the store")?;
         // Somebody who passes only their private key does not expect a backup that anyone can read.
         let keys = if options.no_encryption { load_keys(options)? } else { load_keys(options)?.or_to_self() };
         ensure!(format == ArchiveFormat::Ark || !keys.encrypts(), NO_ENCRYPTION_FOR_VELERO);
         let name = if bucket.folder.is_some() { url } else { url.split('?').next().unwrap_or(url) };
         Ok(Self {
             name: name.into(),
-            read_only: false,
+            signing: Arc::new(signing),
+            read_only: options.as_of.is_some(),
             format,
             plugins: Arc::new(options.plugins.clone()),
             through_plugin: false,
@@ -285,7 +318,10 @@ impl Secrets<'_> {
                 // Ark 0.9 kept each Azure setting under a key of its own.
                 let lines = |data: BTreeMap<String, Vec<u8>>| {
                     let settings = data.into_iter().filter(|(key, _)| key.starts_with("AZURE_"));
-                    settings.flat_map(|(key, value)| [key.as_bytes(), b"=", &value, b"\n"].concat()).collect()
+                    // A client certificate has several lines.
+                    let line =
+                        |value: Vec<u8>| String::from_utf8_lossy(&value).trim().lines().collect::<Vec<_>>().join("\\n");
+                    settings.flat_map(|(key, value)| format!("{key}={}\n", line(value)).into_bytes()).collect()
                 };
                 data.remove(DEFAULT_KEY).unwrap_or_else(|| lines(data))
             }
@@ -302,22 +338,9 @@ impl Secrets<'_> {
         data.remove(key).with_context(|| format!("Secret {name} has no key {key}; its keys are: {held}"))
     }
 
-    /// Read as text: kube logs the whole body of a response that it cannot decode.
     async fn data(&self, name: &str) -> Result<Option<BTreeMap<String, Vec<u8>>>> {
         super::layout::check_name(name)?;
-        let path = format!("/api/v1/namespaces/{}/secrets/{name}", self.namespace);
-        let read = || async {
-            let request = http::Request::get(&path).body(Vec::new()).map_err(kube::Error::HttpError)?;
-            match self.cluster.client().request_text(request).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-                body => body.map(Some),
-            }
-        };
-        let body = crate::cluster::retry(read).await.with_context(|| format!("cannot read Secret {name}"))?;
-        let Some(body) = body else { return Ok(None) };
-        let secret: Value = serde_json::from_str(&body)?;
-        let data = secret["data"].as_object().into_iter().flatten();
-        let decode = |value: &Value| BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).unwrap_or_default();
-        Ok(Some(data.map(|(key, value)| (key.clone(), decode(value))).collect()))
+        let secret = self.cluster.api::<Secret>(&self.namespace).get(name).await?;
+        Ok(secret.map(|secret| secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect()))
     }
 }

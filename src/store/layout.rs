@@ -1,4 +1,4 @@
-//! Every key that Ark writes, relative to a location's prefix. docs/storage-format.md draws the tree.
+//! Every key that Ark writes, relative to a location's prefix. docs/reference/storage-format.md draws the tree.
 
 use anyhow::{Result, ensure};
 
@@ -8,6 +8,7 @@ pub(super) const BACKUPS: &str = "plugins/ark/backups";
 pub(super) const RESTORES: &str = "plugins/ark/restores";
 pub(super) const DAMAGED: &str = "plugins/ark/damaged";
 pub(super) const DELETED: &str = "plugins/ark/deleted";
+pub(super) const SIGNERS: &str = "plugins/ark/signers";
 
 /// In a backup's folder: the commit record.
 pub(super) const RECORD: &str = "backup.json";
@@ -21,13 +22,16 @@ pub(super) const INTENT: &str = "committing";
 pub(super) const KEEP: &str = "keep";
 /// Likewise: that label was taken off.
 pub(super) const RELEASE: &str = "release";
+/// Likewise: the result of its latest restore test.
+pub(super) const TEST_RESULT: &str = "test.json";
 /// Added to a file's key while it is uploaded in parts. That object holds the ID by which the upload can be aborted.
 pub(super) const UPLOAD_SUFFIX: &str = ".upload";
 /// In a restore's folder: the Restore as it ended.
 pub(super) const RESTORE: &str = "restore.json";
 
 /// A stored file of a backup or restore.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum File {
     Archive,
     Index,
@@ -39,13 +43,7 @@ pub(crate) enum File {
 impl File {
     /// Its key in the commit record.
     pub(super) fn role(self) -> &'static str {
-        match self {
-            Self::Archive => "archive",
-            Self::Index => "index",
-            Self::Log => "log",
-            Self::Results => "results",
-            Self::Volumes => "volumes",
-        }
+        self.into()
     }
 
     pub(super) fn name(self, encrypted: bool) -> String {
@@ -99,6 +97,10 @@ pub(super) fn deleted(name: &str, attempt: &str) -> String {
     format!("{DELETED}/{}", &crate::archive::sha256(format!("{name}/{attempt}").as_bytes())[..32])
 }
 
+pub(super) fn signer(public_key: &str) -> String {
+    format!("{SIGNERS}/{}.json", &crate::archive::sha256(public_key.as_bytes())[..32])
+}
+
 pub(super) fn restore(name: &str) -> String {
     format!("{RESTORES}/{name}")
 }
@@ -109,4 +111,34 @@ pub(super) fn in_restore(name: &str, file: &str) -> String {
 
 pub(super) fn probe() -> String {
     format!("{ROOT}/check-{:016x}", rand::random::<u64>())
+}
+
+/// The folders and the name of a key under [`ROOT`].
+fn segments(key: &str) -> Vec<&str> {
+    key.strip_prefix(ROOT).unwrap_or_default().split('/').skip(1).collect()
+}
+
+pub(super) fn is_tombstone(key: &str) -> bool {
+    matches!(segments(key)[..], ["backups", _, TOMBSTONE])
+}
+
+/// The backup that a file belongs to, unless backups share it.
+pub(super) fn backup_of(key: &str) -> Option<&str> {
+    match segments(key)[..] {
+        ["backups" | "volumes", name, _, ..] => Some(name),
+        _ => None,
+    }
+}
+
+/// Whether a restore may need a file. Markers, repositories' lock files and the reports of restores come and go.
+pub(super) fn is_lasting(key: &str) -> bool {
+    match segments(key)[..] {
+        ["restores" | "damaged" | "deleted", ..] | ["backups", _, TOMBSTONE] => false,
+        ["backups", _, _, file] => {
+            ![MARKER, INTENT, KEEP, RELEASE, TEST_RESULT].contains(&file) && !file.ends_with(UPLOAD_SUFFIX)
+        }
+        [_, _, "ark-busy" | "ark-corrupt", _] => false,
+        [file] => !file.starts_with("check-"),
+        _ => true,
+    }
 }

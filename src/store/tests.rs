@@ -11,58 +11,58 @@ use object_store::path::Path;
 use object_store::*;
 use serde_json::json;
 
-use super::record::Record;
+use super::commit_record::Record;
 use super::{Attempt, Bucket, File, Options, Store, layout};
 use crate::api::Backup;
 use crate::archive::{Entry, ItemKey};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Quirk {
+enum Fault {
     #[default]
     None,
     IgnoresConditions,
     RefusesConditions,
-    LosesReplies,
+    LosesResponses,
     Full,
     /// Refuses to delete the keys that end so.
     Locks(&'static str),
 }
 
 #[derive(Debug, Default)]
-struct Quirky {
+struct FaultyStore {
     inner: Arc<InMemory>,
-    quirk: Mutex<Quirk>,
+    fault: Mutex<Fault>,
 }
 
-impl std::fmt::Display for Quirky {
+impl std::fmt::Display for FaultyStore {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("memory")
     }
 }
 
-fn fault(text: &str) -> Error {
+fn error(text: &str) -> Error {
     Error::Generic { store: "memory", source: text.into() }
 }
 
 /// Lets other attempts run, so that they interleave differently on each round.
-async fn dawdle() {
+async fn yield_randomly() {
     for _ in 0..rand::random_range(0..4) {
         tokio::task::yield_now().await;
     }
 }
 
 #[async_trait::async_trait]
-impl ObjectStore for Quirky {
+impl ObjectStore for FaultyStore {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        dawdle().await;
-        let quirk = *self.quirk.lock().unwrap();
-        match quirk {
-            Quirk::IgnoresConditions => self.inner.put(path, payload).await,
-            Quirk::RefusesConditions if options.mode == PutMode::Create => Err(fault("501 Not Implemented")),
-            Quirk::LosesReplies => {
-                self.inner.put_opts(path, payload, options).await.and(Err(fault("connection reset")))
+        yield_randomly().await;
+        let fault = *self.fault.lock().unwrap();
+        match fault {
+            Fault::IgnoresConditions => self.inner.put(path, payload).await,
+            Fault::RefusesConditions if options.mode == PutMode::Create => Err(error("501 Not Implemented")),
+            Fault::LosesResponses => {
+                self.inner.put_opts(path, payload, options).await.and(Err(error("connection reset")))
             }
-            Quirk::Full => Err(fault("No space left on device")),
+            Fault::Full => Err(error("No space left on device")),
             _ => self.inner.put_opts(path, payload, options).await,
         }
     }
@@ -72,14 +72,14 @@ impl ObjectStore for Quirky {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        dawdle().await;
+        yield_randomly().await;
         self.inner.get_opts(path, options).await
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        let quirk = *self.quirk.lock().unwrap();
-        let unless_locked = move |path: Result<Path>| match (path?, quirk) {
-            (path, Quirk::Locks(end)) if path.as_ref().ends_with(end) => Err(fault("Object is WORM protected")),
+        let fault = *self.fault.lock().unwrap();
+        let unless_locked = move |path: Result<Path>| match (path?, fault) {
+            (path, Fault::Locks(end)) if path.as_ref().ends_with(end) => Err(error("Object is WORM protected")),
             (path, _) => Ok(path),
         };
         self.inner.delete_stream(paths.map(unless_locked).boxed())
@@ -98,14 +98,14 @@ impl ObjectStore for Quirky {
     }
 }
 
-struct World {
+struct Fixture {
     store: Store,
-    objects: Arc<Quirky>,
+    objects: Arc<FaultyStore>,
 }
 
-impl World {
-    async fn new(quirk: Quirk) -> Self {
-        let objects = Arc::new(Quirky { quirk: quirk.into(), ..Quirky::default() });
+impl Fixture {
+    async fn new(fault: Fault) -> Self {
+        let objects = Arc::new(FaultyStore { fault: fault.into(), ..FaultyStore::default() });
         let mut store =
             Store::from_url("/unused", &Options { no_encryption: true, ..Options::default() }).await.unwrap();
         let bucket = Arc::into_inner(store.bucket).unwrap();
@@ -113,8 +113,8 @@ impl World {
         Self { store, objects }
     }
 
-    fn set(&self, quirk: Quirk) {
-        *self.objects.quirk.lock().unwrap() = quirk;
+    fn set(&self, fault: Fault) {
+        *self.objects.fault.lock().unwrap() = fault;
     }
 
     /// An attempt at the name `b` that has written everything but its record.
@@ -122,9 +122,9 @@ impl World {
         let deadline = Timestamp::now() + SignedDuration::from_mins(minutes_left);
         let attempt = self.store.begin_backup("b", id, deadline).await.unwrap();
         let json = json!({"apiVersion": "v1", "metadata": {"name": id}}).to_string().into();
-        let mut sink = attempt.archive().await.unwrap();
-        sink.add(vec![Entry { key: ItemKey::new("namespaces", "", id), json }]).await.unwrap();
-        sink.finish().await.unwrap();
+        let mut upload = attempt.archive().await.unwrap();
+        upload.add(vec![Entry { key: ItemKey::new("namespaces", "", id), json }]).await.unwrap();
+        upload.finish().await.unwrap();
         attempt
     }
 
@@ -171,100 +171,100 @@ fn failure<T>(result: anyhow::Result<T>) -> String {
 
 #[tokio::test]
 async fn of_racing_attempts_exactly_one_commits_whatever_the_store_does_with_conditions() {
-    let race = async |quirk| {
-        let world = World::new(quirk).await;
-        let attempts = join_all(["x", "y", "z"].map(|id| world.written(id, 5))).await;
+    let race = async |fault| {
+        let fixture = Fixture::new(fault).await;
+        let attempts = join_all(["x", "y", "z"].map(|id| fixture.written(id, 5))).await;
         let backup = backup();
         let outcomes = join_all(attempts.iter().map(|attempt| attempt.commit(&backup))).await;
-        let winner = world.restorable().await.unwrap();
+        let winner = fixture.restorable().await.unwrap();
         for (attempt, outcome) in attempts.iter().zip(outcomes) {
-            assert_eq!(outcome.is_ok(), attempt.id == winner, "{quirk:?}: {outcome:?}");
+            assert_eq!(outcome.is_ok(), attempt.id == winner, "{fault:?}: {outcome:?}");
             assert!(outcome.is_ok() || failure(outcome).contains("already exists"));
-            assert!(!attempt.in_doubt());
-            world.store.abandon_attempt("b", &attempt.id).await.unwrap();
+            assert!(!attempt.may_yet_commit());
+            fixture.store.abandon_attempt("b", &attempt.id).await.unwrap();
         }
-        assert_eq!(world.keys().await, files_of(&winner));
+        assert_eq!(fixture.keys().await, files_of(&winner));
     };
-    join_all([Quirk::None, Quirk::IgnoresConditions, Quirk::RefusesConditions].repeat(20).into_iter().map(race)).await;
+    join_all([Fault::None, Fault::IgnoresConditions, Fault::RefusesConditions].repeat(20).into_iter().map(race)).await;
 }
 
 #[tokio::test]
-async fn a_commit_whose_reply_was_lost_has_succeeded() {
-    let world = World::new(Quirk::None).await;
-    let attempt = world.written("x", 5).await;
-    world.set(Quirk::LosesReplies);
+async fn a_commit_whose_response_was_lost_has_succeeded() {
+    let fixture = Fixture::new(Fault::None).await;
+    let attempt = fixture.written("x", 5).await;
+    fixture.set(Fault::LosesResponses);
     attempt.commit(&backup()).await.unwrap();
-    world.store.abandon_attempt("b", "x").await.unwrap();
-    assert_eq!(world.restorable().await.as_deref(), Some("x"));
+    fixture.store.abandon_attempt("b", "x").await.unwrap();
+    assert_eq!(fixture.restorable().await.as_deref(), Some("x"));
 }
 
 #[tokio::test]
 async fn an_attempt_that_is_late_or_was_given_up_cannot_commit() {
-    let world = World::new(Quirk::None).await;
-    let (late, abandoned) = (world.written("x", -1).await, world.written("y", 5).await);
-    world.store.abandon_attempt("b", "y").await.unwrap();
+    let fixture = Fixture::new(Fault::None).await;
+    let (late, abandoned) = (fixture.written("x", -1).await, fixture.written("y", 5).await);
+    fixture.store.abandon_attempt("b", "y").await.unwrap();
     for attempt in [late, abandoned] {
         assert!(failure(attempt.commit(&backup()).await).contains("was not committed"));
     }
-    assert_eq!(world.restorable().await, None);
+    assert_eq!(fixture.restorable().await, None);
 }
 
 #[tokio::test]
 async fn a_sweep_takes_only_attempts_that_are_past_their_deadline() {
-    let world = World::new(Quirk::None).await;
-    let (_dead, alive) = (world.written("x", -1).await, world.written("y", 5).await);
+    let fixture = Fixture::new(Fault::None).await;
+    let (_dead, alive) = (fixture.written("x", -1).await, fixture.written("y", 5).await);
     let released = Mutex::new(Vec::new());
     let release = |_, attempt| {
         released.lock().unwrap().push(attempt);
         std::future::ready(Ok(()))
     };
-    assert!(world.store.sweep(release).await.unwrap().is_empty());
+    assert!(fixture.store.sweep(release).await.unwrap().is_empty());
     alive.commit(&backup()).await.unwrap();
-    assert_eq!(world.keys().await, files_of("y"));
+    assert_eq!(fixture.keys().await, files_of("y"));
 
     // Files that were once committed can still be opened by hand, so they outlive the loss of their record.
-    world.store.bucket.delete(&layout::record("b")).await.unwrap();
-    world.store.sweep(release).await.unwrap();
+    fixture.store.bucket.delete(&layout::record("b")).await.unwrap();
+    fixture.store.sweep(release).await.unwrap();
     assert_eq!(*released.lock().unwrap(), ["x"]);
-    assert_eq!(world.keys().await.len(), 2);
-    assert!(world.store.list_backups().await.unwrap().unreadable[0].cause.contains("no commit record"));
+    assert_eq!(fixture.keys().await.len(), 2);
+    assert!(fixture.store.list_backups().await.unwrap().unreadable[0].cause.contains("no commit record"));
 }
 
 #[tokio::test]
 async fn deletion_needs_no_free_space_and_spares_a_running_attempt() {
-    let world = World::new(Quirk::None).await;
-    let running = world.written("y", 5).await;
-    world.committed("x").await;
-    world.set(Quirk::Full);
-    world.delete().await.unwrap();
-    world.set(Quirk::None);
+    let fixture = Fixture::new(Fault::None).await;
+    let running = fixture.written("y", 5).await;
+    fixture.committed("x").await;
+    fixture.set(Fault::Full);
+    fixture.delete().await.unwrap();
+    fixture.set(Fault::None);
     running.commit(&backup()).await.unwrap();
-    assert_eq!(world.keys().await, files_of("y"));
+    assert_eq!(fixture.keys().await, files_of("y"));
 }
 
 #[tokio::test]
 async fn a_deletion_stopped_at_any_file_leaves_nothing_restorable_and_can_be_finished() {
     for file in [layout::RECORD, "archive.tar.zst", "index.jsonl.zst", layout::TOMBSTONE] {
-        let world = World::new(Quirk::None).await;
-        world.committed("x").await;
-        world.set(Quirk::Locks(file));
-        assert!(failure(world.delete().await).contains("an object lock holds it"));
-        assert_eq!(world.restorable().await, None);
-        let listing = world.store.list_backups().await.unwrap();
+        let fixture = Fixture::new(Fault::None).await;
+        fixture.committed("x").await;
+        fixture.set(Fault::Locks(file));
+        assert!(failure(fixture.delete().await).contains("an object lock holds it"));
+        assert_eq!(fixture.restorable().await, None);
+        let listing = fixture.store.list_backups().await.unwrap();
         assert!(listing.backups.is_empty() && listing.unreadable[0].deleting);
-        assert!(failure(world.store.begin_backup("b", "y", Timestamp::MAX).await).contains("still being deleted"));
-        world.set(Quirk::None);
-        assert!(world.store.remains("b").await.unwrap().belong_to("x"));
-        world.delete().await.unwrap();
-        assert!(matches!(&world.keys().await[..], [record] if record.starts_with("plugins/ark/deleted/")));
+        assert!(failure(fixture.store.begin_backup("b", "y", Timestamp::MAX).await).contains("still being deleted"));
+        fixture.set(Fault::None);
+        assert!(fixture.store.remains("b").await.unwrap().belong_to("x"));
+        fixture.delete().await.unwrap();
+        assert!(matches!(&fixture.keys().await[..], [record] if record.starts_with("plugins/ark/deleted/")));
     }
 }
 
 #[tokio::test]
 async fn no_flipped_bit_in_a_record_goes_unnoticed() {
-    let world = World::new(Quirk::None).await;
-    world.committed("x").await;
-    let stored = world.store.record_bytes("b").await.unwrap().unwrap();
+    let fixture = Fixture::new(Fault::None).await;
+    fixture.committed("x").await;
+    let stored = fixture.store.record_bytes("b").await.unwrap().unwrap();
     assert!(Record::decode("b", &stored).unwrap().file(File::Index).is_some());
     for bit in 0..stored.len() * 8 {
         let mut flipped = stored.to_vec();
@@ -276,17 +276,17 @@ async fn no_flipped_bit_in_a_record_goes_unnoticed() {
 
 #[tokio::test]
 async fn a_newer_format_is_refused_by_name_and_not_deleted() {
-    let world = World::new(Quirk::None).await;
-    world.store.bucket.put(&layout::record("b"), r#"{"formatVersion": 2}"#.into()).await.unwrap();
-    assert!(failure(world.store.find_backup("b").await).contains("format version 2"));
-    assert!(failure(world.delete().await).contains("upgrade Ark"));
+    let fixture = Fixture::new(Fault::None).await;
+    fixture.store.bucket.put(&layout::record("b"), r#"{"formatVersion": 2}"#.into()).await.unwrap();
+    assert!(failure(fixture.store.find_backup("b").await).contains("format version 2"));
+    assert!(failure(fixture.delete().await).contains("upgrade Ark"));
 }
 
 #[tokio::test]
 async fn names_and_urls_that_lead_elsewhere_are_refused() {
-    let world = World::new(Quirk::None).await;
+    let fixture = Fixture::new(Fault::None).await;
     for name in ["", "..", "a/b", "../b", ".hidden", &"a".repeat(254)] {
-        assert!(failure(world.store.find_backup(name).await).contains("not a valid name"));
+        assert!(failure(fixture.store.find_backup(name).await).contains("not a valid name"));
     }
     for (url, cause) in [("ftp://b", "not a kind of store"), ("s3://me:hunter2@b", "only a bucket"), ("", "is empty")] {
         let message = failure(Store::from_url(url, &Options { no_encryption: true, ..Options::default() }).await);

@@ -1,17 +1,21 @@
 //! Streams one file into a bucket, hashing it on the way. One part is in flight while the next fills.
 
-use std::sync::Arc;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{MultipartId, MultipartUpload, ObjectStoreExt, PutMultipartOptions, PutPayload, PutPayloadMut};
 use sha2::{Digest, Sha256};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bucket::{self, Bucket};
+use super::commit_record::FileRecord;
 use super::layout::UPLOAD_SUFFIX;
-use super::record::FileRecord;
+use crate::archive::Keys;
+use crate::threads::lock;
 
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -76,7 +80,7 @@ impl Upload {
             Some(Parts::Cloud(CloudParts { store, id, sending, .. })) => {
                 drop(sending);
                 if store.abort_multipart(&self.path, &id).await.is_ok() {
-                    self.bucket.tidy(&self.note()).await;
+                    self.bucket.try_delete(&self.note()).await;
                 }
             }
             Some(Parts::Folder(mut upload)) => drop(upload.abort().await),
@@ -119,7 +123,7 @@ impl Upload {
             Some(Parts::Folder(upload)) => upload.complete().await.map(drop),
             None => Ok(()),
         };
-        // When the reply to a completion is lost, the retry finds no such upload although the file is whole.
+        // When the response to a completion is lost, the retry finds no such upload although the file is whole.
         if let Err(error) = completed
             && self.bucket.size(self.path.as_ref()).await.ok().flatten() != Some(self.size)
         {
@@ -127,7 +131,7 @@ impl Upload {
         }
         self.parts = None;
         let note = self.note();
-        self.bucket.tidy(&note).await;
+        self.bucket.try_delete(&note).await;
         Ok(())
     }
 
@@ -146,7 +150,7 @@ impl Upload {
 
 impl CloudParts {
     async fn send(&mut self, path: &Path, part: PutPayload) -> object_store::Result<()> {
-        self.settle().await?;
+        self.await_part().await?;
         let (store, path, id, number) = (self.store.clone(), path.clone(), self.id.clone(), self.sent.len());
         let task = tokio::spawn(async move { store.put_part(&path, &id, number, part).await });
         self.sending = Some(AbortOnDropHandle::new(task));
@@ -154,11 +158,11 @@ impl CloudParts {
     }
 
     async fn complete(&mut self, path: &Path) -> object_store::Result<()> {
-        self.settle().await?;
+        self.await_part().await?;
         self.store.complete_multipart(path, &self.id, self.sent.clone()).await.map(drop)
     }
 
-    async fn settle(&mut self) -> object_store::Result<()> {
+    async fn await_part(&mut self) -> object_store::Result<()> {
         if let Some(sending) = self.sending.take() {
             self.sent.push(sending.await??);
         }
@@ -178,5 +182,48 @@ pub(super) async fn abort_noted(bucket: &Bucket, note: &str) -> Result<()> {
     match store.abort_multipart(&bucket::path(key)?, &id).await {
         Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
         Err(error) => Err(bucket.explain("abort the upload of", key, error)),
+    }
+}
+
+pub(super) async fn open(path: &std::path::Path) -> Result<tokio::fs::File> {
+    tokio::fs::File::open(path).await.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Uploads `content`, encrypted if `keys` have recipients.
+pub(super) async fn send(mut upload: Upload, keys: &Keys, mut content: impl AsyncRead + Unpin) -> Result<FileRecord> {
+    let sent = async {
+        let outbox = Outbox::default();
+        let mut sealed = keys.encrypt(outbox.clone())?;
+        let mut buffer = vec![0; 64 << 10];
+        while let count @ 1.. = content.read(&mut buffer).await? {
+            sealed.write_all(&buffer[..count])?;
+            upload.write(&outbox.take()).await?;
+        }
+        sealed.finish()?;
+        upload.write(&outbox.take()).await?;
+        upload.finish().await
+    };
+    let sent = sent.await;
+    upload.abort().await;
+    sent
+}
+
+/// Collects what a blocking writer emits until the uploader takes it. age gives no access to the writer that it wraps.
+#[derive(Clone, Default)]
+pub(super) struct Outbox(Arc<Mutex<Vec<u8>>>);
+
+impl Outbox {
+    pub(super) fn take(&self) -> Vec<u8> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}
+
+impl Write for Outbox {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        lock(&self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

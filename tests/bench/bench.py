@@ -11,7 +11,8 @@ from tempfile import NamedTemporaryFile
 import figures
 
 HERE = Path(__file__).resolve().parent
-PARTS = ["small", "volumes", "direct", "flat", "workload", "latency", "peer", "wide", "large"]
+PARTS = ["small", "volumes", "direct", "flat", "incidents", "workload", "latency", "peer", "kopia", "wide", "large"]
+WITH_VELERO = {"peer", "kopia"}
 
 
 def in_a_new_lab(part: str, options: argparse.Namespace) -> tuple[list[figures.Figure], figures.BySize]:
@@ -20,7 +21,7 @@ def in_a_new_lab(part: str, options: argparse.Namespace) -> tuple[list[figures.F
         exchange = Path(file.name)
         exchange.write_bytes(pickle.dumps((part, options)))
         # Not `subprocess.run`, which on Ctrl-C kills the lab's script before that has stopped the cluster.
-        if subprocess.Popen([HERE.parent / "lab" / "lab", "with", HERE / "part.py", exchange]).wait():
+        if subprocess.Popen([HERE.parent / "lab" / "lab", "with", "--one-node", HERE / "part.py", exchange]).wait():
             sys.exit(f"the part `{part}` failed; the parts before it are in {options.out}")
         results, by_size = pickle.loads(exchange.read_bytes())
     return results, by_size
@@ -36,13 +37,15 @@ def main() -> None:
     parser.add_argument("--backup-runs", type=int, default=6, help="runs of the workload's backups and list floor")
     parser.add_argument("--backups-only", action="store_true", help="end the workload after its backups")
     parser.add_argument("--write-runs", type=int, default=3, help="runs of each slow one that creates or copies")
+    parser.add_argument("--files", type=int, default=200_000, help="files in the volume of `incidents`")
+    parser.add_argument("--backups", type=int, default=100, help="backups in the history of `incidents`")
     parser.add_argument("--velero", type=Path, help="a velero binary, to measure as a peer")
     archives = "image archives of Velero and of velero-plugin-for-aws"
     parser.add_argument("--velero-images", type=Path, nargs=2, metavar=("SERVER", "PLUGIN"), help=archives)
     options = parser.parse_args()
-    parts = options.only or [part for part in PARTS if part != "peer" or options.velero]
-    if ("peer" in parts) != bool(options.velero and options.velero_images):
-        parser.error("the part `peer`, --velero and --velero-images go together")
+    parts = options.only or [part for part in PARTS if part not in WITH_VELERO or options.velero]
+    if bool(WITH_VELERO.intersection(parts)) != bool(options.velero and options.velero_images):
+        parser.error("the parts `peer` and `kopia`, --velero and --velero-images go together")
 
     options.out.mkdir(parents=True, exist_ok=True)
     results = []

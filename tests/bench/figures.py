@@ -20,7 +20,7 @@ class Sample:
 
 @dataclass
 class Figure:
-    """What was measured, beside the floor that it is judged by. A `target` is a ratio, `mib` a limit on memory."""
+    """What was measured, beside the floor that it is judged by. A `target` is a ratio; the other two are limits."""
 
     work: str
     samples: list[Sample]
@@ -29,6 +29,7 @@ class Figure:
     target: float | None = None
     note: str = ""
     mib: float | None = None
+    within_seconds: float | None = None
 
     def peak(self) -> float:
         return max(sample.mib or 0 for sample in self.samples)
@@ -40,6 +41,8 @@ class Figure:
         ratio, peak = self.ratio(), self.peak()
         verdicts = [f"{self.target:g}× {met(ratio <= self.target)}"] if self.target and ratio else []
         verdicts += [f"{self.mib:g} MiB {met(0 < peak <= self.mib)}"] if self.mib else []
+        if self.within_seconds:
+            verdicts.append(f"{self.within_seconds:g} s {met(seconds(self.samples) <= self.within_seconds)}")
         cells = [
             self.work,
             spread(self.samples),

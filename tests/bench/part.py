@@ -12,6 +12,8 @@ if "LAB_INSIDE" not in os.environ:
     sys.exit("run `make bench`, which keeps this away from your own cluster")
 
 import direct
+import incidents
+import kopia
 import objects
 import peer
 import rig
@@ -27,11 +29,15 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
             yield from volumes.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
             yield from volumes.volume("one 4 GiB file", volumes.one_file(4096), options.write_runs)
         case "direct":
+            yield from direct.volume("1,024 files of 1 MiB", volumes.large_files(1024), options.write_runs)
             yield from direct.volume("4,096 files of 1 MiB", volumes.large_files(4096), options.write_runs)
             yield from direct.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
         case "flat":
             fill = volumes.small_files(200_000, 200_000)
             yield from volumes.volume("200,000 files in one folder", fill, options.write_runs)
+        case "incidents":
+            yield from incidents.first_byte(options.files, options.runs)
+            yield from incidents.history(options.backups, max(options.objects), options.runs)
         case "latency":
             yield from objects.latency(min(options.objects), options.write_runs)
         case "workload":
@@ -46,6 +52,8 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
             yield from objects.wide(2000, 300, options.runs)
         case "peer":
             yield from peer.velero(options.velero, options.velero_images, min(options.objects))
+        case "kopia":
+            yield from kopia.restores(options.velero, options.velero_images, options.write_runs)
 
 
 def main() -> None:

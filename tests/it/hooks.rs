@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use crate::backup::{assert_ended, stored_log};
 use crate::support::*;
 
-const OWED: &str = "ark.heptio.com/owed-hooks";
+const PENDING_HOOKS: &str = "ark.heptio.com/owed-hooks";
 /// Holds a backup between its pre and post hooks until the test lets it go.
-const GATE: &str = "echo pre >>/tmp/trace; until [ -e /tmp/go ]; do sleep 0.1; done";
+const BLOCKING_HOOK: &str = "echo pre >>/tmp/trace; until [ -e /tmp/go ]; do sleep 0.1; done";
 
 struct App {
     ark: Ark,
@@ -46,14 +46,14 @@ impl App {
 
     /// A runner that is inside its pre hook.
     fn held(&self, name: &str) -> Process {
-        self.ark.create("Backup", name, self.spec(&[exec(GATE, json!({"timeout": "5m"}))]));
+        self.ark.create("Backup", name, self.spec(&[exec(BLOCKING_HOOK, json!({"timeout": "5m"}))]));
         let runner = self.ark.runner("backup", name).env("ARK_HEARTBEAT_PERIOD", "2s").spawn();
         wait_until("the pre hook", || self.sh("cat /tmp/trace 2>/dev/null || true").contains("pre"));
         runner
     }
 
-    fn is_owed(&self) -> bool {
-        self.ark.lab.get("pods", &self.ns, "db")["metadata"].to_string().contains(OWED)
+    fn has_pending_hooks(&self) -> bool {
+        self.ark.lab.get("pods", &self.ns, "db")["metadata"].to_string().contains(PENDING_HOOKS)
     }
 }
 
@@ -86,7 +86,7 @@ fn node_post_hooks_run_after_success_failure_and_timeout() {
         &["timed out after 3s, and was killed"],
     );
     assert_eq!(app.take_trace(), "second post");
-    assert!(!app.sh("ps -o args").contains("sleep 4321") && !app.is_owed());
+    assert!(!app.sh("ps -o args").contains("sleep 4321") && !app.has_pending_hooks());
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn node_post_hooks_run_after_a_cancel_a_deletion_and_a_signal() {
         let mut runner = app.held(name);
         how(&runner);
         assert_eq!(runner.wait().status.code(), Some(1));
-        assert_eq!((&*app.take_trace(), app.is_owed()), ("pre post", false), "{name}");
+        assert_eq!((&*app.take_trace(), app.has_pending_hooks()), ("pre post", false), "{name}");
         app.ark.lab.find(backups, &app.ark.ns, name).map(|backup| phase(&backup).to_owned())
     };
     let cancel =
@@ -115,10 +115,10 @@ fn node_post_hooks_run_after_the_runner_is_killed() {
     let runner = app.held("killed");
     app.ark.runner("finalize", "killed").fails().says("heartbeat");
     drop(runner);
-    assert!(app.is_owed());
+    assert!(app.has_pending_hooks());
     app.ark.runner("finalize", "killed").env("ARK_FAILURE_REASON", "it ran out of memory").ok();
     assert_ended(&app.ark.get("backups", "killed"), "Failed", &["it ran out of memory"]);
-    assert_eq!((&*app.take_trace(), app.is_owed(), app.ark.bucket.keys().len()), ("pre post", false, 0));
+    assert_eq!((&*app.take_trace(), app.has_pending_hooks(), app.ark.bucket.keys().len()), ("pre post", false, 0));
 
     // With no controller to finalize it, the next backup thaws the pod before it freezes it again.
     drop(app.held("unnoticed"));
@@ -140,10 +140,10 @@ fn node_two_backups_never_thaw_a_pod_under_each_other() {
 }
 
 #[test]
-fn node_a_pod_whose_note_was_removed_is_thawed_all_the_same() {
+fn node_a_pod_whose_annotation_was_removed_is_thawed_all_the_same() {
     let app = App::start(json!({}));
     let mut runner = app.held("robbed");
-    app.ark.lab.patch("pods", &app.ns, "db", json!({"metadata": {"annotations": {OWED: null}}}));
+    app.ark.lab.patch("pods", &app.ns, "db", json!({"metadata": {"annotations": {PENDING_HOOKS: null}}}));
     app.sh("touch /tmp/go");
     runner.wait();
     assert_ended(&app.ark.get("backups", "robbed"), "PartiallyFailed", &["may not be consistent"]);

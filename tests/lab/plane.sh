@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The control plane and MinIO. Runs in the supervisor, with LAB_DIR as the working folder.
 #
-# LAB_WITHOUT may name `store` and `controllers`, to leave them out. LAB_API_FLAGS adds API server flags.
+# LAB_WITHOUT may name `store`, `controllers` and `extras`, to leave them out. LAB_API_FLAGS adds API server flags.
 
 S3_KEY=labuser
 S3_SECRET=labpassword

@@ -6,6 +6,10 @@ install() {
     mkdir -p "$LAB_TOOLS"
     for set in "${@:-plane}"; do
         case $set in
+        suite)
+            install plane shell tests browser
+            if can_run_node; then install node csi postgres mariadb; fi
+            ;;
         plane)
             conda_install plane kubernetes-server=1.34 kubernetes-client=1.34 etcd minio-server \
                 -- kube-apiserver kube-controller-manager kube-scheduler kubectl etcd etcdctl minio
@@ -18,11 +22,24 @@ install() {
                 buildah ca-certificates tzdata sqlite3
             make_base_images
             ;;
-        shell) [ -x /bin/busybox ] || debian_install busybox-static ;;
+        csi)
+            debian_install e2fsprogs mount
+            install_csi_sidecars
+            install_kubevirt_schemas
+            ;;
+        shell)
+            [ -x /bin/busybox ] || debian_install busybox-static
+            # It stands in for a network share, in tests that only root can run.
+            [ "$UID" != 0 ] || command -v bindfs >/dev/null || debian_install bindfs
+            ;;
         postgres)
             install shell image
             conda_install postgres postgresql=17 -- postgres
             make_postgres_image
+            ;;
+        mariadb)
+            install shell image
+            make_mariadb_image
             ;;
         image) command -v buildah >/dev/null || debian_install buildah ca-certificates tzdata ;;
         tests)
@@ -30,7 +47,9 @@ install() {
             install helm
             install_promtool
             install_azurite
+            install_fake_gcs_server
             ;;
+        browser) command -v chromedriver >/dev/null || debian_install chromium chromium-driver ;;
         kind)
             conda_install kind kubernetes-kind=0.30 -- kind # Its default node is Kubernetes 1.34.
             debian_install busybox-static buildah ca-certificates tzdata sqlite3
@@ -122,4 +141,47 @@ install_azurite() {
     echo "lab: installing azurite" >&2
     npm install --silent --no-audit --no-fund --prefix "$LAB_TOOLS/sets/azurite" azurite@3.35.0 >&2
     ln -sf "$LAB_TOOLS/sets/azurite/node_modules/.bin/azurite-blob" "$LAB_TOOLS/bin/"
+}
+
+# `go install MODULE@VERSION` refuses a module whose go.mod replaces others, so each is installed from a copy of itself.
+# In one workspace they share their dependencies, which are compiled once, and without optimisation. That saves minutes.
+install_csi_sidecars() (
+    group_crd=$LAB_TOOLS/snapshot-crds/groupsnapshot.storage.k8s.io_volumegroupsnapshots.yaml
+    [ ! -x "$LAB_TOOLS/bin/csi-provisioner" ] || [ ! -f "$group_crd" ] || exit 0
+    ensure go go-nocgo=1.26
+    echo "lab: building the CSI sidecars" >&2
+    export GOBIN=$LAB_TOOLS/bin CGO_ENABLED=0 GOFLAGS=-trimpath
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+    cd "$work"
+    unpack() {
+        go mod download "github.com/kubernetes-csi/$1"
+        cp -r --no-preserve=mode "$(go env GOMODCACHE)/github.com/kubernetes-csi/$1" "$2"
+    }
+    unpack external-snapshotter/v8@v8.6.0 snapshotter
+    unpack external-snapshotter/client/v8@v8.6.0 snapshotter/client
+    unpack external-provisioner/v6@v6.3.0 provisioner
+    mkdir -p "$LAB_TOOLS/snapshot-crds" && cp snapshotter/client/config/crd/*snapshot.*.yaml "$LAB_TOOLS/snapshot-crds"
+    go work init snapshotter provisioner
+    go install -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' \
+        ./snapshotter/cmd/{snapshot-controller,csi-snapshotter} ./provisioner/cmd/csi-provisioner
+)
+
+# Built as the sidecars are, so that it shares their compiled standard library.
+install_fake_gcs_server() {
+    [ ! -x "$LAB_TOOLS/bin/fake-gcs-server" ] || return 0
+    ensure go go-nocgo=1.26
+    echo "lab: installing fake-gcs-server" >&2
+    CGO_ENABLED=0 GOBIN=$LAB_TOOLS/bin go install -trimpath -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' \
+        github.com/fsouza/fake-gcs-server@v1.56.1
+}
+
+# KubeVirt's operator makes its CRDs from the schemas in this file.
+install_kubevirt_schemas() {
+    local module=kubevirt.io/kubevirt@v1.6.0
+    [ ! -e "$LAB_TOOLS/kubevirt-schemas.go" ] || return 0
+    ensure go go-nocgo=1.26
+    go mod download "$module"
+    cp "$(go env GOMODCACHE)/$module/pkg/virt-operator/resource/generate/components/validations_generated.go" \
+        "$LAB_TOOLS/kubevirt-schemas.go"
 }

@@ -15,14 +15,16 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: ark
+        sidecar.istio.io/inject: "false" # a mesh's sidecar would keep the Job from ever ending
+      annotations:
+        linkerd.io/inject: disabled
     spec:
       serviceAccountName: ark-hook
+      nodeSelector: {kubernetes.io/os: linux}
       restartPolicy: Never
       enableServiceLinks: false # a Service named `ark` would inject ARK_* variables
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsNonRoot: true # as the image's user, or the one that OpenShift assigns
         seccompProfile:
           type: RuntimeDefault
       containers:

@@ -16,7 +16,7 @@ rules:
     verbs: [get, patch]
   # Only the pre-delete hook needs the rest.
   - apiGroups: [ark.heptio.com]
-    resources: [backups, restores]
+    resources: [backups, restores, restoretests]
     verbs: [list, patch]
   - apiGroups: [apps]
     resources: [deployments]
@@ -59,6 +59,7 @@ rules:
       - podvolumebackups.ark.heptio.com
       - podvolumerestores.ark.heptio.com
       - restores.ark.heptio.com
+      - restoretests.ark.heptio.com
       - schedules.ark.heptio.com
       - volumesnapshotlocations.ark.heptio.com
 ---

@@ -35,7 +35,8 @@ A helper that says "edits" changes its argument in place and prints nothing.
   {{- $_ := set $container "imagePullPolicy" $.Values.image.pullPolicy -}}
   {{- with index . 3 }}{{ $_ := mergeOverwrite $container.resources . }}{{ end -}}
   {{- with $.Values.imagePullSecrets }}{{ $_ := set $pod.spec "imagePullSecrets" . }}{{ end -}}
-  {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" -}}
+  {{- with $settings.nodeSelector }}{{ $_ := merge $pod.spec.nodeSelector . }}{{ end -}}
+  {{- range $field := list "tolerations" "affinity" "priorityClassName" -}}
     {{- with get $settings $field }}{{ $_ := set $pod.spec $field . }}{{ end -}}
   {{- end -}}
   {{- /* Selectors depend on Ark's own labels, so those win. Its annotations are only defaults. */ -}}

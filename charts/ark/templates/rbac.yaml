@@ -4,3 +4,6 @@
   {{- end }}
   {{- include "ark.print" (list $ .) }}
 {{- end }}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  {{- include "ark.print" (list $ (include "ark.read" (list $ "manifests/openshift/scc.yaml") | fromJsonArray | first)) }}
+{{- end }}

@@ -3,7 +3,7 @@
   {{- $job := include "ark.read" (list $ (printf "jobs/%s.yaml" $name)) | fromJsonArray | first }}
   {{- $pod := $job.spec.template }}
   {{- $settings := $.Values.jobs }}
-  {{- /* A mover is pinned to its volume's node, whose kubelet would refuse it for a selector that does not match. */}}
+  {{- /* A mover is pinned to its volume's node, which these could keep it from. */}}
   {{- if eq $name "mover" }}{{ $settings = omit $settings "nodeSelector" "tolerations" "affinity" }}{{ end }}
   {{- include "ark.pod" (list $ $pod $settings (get $settings.resources $name)) }}
   {{- include "ark.extend" (list $pod.spec "volumes" $settings.volumes) }}

@@ -17,7 +17,7 @@
       {{- $_ := set $spec "credential" (dict "name" $credentials.existingSecret "key" $credentials.existingKey) }}
     {{- end }}
     {{- $encryption := $spec.encryption | default dict }}
-    {{- $isChosen := or $encryption.recipients $encryption.disabled (eq (lower $spec.provider) "filesystem") (eq (toString $spec.accessMode) "ReadOnly") (eq (toString $spec.archiveFormat) "velero") }}
+    {{- $isChosen := or $encryption.recipients $encryption.disabled (eq (lower $spec.provider) "filesystem") (eq (toString $spec.accessMode) "ReadOnly") $spec.asOf (eq (toString $spec.archiveFormat) "velero") }}
     {{- /* The server refuses backups to a new location that an upgrade adds. */}}
     {{- if and (eq $kind "BackupStorageLocation") (not $isChosen) $.Release.IsInstall }}
       {{- fail (printf "locations.%s needs a choice about encryption, since backups hold Secrets. Make a key with `ark key generate -o ark.key`, and pass the public key that it prints with `--set locations.%s.encryption.recipients={KEY}`. To write backups unencrypted, pass `--set locations.%s.encryption.disabled=true`" $name $name $name) }}

@@ -16,11 +16,10 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::Task;
-use super::state::{JobEnd, JobView};
 use crate::cluster::Connection;
-use crate::controller::object::Kind;
-use crate::controller::view::View;
-use crate::controller::world::{Change, Entry};
+use crate::controller::cache::{Change, Entry};
+use crate::controller::key::Kind;
+use crate::controller::summary::{JobEnd, JobSummary, Summary};
 
 /// These three match the shipped templates.
 const DEADLINE: Duration = Duration::from_secs(4 * 3600);
@@ -45,9 +44,9 @@ impl Processes {
         Self { program, connection, changes, running: HashMap::new() }
     }
 
-    pub fn spawn(&mut self, task: &Task<'_>, name: &str, namespace: &str, env: Vec<(String, String)>) -> Result<Entry> {
+    pub fn spawn(&mut self, task: &Task, name: &str, namespace: &str, env: Vec<(String, String)>) -> Result<Entry> {
         let mut child = Command::new(&self.program)
-            .args([task.verb.as_str(), &format!("{namespace}/{}", task.object.key.name)])
+            .args(task.args(namespace))
             .envs(env)
             .envs(self.connection.clone())
             .stdin(Stdio::null())
@@ -55,25 +54,25 @@ impl Processes {
             .spawn()
             .with_context(|| format!("starting {}; install it beside ark", self.program.display()))?;
         let deadline = task.deadline().unwrap_or(DEADLINE);
-        let job = JobView {
-            verb: Some(task.verb),
-            object: Some(task.object.key.clone()),
-            object_uid: task.object.uid().to_owned(),
-            pool: task.verb.pool(task.node()),
+        let job = JobSummary {
+            subcommand: Some(task.subcommand),
+            object: Some(task.object.clone()),
+            object_uid: task.object_uid.clone(),
+            pool: task.pool(),
             reason: task.reason.clone(),
             deadline_seconds: deadline.as_secs(),
             is_process: true,
             end: None,
         };
         let (key, uid, created) = (Kind::Job.named(name), name.to_owned(), Timestamp::now());
-        let entry = Entry::local(&uid, created, View::Job(job.clone()));
+        let entry = Entry::local(&uid, created, Summary::Job(job.clone()));
         let (stop, changes) = (CancellationToken::new(), self.changes.clone());
         self.running.retain(|_, stop| !stop.is_cancelled());
         self.running.insert(name.to_owned(), stop.clone());
         tokio::spawn(async move {
             let end = Some(supervise(&mut child, deadline, &stop).await);
             stop.cancel();
-            let ended = Entry::local(&uid, created, View::Job(JobView { end, ..job }));
+            let ended = Entry::local(&uid, created, Summary::Job(JobSummary { end, ..job }));
             if changes.send(Change::Put(key.clone(), Box::new(ended))).await.is_ok() {
                 tokio::time::sleep(REMEMBERED_FOR).await;
                 changes.send(Change::Remove { key, uid }).await.ok();
@@ -112,5 +111,5 @@ fn ending(status: ExitStatus) -> JobEnd {
         (None, Some(9)) => "the runner was killed (SIGKILL)".to_owned(),
         (None, signal) => format!("the runner was killed by signal {}", signal.unwrap_or_default()),
     };
-    JobEnd::Failed { message, exit_code: status.code().map(i64::from) }
+    JobEnd::Failed { message, exit_code: status.code() }
 }

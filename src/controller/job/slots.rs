@@ -1,39 +1,54 @@
-//! How many Jobs of a pool may run at once, and whose turn is next.
+//! The objects that wait for a free Job slot.
 
-use std::time::Duration;
+use super::Pool;
+use crate::controller::key::Key;
 
-use super::{Pool, Task};
-use crate::controller::context::Context;
-use crate::controller::object::Key;
+/// First come, first served, except that urgent objects go first.
+#[derive(Default)]
+pub(in crate::controller) struct WaitList(Vec<Waiter>);
 
-impl Context {
-    fn free_slots(&self, pool: &Pool) -> usize {
-        let limit = match pool {
-            Pool::Runs | Pool::Upkeep => self.options.max_concurrent_jobs,
-            Pool::Node(_) => self.options.max_movers_per_node,
-        };
-        let busy = self.world.jobs().filter(|(_, job)| job.end.is_none() && job.pool.as_ref() == Some(pool));
-        usize::from(limit).saturating_sub(busy.count())
-    }
+struct Waiter {
+    key: Key,
+    pool: Pool,
+    urgent: bool,
+}
 
-    pub(super) fn admit(&mut self, task: &Task<'_>) -> bool {
-        let Some(pool) = task.verb.pool(task.node()) else { return true };
-        let free = self.free_slots(&pool);
-        let admitted = self.line.admit(&task.object.key, &pool, task.object.json["spec"]["urgent"] == true, free);
-        self.turned_away = !admitted;
-        self.gauges_stale = true;
-        admitted
-    }
-
-    pub fn leave_line(&mut self, key: &Key) {
-        if let Some(pool) = self.line.leave(key) {
-            self.gauges_stale = true;
-            self.wake_next_in_line(&pool);
+impl WaitList {
+    /// Adds `key`, which keeps its position until it leaves. Returns whether a slot is free for it after those ahead.
+    pub fn admit(&mut self, key: &Key, pool: &Pool, urgent: bool, free: usize) -> bool {
+        if !self.0.iter().any(|waiter| waiter.key == *key) {
+            let position = if urgent { self.0.partition_point(|waiter| waiter.urgent) } else { self.0.len() };
+            self.0.insert(position, Waiter { key: key.clone(), pool: pool.clone(), urgent });
         }
+        self.of(pool).take(free).any(|other| other == key)
     }
 
-    pub fn wake_next_in_line(&mut self, pool: &Pool) {
-        let next: Vec<_> = self.line.of(pool).take(self.free_slots(pool)).cloned().collect();
-        next.iter().for_each(|key| self.wake(key, Duration::ZERO));
+    /// Returns the pool that `key` was waiting for.
+    pub fn leave(&mut self, key: &Key) -> Option<Pool> {
+        let position = self.0.iter().position(|waiter| waiter.key == *key)?;
+        Some(self.0.remove(position).pool)
+    }
+
+    pub fn of(&self, pool: &Pool) -> impl Iterator<Item = &Key> {
+        self.0.iter().filter(move |waiter| waiter.pool == *pool).map(|waiter| &waiter.key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controller::key::Kind;
+
+    #[test]
+    fn a_free_slot_goes_to_whoever_came_first() {
+        let [first, second, mover] = ["first", "second", "mover"].map(|name| Kind::Backup.named(name));
+        let mut waiting = WaitList::default();
+        assert!(!waiting.admit(&first, &Pool::Runs, false, 0));
+        assert!(!waiting.admit(&second, &Pool::Runs, false, 1));
+        assert!(waiting.admit(&mover, &Pool::Node("a".into()), false, 1));
+        assert!(waiting.admit(&first, &Pool::Runs, false, 1));
+        assert_eq!(waiting.leave(&first), Some(Pool::Runs));
+        assert!(waiting.admit(&second, &Pool::Runs, false, 1));
+        assert!(waiting.admit(&first, &Pool::Runs, true, 1), "an urgent one goes ahead");
     }
 }

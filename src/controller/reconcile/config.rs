@@ -1,58 +1,49 @@
-//! The Config named `default`: its providers become the default locations, and its other fields override flags.
+//! The Config named `default`: its providers become the default locations. Its other fields override flags.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use kube::ResourceExt;
+use kube::core::DeserializeGuard;
+use kube::runtime::events::EventType;
+use serde::Serialize;
 
-use crate::api::{self, labels};
-use crate::controller::Options;
-use crate::controller::context::{Context, refusal};
-use crate::controller::object::{Kind, Object};
-use crate::controller::view::View;
-use crate::controller::world::World;
-use crate::json::merge_patch;
+use crate::api::{self, BackupStorageLocation, Config, VolumeSnapshotLocation, labels};
+use crate::cluster::ApiError;
+use crate::controller::context::Context;
+use crate::controller::metadata::Metadata;
+use crate::controller::options::CONFIG_NAME;
+use crate::controller::summary::Summarize;
 
-const DEFAULT: &str = "default";
+/// The component label of a location that a Config provides.
+const COMPONENT: &str = "config";
 
-pub(in crate::controller) fn override_flags(flags: &Options, world: &World) -> Options {
-    let mut options = flags.clone();
-    let Some(View::Config(config)) = world.view(&Kind::Config.named(DEFAULT)) else { return options };
-    // Go clients send 0s for a period that is not set.
-    let set = |flag: &mut api::Duration, field: Option<api::Duration>| {
-        *flag = field.filter(|period| !period.get().is_zero()).unwrap_or(*flag);
-    };
-    set(&mut options.backup_sync_period, config.backup_sync_period);
-    set(&mut options.settings.restic_timeout, config.pod_volume_operation_timeout);
-    set(&mut options.garbage_collection_frequency, config.gc_sync_period);
-    if !config.resource_priorities.is_empty() {
-        options.settings.restore_resource_priorities.clone_from(&config.resource_priorities);
-    }
-    options.restore_only |= config.restore_only_mode;
-    options
-}
-
-pub(super) async fn reconcile(cx: &mut Context, object: &mut Object) -> Result<()> {
-    let refused = if object.key.name == DEFAULT {
-        provide_locations(cx, object).await?
+pub(super) async fn reconcile(cx: &mut Context, config: &mut Config) -> Result<()> {
+    let refused = if config.name_any() == CONFIG_NAME {
+        provide_locations(cx, config).await?
     } else {
         vec!["only the Config named default is honoured".to_owned()]
     };
     let (accepted, message) = (refused.is_empty(), refused.join("; "));
-    let before = object.meta.resource_version.clone();
-    let record = |status: &mut api::ConfigStatus| {
+    let before = config.resource_version();
+    let record = |config: &mut Config| {
         let reason = if accepted { "Accepted" } else { "Refused" };
-        api::set_condition(&mut status.conditions, "Accepted", accepted, reason, &message);
+        api::set_condition(
+            &mut config.status.get_or_insert_default().conditions,
+            "Accepted",
+            accepted,
+            reason,
+            &message,
+        );
     };
-    cx.edit_status(object, record).await?;
-    if !accepted && before != object.meta.resource_version {
-        cx.event(&object.key, true, "Refused", &message);
+    cx.update_status(config, record).await?;
+    if !accepted && before != config.resource_version() {
+        cx.event(&config.key(), EventType::Warning, "Refused", &message);
     }
     Ok(())
 }
 
 /// Returns what is refused.
-async fn provide_locations(cx: &mut Context, object: &Object) -> Result<Vec<String>> {
-    let config = object.parse::<api::Config>()?.spec;
-    let storage = &config.backup_storage_provider;
+async fn provide_locations(cx: &mut Context, config: &Config) -> Result<Vec<String>> {
+    let storage = &config.spec.backup_storage_provider;
     let mut refused = Vec::new();
     if !storage.restic_location.is_empty() {
         refused.push(
@@ -61,59 +52,59 @@ async fn provide_locations(cx: &mut Context, object: &Object) -> Result<Vec<Stri
         );
     }
     let has_storage = !storage.provider.name.is_empty() || !storage.bucket.is_empty();
-    let other_default = cx.world.locations().any(|(name, location)| location.default && name != DEFAULT);
-    let storage = has_storage.then(|| {
+    let other_default = cx.cache.locations().any(|(name, location)| location.default && name != CONFIG_NAME);
+    // Fields that a Config cannot express, such as encryption, stay as the operator set them.
+    let edit = has_storage.then_some(|BackupStorageLocation { spec, .. }: &mut _| {
         let (bucket, prefix) = storage.bucket.trim_matches('/').split_once('/').unwrap_or((&storage.bucket, ""));
-        let place = json!({"bucket": bucket, "prefix": prefix});
-        let provider = &storage.provider;
-        json!({"provider": provider.name, "config": provider.config, "objectStorage": place, "default": !other_default})
+        (spec.object_storage.bucket, spec.object_storage.prefix) = (bucket.to_owned(), prefix.to_owned());
+        (spec.provider, spec.config) = (storage.provider.name.clone(), storage.provider.config.clone());
+        spec.default = !other_default;
     });
-    let volumes = config.persistent_volume_provider.filter(|provider| !provider.name.is_empty());
-    let volumes = volumes.map(|provider| json!({"provider": provider.name, "config": provider.config}));
-    for (kind, field, spec) in [
-        (Kind::Location, "backupStorageProvider", storage),
-        (Kind::SnapshotLocation, "persistentVolumeProvider", volumes),
-    ] {
-        let why = match provide(cx, object, kind, spec).await {
-            Ok(true) => continue,
-            Ok(false) => format!("a {kind} named default exists already; delete one of the two"),
-            Err(error) => match refusal(&error) {
-                Some((400 | 422, why)) => why.to_owned(),
-                _ => return Err(error),
-            },
-        };
-        refused.push(format!("{field} is not in force: {why}"));
-    }
+    let why = provide(cx, config, BackupStorageLocation::new(CONFIG_NAME, Default::default()), edit).await?;
+    refused.extend(why.map(|why| format!("backupStorageProvider is not in force: {why}")));
+
+    let provider = config.spec.persistent_volume_provider.clone().filter(|provider| !provider.name.is_empty());
+    let edit = provider.map(|provider| {
+        |VolumeSnapshotLocation { spec, .. }: &mut _| (spec.provider, spec.config) = (provider.name, provider.config)
+    });
+    let why = provide(cx, config, VolumeSnapshotLocation::new(CONFIG_NAME, Default::default()), edit).await?;
+    refused.extend(why.map(|why| format!("persistentVolumeProvider is not in force: {why}")));
     Ok(refused)
 }
 
-/// Makes the location `default` follow the Config. Returns false if somebody else's has that name.
-async fn provide(cx: &mut Context, config: &Object, kind: Kind, spec: Option<Value>) -> Result<bool> {
-    let key = kind.named(DEFAULT);
-    let is_ours = |location: &Object| location.label(labels::COMPONENT) == Some("config");
-    let owners = json!([config.owner_reference()]);
-    match (cx.fetch(&key).await?, spec) {
-        (None, None) => {}
-        (Some(location), spec) if !is_ours(&location) => return Ok(spec.is_none()),
-        (Some(_), None) => cx.delete(&key).await?,
-        (None, Some(spec)) => {
-            let (resource, labels) = (kind.resource(), json!({labels::COMPONENT: "config"}));
-            let metadata = json!({"name": DEFAULT, "labels": labels, "ownerReferences": owners});
-            let location =
-                json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec});
-            cx.create(kind, location).await?;
+/// Applies `edit` to the location `default`, or creates that from `blank`. With no edit, it deletes the location.
+/// Returns the reason if that is refused.
+async fn provide<K: Summarize + Serialize>(
+    cx: &mut Context,
+    config: &Config,
+    mut blank: K,
+    edit: Option<impl FnOnce(&mut K)>,
+) -> Result<Option<String>> {
+    let edit = edit.map(|edit| {
+        |location: &mut K| {
+            location.labels_mut().insert(labels::COMPONENT.to_owned(), COMPONENT.to_owned());
+            *location.owner_references_mut() = vec![config.key().owner_reference(&config.uid().unwrap_or_default())];
+            edit(location);
         }
-        (Some(mut location), Some(spec)) => {
-            // Fields that a Config cannot express, such as encryption, stay as the operator set them.
-            let mut wanted = location.json.clone();
-            wanted["metadata"]["ownerReferences"] = owners;
-            json_patch::merge(&mut wanted["spec"], &spec);
-            wanted["spec"]["config"] = spec["config"].clone();
-            if wanted != location.json {
-                let patch = merge_patch(&location.json, &wanted);
-                cx.update(&mut location, patch).await?;
-            }
+    });
+    let written = match (cx.read::<DeserializeGuard<K>>(CONFIG_NAME).await?, edit) {
+        (None, None) => Ok(()),
+        (Some(location), edit) if location.label(labels::COMPONENT) != Some(COMPONENT) => {
+            return Ok(edit.map(|_| format!("a {} named default exists already; delete one of the two", K::KIND)));
         }
+        (Some(_), None) => cx.delete::<K>(CONFIG_NAME).await,
+        (None, Some(edit)) => {
+            edit(&mut blank);
+            cx.create(&blank).await.map(drop)
+        }
+        (Some(DeserializeGuard(Ok(mut location))), Some(edit)) => cx.update(&mut location, edit).await,
+        (Some(DeserializeGuard(Err(malformed))), Some(_)) => {
+            return Ok(Some(format!("the {} named default is malformed; delete it: {malformed}", K::KIND)));
+        }
+    };
+    match written {
+        Ok(()) => Ok(None),
+        Err(ApiError { code: 400 | 422, message, .. }) => Ok(Some(message)),
+        Err(error) => Err(error.into()),
     }
-    Ok(true)
 }

@@ -5,18 +5,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use serde_json::json;
+use kube::ResourceExt;
+use kube::core::DeserializeGuard;
+use kube::runtime::events::EventType;
 
 use crate::api::{self, Phase, labels};
+use crate::cluster::Patch;
+use crate::controller::cache::Cache;
 use crate::controller::context::{Context, until};
-use crate::controller::object::{Key, Kind, name_prefix};
+use crate::controller::key::{Key, Kind, name_prefix};
+use crate::controller::metadata::Metadata;
 use crate::controller::queue::Work;
 use crate::controller::retention;
-use crate::controller::view::View;
-use crate::controller::world::World;
+use crate::controller::summary::Summary;
 
-/// Label, "true", on a DeleteBackupRequest that garbage collection made.
-pub(in crate::controller) const EXPIRED: &str = "ark.heptio.com/expired";
 /// Writes per pass, so that a mass expiry does not hold up other work.
 const BATCH: usize = 20;
 
@@ -33,13 +35,12 @@ pub(super) async fn reconcile(cx: &mut Context) -> Result<()> {
     if cx.options.restore_only {
         return Ok(());
     }
-    if plan(&cx.world).0.iter().any(|(_, action)| *action == Action::Request) {
+    if plan(&cx.cache).0.iter().any(|(_, action)| *action == Action::Request) {
         // What protects a backup arrives on other watches, which may lag.
-        for kind in [Kind::Schedule, Kind::Location] {
-            cx.fetch_labelled(kind, "").await?;
-        }
+        cx.refresh::<DeserializeGuard<api::Schedule>>("").await?;
+        cx.refresh::<DeserializeGuard<api::BackupStorageLocation>>("").await?;
     }
-    let (actions, next) = plan(&cx.world);
+    let (actions, next) = plan(&cx.cache);
     if actions.len() > BATCH {
         cx.queue.add(Work::Expiry, Duration::from_secs(1));
     } else if let Some(next) = next {
@@ -52,63 +53,88 @@ pub(super) async fn reconcile(cx: &mut Context) -> Result<()> {
     outcome
 }
 
-fn plan(world: &World) -> (Vec<(Key, Action)>, Option<Timestamp>) {
-    let schedules = world.of_kind(Kind::Schedule).filter_map(|(key, entry)| match &entry.view {
-        View::Schedule(schedule) => Some((labels::value(&key.name), &**schedule)),
+fn plan(cache: &Cache) -> (Vec<(Key, Action)>, Option<Timestamp>) {
+    let schedules = cache.of_kind(Kind::Schedule).filter_map(|(key, entry)| match &entry.summary {
+        Summary::Schedule(schedule) => Some((labels::value(&key.name), &**schedule)),
         _ => None,
     });
-    let (mut going, mut asked) = (HashSet::new(), HashSet::new());
-    for (_, entry) in world.of_kind(Kind::Deletion) {
-        if let View::Deletion { backup, processed, expiry, .. } = &entry.view {
-            going.extend((!processed).then_some(backup.as_str()));
-            asked.extend(expiry.then_some(backup.as_str()));
+    let (mut deleting, mut requested) = (HashSet::new(), HashSet::new());
+    for (_, entry) in cache.of_kind(Kind::DeleteBackupRequest) {
+        if let Summary::Deletion { backup, processed, expiry, .. } = &entry.summary {
+            deleting.extend((!processed).then_some(backup.as_str()));
+            requested.extend(expiry.then_some(backup.as_str()));
         }
     }
     // A backup on its way out must not count as its schedule's newest.
     let backups = || {
-        let all = world.runs(Kind::Backup).map(|(key, _, run)| (key.name.as_str(), run));
-        all.filter(|(name, run)| run.deleted_at.is_none() && !going.contains(name))
+        let all = cache.runs(Kind::Backup).map(|(key, _, run)| (key.name.as_str(), run));
+        all.filter(|(name, run)| run.deleted_at.is_none() && !deleting.contains(name))
     };
-    let verdict = retention::judge(backups(), &schedules.collect::<BTreeMap<_, _>>(), Timestamp::now());
-    let expired: HashSet<_> = verdict.expired.into_iter().collect();
-    let restores: Vec<_> = world.runs(Kind::Restore).map(|(.., run)| run).filter(|run| !run.phase.is_final()).collect();
+    let expiries = retention::find_expired(backups(), &schedules.collect::<BTreeMap<_, _>>(), Timestamp::now());
+    let expired: HashSet<_> = expiries.expired.into_iter().collect();
+    let readers = cache.runs(Kind::Restore).chain(cache.runs(Kind::RestoreTest));
+    let restores: Vec<_> = readers.map(|(.., run)| run).filter(|run| !run.phase.is_final()).collect();
+    let mut next = expiries.next;
     let actions = backups().filter_map(|(name, run)| {
         let in_use = restores.iter().any(|restore| match restore.source.as_str() {
             "" => !run.schedule.is_empty() && restore.schedule == run.schedule,
             source => source == name,
         });
         let half_deleted = run.phase == Phase::Deleting;
-        let action = match world.locations().find(|(name, _)| *name == run.location) {
-            _ if in_use || asked.contains(name) => return None,
+        let action = match cache.locations().find(|(name, _)| *name == run.location) {
+            _ if in_use || requested.contains(name) => return None,
             _ if !expired.contains(name) && !half_deleted => Action::Mark(None),
             _ if !run.is_stored() && !half_deleted => Action::DeleteObject,
             None => Action::Mark(Some("BSLNotFound")),
             Some((_, location)) if location.read_only => Action::Mark(Some("BSLReadOnly")),
-            // Also where the location is Unavailable: a full bucket is, and only deletion can mend that.
-            Some(_) => Action::Request,
+            Some((_, location)) => {
+                let implied = || Some(location.lock_period?.after(run.totals.as_ref()?.ended));
+                match run.locked_until.or_else(implied).filter(|until| *until > Timestamp::now() && !half_deleted) {
+                    Some(until) => {
+                        next = Some(next.map_or(until, |next| next.min(until)));
+                        Action::Mark(Some("Locked"))
+                    }
+                    // Also where the location is Unavailable: a full bucket is, and only deletion can fix that.
+                    None => Action::Request,
+                }
+            }
         };
         let done = matches!(action, Action::Mark(label) if label == run.gc_failure.as_deref());
         (!done).then(|| (Kind::Backup.named(name), action))
     });
-    (actions.collect(), verdict.next)
+    let actions = actions.collect();
+    (actions, next)
 }
 
 async fn act(cx: &mut Context, key: &Key, action: Action) -> Result<()> {
     match action {
-        Action::Mark(why) => cx.patch(key, json!({"metadata": {"labels": {labels::GC_FAILURE: why}}})).await.map(drop),
-        Action::DeleteObject => cx.delete(key).await,
-        Action::Request => {
-            let Some(backup) = cx.fetch(key).await?.filter(|backup| !backup.is_marked(labels::KEEP)) else {
-                return Ok(());
-            };
-            let name = format!("{}-{}", name_prefix(&key.name, 200), name_prefix(backup.uid(), 8));
-            let spec = api::DeleteBackupRequestSpec { backup_name: key.name.clone(), ..Default::default() };
-            let mut request = json!(api::DeleteBackupRequest::new(&name, spec));
-            request["metadata"]["labels"] = json!({EXPIRED: "true", labels::BACKUP_NAME: labels::value(&key.name)});
-            if cx.create(Kind::Deletion, request).await? {
-                cx.event(key, false, "Expired", "the backup has expired and will be deleted");
-            }
-            Ok(())
-        }
+        Action::Mark(why) => mark(cx, key, why).await,
+        Action::DeleteObject => Ok(cx.delete::<api::Backup>(&key.name).await?),
+        Action::Request => request_deletion(cx, key).await,
     }
+}
+
+async fn mark(cx: &mut Context, key: &Key, why: Option<&str>) -> Result<()> {
+    let Some(mut backup) = cx.read_valid::<api::Backup>(&key.name).await? else { return Ok(()) };
+    let edit = |backup: &mut api::Backup| {
+        backup.labels_mut().remove(labels::GC_FAILURE);
+        backup.labels_mut().extend(why.map(|why| (labels::GC_FAILURE.to_owned(), why.to_owned())));
+    };
+    Ok(cx.patch(&mut backup, Patch::OBJECT, edit).await?)
+}
+
+async fn request_deletion(cx: &mut Context, key: &Key) -> Result<()> {
+    let backup = cx.read_valid::<api::Backup>(&key.name).await?;
+    let Some(uid) = backup.filter(|backup| !backup.is_marked(labels::KEEP)).and_then(|backup| backup.uid()) else {
+        return Ok(());
+    };
+    let name = format!("{}-{}", name_prefix(&key.name, 200), name_prefix(&uid, 8));
+    let spec = api::DeleteBackupRequestSpec { backup_name: key.name.clone(), ..Default::default() };
+    let mut request = api::DeleteBackupRequest::new(&name, spec);
+    request.labels_mut().insert(labels::EXPIRED.to_owned(), "true".to_owned());
+    request.labels_mut().insert(labels::BACKUP_NAME.to_owned(), labels::value(&key.name));
+    if cx.create(&request).await? {
+        cx.event(key, EventType::Normal, "Expired", "the backup has expired and will be deleted");
+    }
+    Ok(())
 }

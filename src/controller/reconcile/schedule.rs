@@ -8,16 +8,16 @@ use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use serde_json::json;
+use kube::runtime::events::EventType::{Normal, Warning};
 
-use super::RESTORE_ONLY;
 use crate::api::{self, ConcurrencyPolicy, SchedulePhase, ScheduleStatus, condition::READY, labels};
-use crate::controller::context::{Context, refusal};
+use crate::cluster::{ApiError, Patch};
+use crate::controller::context::{Context, until};
 use crate::controller::cron::Timetable;
-use crate::controller::object::{Key, Kind, Object, name_prefix};
-
-/// The [`labels::VERIFY`] token with which a Schedule asks for verification.
-pub(in crate::controller) const VERIFY_TOKEN: &str = "schedule";
+use crate::controller::key::{Key, Kind, name_prefix};
+use crate::controller::metadata::Metadata;
+use crate::controller::options::RESTORE_ONLY;
+use crate::controller::summary::{SCHEDULE_VERIFY_TOKEN, Summarize};
 
 /// Everything that is wrong with a Schedule. Locations may come and go, so each Backup checks its own.
 pub(crate) fn validate(spec: &api::ScheduleSpec) -> Vec<String> {
@@ -28,7 +28,13 @@ pub(crate) fn validate(spec: &api::ScheduleSpec) -> Vec<String> {
     let deadline = (spec.starting_deadline_seconds == Some(0))
         .then(|| "startingDeadlineSeconds is 0, which would skip ticks; remove it or raise it".to_owned());
     let template = crate::backup::validate(&spec.template).into_iter().map(|error| format!("template: {error}"));
-    [cron, cancel, empty, deadline].into_iter().flatten().chain(template).collect()
+    let test = spec.restore_test.iter().flat_map(|test| {
+        let unset =
+            test.every.is_none_or(|every| every.get().as_secs() == 0).then(|| "set every, such as 168h".to_owned());
+        unset.into_iter().chain(crate::restore_test::validate_options(&test.options))
+    });
+    let test = test.map(|error| format!("restoreTest: {error}"));
+    [cron, cancel, empty, deadline].into_iter().flatten().chain(template).chain(test).collect()
 }
 
 /// A Backup from the template of `schedule`, named after `time`.
@@ -44,7 +50,7 @@ pub(crate) fn backup_from(schedule: &api::Schedule, time: Timestamp) -> api::Bac
     // With these, the tool that applied the Schedule would take the Backup for its own, and prune it.
     annotations.retain(|key, _| !key.starts_with("kubectl.kubernetes.io/") && key != "argocd.argoproj.io/tracking-id");
     if spec.verify {
-        annotations.insert(labels::VERIFY.to_owned(), VERIFY_TOKEN.to_owned());
+        annotations.insert(labels::VERIFY.to_owned(), SCHEDULE_VERIFY_TOKEN.to_owned());
     }
     if spec.use_owner_references_in_backup == Some(true) {
         backup.owner_references_mut().extend(kube::Resource::controller_owner_ref(schedule, &()));
@@ -97,8 +103,7 @@ fn decide(
     }
 }
 
-pub(super) async fn reconcile(cx: &mut Context, object: &mut Object) -> Result<()> {
-    let schedule: api::Schedule = object.parse()?;
+pub(super) async fn reconcile(cx: &mut Context, schedule: &mut api::Schedule) -> Result<()> {
     let (spec, mut status) = (&schedule.spec, schedule.status.clone().unwrap_or_default());
     status.validation_errors = validate(spec).iter().take(20).map(|error| api::clip(error, 320)).collect();
     let is_valid = status.validation_errors.is_empty();
@@ -111,13 +116,14 @@ pub(super) async fn reconcile(cx: &mut Context, object: &mut Object) -> Result<(
     } else if spec.paused {
         (false, "Paused", String::new())
     } else {
-        let (reason, message) = advance(cx, object, &schedule, &mut status).await?;
+        let (reason, message) = advance(cx, schedule, &mut status).await?;
+        super::restore_test::create_if_due(cx, schedule, &mut status).await?;
         (true, reason, message)
     };
     api::set_condition(&mut status.conditions, READY, ready, reason, &message);
-    cx.edit_status(object, |old: &mut ScheduleStatus| *old = status).await?;
-    if ready && spec.skip_immediately == Some(true) {
-        cx.update(object, json!({"spec": {"skipImmediately": false}})).await?;
+    cx.update_status(schedule, |schedule| schedule.status = Some(status)).await?;
+    if ready && schedule.spec.skip_immediately == Some(true) {
+        cx.update(schedule, |schedule| schedule.spec.skip_immediately = Some(false)).await?;
     }
     Ok(())
 }
@@ -125,13 +131,12 @@ pub(super) async fn reconcile(cx: &mut Context, object: &mut Object) -> Result<(
 /// Deals with a due tick and sets the timer for the next. Returns the reason and message of the Ready condition.
 async fn advance(
     cx: &mut Context,
-    object: &Object,
     schedule: &api::Schedule,
     status: &mut ScheduleStatus,
 ) -> Result<(&'static str, String)> {
-    let (key, spec, now) = (&object.key, &schedule.spec, api::now().0);
+    let (key, spec, now) = (&schedule.key(), &schedule.spec, api::now().0);
     let timetable = Timetable::parse(&spec.schedule, Some(&spec.time_zone))?;
-    let due = timetable.latest_due(settled_until(status, object.created()), now);
+    let due = timetable.latest_due(settled_until(status, schedule.created_at()), now);
     let running = running_backups(cx, &key.name, due);
     let mut state = ("Enabled", String::new());
     match decide(spec, status, due, !running.is_empty(), now) {
@@ -140,7 +145,7 @@ async fn advance(
         Step::Missed(tick) => {
             cx.event(
                 key,
-                true,
+                Warning,
                 "MissedTick",
                 &format!("skipped the tick of {tick}: startingDeadlineSeconds has passed"),
             );
@@ -149,18 +154,18 @@ async fn advance(
         Step::Blocked => state = ("WaitingForBackup", format!("a backup is due, and waits for {} to end", running[0])),
         Step::Fire(tick) => match fire(cx, schedule, tick, &running).await {
             Ok(()) => status.last_backup = Some(Time(tick)),
-            Err(error) => {
-                let Some((400 | 403 | 422, why)) = refusal(&error) else { return Err(error) };
-                cx.event(key, true, "BackupRefused", why);
+            Err(ApiError { code: 400 | 403 | 422, message, .. }) => {
+                cx.event(key, Warning, "BackupRefused", &message);
                 cx.wake(key, Duration::from_secs(60));
-                state = ("BackupRefused", why.to_owned());
+                state = ("BackupRefused", message);
             }
+            Err(error) => return Err(error.into()),
         },
     }
-    let since = settled_until(status, object.created()).max(due.unwrap_or(Timestamp::MIN));
+    let since = settled_until(status, schedule.created_at()).max(due.unwrap_or(Timestamp::MIN));
     status.next_backup = timetable.next_after(since).map(Time);
     if let Some(next) = &status.next_backup {
-        cx.wake(key, crate::controller::context::until(next.0));
+        cx.wake(key, until(next.0));
     }
     Ok(state)
 }
@@ -168,38 +173,39 @@ async fn advance(
 /// The schedule's unfinished backups, less the one for the due tick, which a controller that then died may have made.
 fn running_backups(cx: &Context, schedule: &str, due: Option<Timestamp>) -> Vec<Key> {
     let (label, own) = (labels::value(schedule), due.map(|tick| backup_name(schedule, tick)));
-    let backups = cx.world.runs(Kind::Backup).filter(|(key, _, run)| {
+    let backups = cx.cache.runs(Kind::Backup).filter(|(key, _, run)| {
         // Whoever made a manual one by hand may never come back to run it.
-        let is_unclaimed = run.ad_hoc && run.manual && run.phase == api::Phase::New;
-        let is_under_way = !run.phase.is_final() && !is_unclaimed;
+        let is_abandoned = run.ad_hoc && run.manual && run.phase == api::Phase::New;
+        let is_under_way = !run.phase.is_final() && !is_abandoned;
         is_under_way && !run.synced && run.schedule == label && Some(&key.name) != own.as_ref()
     });
     backups.map(|(key, ..)| key.clone()).collect()
 }
 
-async fn fire(cx: &mut Context, schedule: &api::Schedule, tick: Timestamp, running: &[Key]) -> Result<()> {
+async fn fire(cx: &mut Context, schedule: &api::Schedule, tick: Timestamp, running: &[Key]) -> Result<(), ApiError> {
     if schedule.spec.concurrency_policy == ConcurrencyPolicy::Replace {
         for key in running {
-            if cx.world.run(key).is_some_and(|run| run.ad_hoc) {
+            if cx.cache.run(key).is_some_and(|run| run.ad_hoc) {
                 continue;
             }
-            cx.patch(key, json!({"spec": {"cancel": true}})).await?;
+            if let Some(mut backup) = cx.read_valid::<api::Backup>(&key.name).await? {
+                cx.patch(&mut backup, Patch::OBJECT, |backup| backup.spec.cancel = true).await?;
+            }
         }
     }
     let mut backup = backup_from(schedule, tick);
     let retained = schedule.spec.retention.as_ref().map(|_| (labels::RETAINED.to_owned(), "true".to_owned()));
     let tick = (labels::TICK.to_owned(), backup.name_any());
     backup.annotations_mut().extend(retained.into_iter().chain([tick]));
-    if cx.create(Kind::Backup, json!(backup)).await? {
-        let key = Kind::Schedule.named(&schedule.name_any());
-        cx.event(&key, false, "Fired", &format!("created Backup {}", backup.name_any()));
+    if cx.create(&backup).await? {
+        cx.event(&schedule.key(), Normal, "Fired", &format!("created Backup {}", backup.name_any()));
     }
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
+    use serde_json::{Value, json};
 
     use super::*;
 

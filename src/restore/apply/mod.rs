@@ -1,115 +1,53 @@
 //! Carries a plan out, or in a dry run finds out what that would do.
 //!
 //! Types go in the plan's order, and the objects of one type side by side. What is refused is tried again, in passes,
-//! until a pass gains nothing: once before the gates are restored, and once after, when the restore also waits for
-//! servers that it has brought back. A last pass turns what is still refused into errors. Each object gets one outcome.
+//! until a pass gains nothing: once before webhooks and admission policies are restored, and once after, when the
+//! restore also waits for servers that it has brought back. A last pass turns what is still refused into errors.
+//!
+//! One object goes from `parallel` to `item`, becomes a `desired_object`, and is handled by `create` or `existing`.
+//! It gets one outcome. Every step is a method of the `restorer`.
 
-mod actions;
+mod api_errors;
+mod cluster_storage;
 mod create;
-mod disks;
+mod desired_object;
+mod disk_snapshots;
 mod existing;
-mod hold;
 mod item;
-mod listing;
-mod owners;
+mod item_result;
+mod owner_references;
+mod parallel;
 mod pass;
+mod plugin_actions;
+mod plugins;
+mod pvs_and_pvcs;
 mod recreate;
-mod refusal;
-mod shape;
-mod storage;
-mod target;
-mod volumes;
+mod restorer;
+mod sandboxed;
+mod skip_unchanged;
+mod target_cluster;
 mod wait;
+mod workloads_without_data;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::Value;
-use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-pub(super) use self::actions::Plugins;
-use self::pass::Round;
-pub(super) use self::shape::Shaper;
-pub(super) use self::target::Target;
-use super::order::Tier;
-use super::plan::{Plan, Servers, Stage, Step};
-use crate::api::{ExistingResourcePolicy, RestoreSpec};
-use crate::archive::{Entry, ItemKey, Reader};
-use crate::hook::RestoreHooks;
-use crate::kinds::{CLAIMS, NAMESPACES, pod_spec};
-use crate::run::Run;
-use crate::threads::{blocking, lock};
-use crate::volume::Filler;
+pub(super) use self::desired_object::Transformer;
+use self::pass::{REFUSED, Round};
+pub(super) use self::plugins::Plugins;
+pub(super) use self::restorer::Restorer;
+pub(super) use self::target_cluster::Target;
+use super::plan::{Plan, Step};
+use super::rules::order::Tier;
+use crate::kinds::{PVCS, pod_spec};
+use crate::threads::lock;
 
-const REFUSED: [Stage; 2] = [Stage::Blocked, Stage::Awaiting];
 /// The pause between passes that wait for a server.
 const SERVER_PAUSE: Duration = Duration::from_secs(2);
 
-pub(super) struct Restorer {
-    run: Run,
-    reader: Reader,
-    target: Target,
-    shaper: Arc<Shaper>,
-    policy: ExistingResourcePolicy,
-    dry_run: bool,
-    filler: Filler,
-    hooks: RestoreHooks,
-    plugins: Plugins,
-    servers: Servers,
-    storage: OnceCell<storage::Storage>,
-    owners: Mutex<owners::Cache>,
-    notes: Mutex<Notes>,
-}
-
-/// What earlier items tell later ones. It grows with namespaces, CRDs and volumes, never with other objects.
-#[derive(Default)]
-struct Notes {
-    /// Namespaces, CRDs and volumes that this restore has set out to create. In a dry run, what pods need too.
-    new: HashSet<ItemKey>,
-    /// Namespaces that stayed Terminating, and why.
-    stuck: HashMap<String, String>,
-    /// Types, with an `apiVersion`, that CRDs have just established and discovery may not show yet.
-    established: Vec<(String, String)>,
-    /// Claims that were given a new volume, and the name of the archived one.
-    reprovisioned: Vec<(ItemKey, String)>,
-    /// Claims whose outcome is a failure.
-    failed_claims: Vec<ItemKey>,
-    /// What would start without its data, by its name in the archive, and why.
-    held: HashMap<ItemKey, String>,
-    /// The restored servers that objects wait for.
-    awaited: BTreeSet<String>,
-}
-
 impl Restorer {
-    pub(super) fn new(
-        run: &Run,
-        spec: &RestoreSpec,
-        reader: Reader,
-        target: Target,
-        shaper: Shaper,
-        filler: Filler,
-        plugins: Plugins,
-    ) -> Self {
-        Self {
-            hooks: RestoreHooks::new(run, spec),
-            run: run.clone(),
-            policy: spec.existing_resource_policy,
-            dry_run: spec.dry_run,
-            servers: Servers::default(),
-            storage: OnceCell::new(),
-            owners: Mutex::default(),
-            notes: Mutex::default(),
-            reader,
-            target,
-            shaper: Arc::new(shaper),
-            filler,
-            plugins,
-        }
-    }
-
     pub(super) async fn carry_out(mut self, plan: Plan) -> Result<()> {
         let Plan { mut steps, servers } = plan;
         self.servers = servers;
@@ -120,11 +58,15 @@ impl Restorer {
         // These clean up after themselves, so they run after a failure or a cancel too.
         let pods = async {
             let waiting = self.filler.fill_pods().await;
-            tokio::join!(self.filler.finish(), self.hooks.finish(&waiting))
+            tokio::join!(self.filler.finish(), self.hooks.finish(&waiting), self.filler.load_dumps(&waiting))
         };
         tokio::join!(pods, self.finish_operations(result.is_ok()));
         result?;
         self.report_idle_rules();
+        // The disks of a test must not be retained.
+        if self.transformer.sandbox.is_some() {
+            return Ok(());
+        }
         self.run.until_cancelled(self.reinstate_volumes()).await
     }
 
@@ -139,34 +81,36 @@ impl Restorer {
             self.pass(step, Round::Preview).await?;
         }
         self.filler.finish().await;
+        self.filler.load_dumps(&Default::default()).await;
         self.report_idle_rules();
         Ok(())
     }
 
     /// A rule that matched nothing has left undone what the user relies on.
     fn report_idle_rules(&self) {
-        for rule in self.shaper.changes.idle_rules() {
+        for rule in self.transformer.changes.idle_rules() {
             self.run.report.error(format!(
-                "resource modifier {rule} changed no restored object; mend its conditions, or remove it"
+                "resource modifier {rule} changed no restored object; fix its conditions, or remove it"
             ));
         }
         self.hooks.report_idle_sets(self.dry_run);
     }
 
     async fn restore(&self, steps: &mut [Step]) -> Result<()> {
-        let gates = steps.iter().position(|step| step.tier == Tier::Gates).unwrap_or(steps.len());
-        let workloads = first_workload(&steps[..gates]);
+        let admission = steps.iter().position(|step| step.tier == Tier::Admission).unwrap_or(steps.len());
+        let workloads = first_workload(&steps[..admission]);
 
         self.advance(&mut steps[..workloads], 0).await?;
         self.converge(&mut steps[..workloads], Duration::ZERO).await?;
-        self.plugins.close_claims();
+        self.plugins.close_pvcs();
         self.fill_volumes(steps).await?;
+        self.filler.confirm_refills().await?;
         self.find_held(steps).await?;
 
-        self.advance(&mut steps[..gates], workloads).await?;
-        self.converge(&mut steps[..gates], Duration::ZERO).await?;
+        self.advance(&mut steps[..admission], workloads).await?;
+        self.converge(&mut steps[..admission], Duration::ZERO).await?;
 
-        self.advance(steps, gates).await?;
+        self.advance(steps, admission).await?;
         self.converge(steps, self.run.settings.resource_timeout.get()).await?;
         for round in [Round::Last, Round::LastLinks] {
             for step in steps.iter_mut() {
@@ -177,20 +121,20 @@ impl Restorer {
     }
 
     /// Gives each step from `start` on its first pass. The dependents of its objects are linked straight away, before
-    /// a controller can take them for strangers.
+    /// a controller can take them for orphans.
     async fn advance(&self, steps: &mut [Step], start: usize) -> Result<()> {
-        for place in start..steps.len() {
-            self.pass(&mut steps[place], Round::First).await?;
-            let Some(owner) = self.target.kind(&steps[place].resource) else { continue };
-            for step in steps[..=place].iter_mut().filter(|step| step.owner_kinds.contains(&owner.kind)) {
+        for index in start..steps.len() {
+            self.pass(&mut steps[index], Round::First).await?;
+            let Some(owner) = self.target.kind(&steps[index].resource) else { continue };
+            for step in steps[..=index].iter_mut().filter(|step| step.owner_kinds.contains(&owner.kind)) {
                 self.pass(step, Round::Links).await?;
             }
         }
         Ok(())
     }
 
-    /// Retries what was refused until a pass gains nothing, and then for up to `patience` what awaits a server.
-    async fn converge(&self, steps: &mut [Step], patience: Duration) -> Result<()> {
+    /// Retries what was refused until a pass gains nothing, and then for up to `limit` what awaits a server.
+    async fn converge(&self, steps: &mut [Step], limit: Duration) -> Result<()> {
         let started = Instant::now();
         let (mut round, mut announced) = (Round::Again, false);
         while steps.iter().any(|step| step.has(&REFUSED)) {
@@ -205,37 +149,21 @@ impl Restorer {
                 continue;
             }
             let awaited = Vec::from_iter(std::mem::take(&mut lock(&self.notes).awaited));
-            if awaited.is_empty() || started.elapsed() >= patience {
+            if awaited.is_empty() || started.elapsed() >= limit {
                 break;
             }
             if !std::mem::replace(&mut announced, true) {
-                self.announce_wait(&format!("{} to answer", awaited.join(" and ")));
+                self.announce_wait(&format!("{} to respond", awaited.join(" and ")));
             }
             self.pause(SERVER_PAUSE).await?;
         }
         Ok(())
     }
-
-    /// Whether this restore creates the namespace, which therefore holds nothing yet.
-    fn is_new(&self, namespace: &str) -> bool {
-        lock(&self.notes).new.contains(&ItemKey::new(NAMESPACES, "", namespace))
-    }
-
-    async fn entry(&self, key: ItemKey) -> Result<Option<Entry>> {
-        let reader = self.reader.clone();
-        blocking(move || reader.get(&key)).await
-    }
-
-    /// An archived object, or null.
-    async fn archived(&self, key: ItemKey) -> Result<Value> {
-        let entry = self.entry(key).await?;
-        Ok(entry.and_then(|entry| crate::json::parse(&entry.json).ok()).unwrap_or_default())
-    }
 }
 
-/// The first step after the claims that could start a pod. Claims are filled before it.
+/// The first step after the PVCs that could start a pod. PVCs are filled before it.
 fn first_workload(steps: &[Step]) -> usize {
-    let claims = steps.iter().position(|step| step.resource == CLAIMS).map_or(0, |place| place + 1);
+    let pvcs = steps.iter().position(|step| step.resource == PVCS).map_or(0, |index| index + 1);
     let starts_pods = |step: &Step| pod_spec(&step.resource).is_some() || step.tier >= Tier::Rest;
-    steps[claims..].iter().position(starts_pods).map_or(steps.len(), |place| claims + place)
+    steps[pvcs..].iter().position(starts_pods).map_or(steps.len(), |index| pvcs + index)
 }

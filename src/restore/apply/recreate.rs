@@ -6,18 +6,18 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Restorer;
+use super::api_errors::Refusal;
 use super::create::Draft;
-use super::item::Done;
+use super::desired_object::Desired;
+use super::item_result::ItemResult;
 use super::pass::Pass;
-use super::refusal::Refusal;
-use super::shape::Wanted;
-use super::target::TRIAL;
+use super::restorer::Restorer;
+use super::target_cluster::DRY_RUN;
 use crate::archive::ItemKey;
 use crate::cluster::WriteOptions;
-use crate::json::{each, list, remove, text};
-use crate::kinds::{CLAIMS, PODS, SERVICES, has_disposable_dependents};
-use crate::restore::convert::Conversion;
+use crate::json::{each, list, remove, text, uid};
+use crate::kinds::{PODS, PVCS, SERVICES, has_disposable_dependents};
+use crate::restore::rules::api_versions::Conversion;
 use crate::run::{Outcome, Report};
 
 const OWNERS: &str = "metadata/ownerReferences";
@@ -39,37 +39,35 @@ impl Drop for Gap<'_> {
 }
 
 impl Restorer {
-    pub(super) async fn recreate(&self, wanted: &Wanted, live: &Value, pass: &Pass) -> Result<Done> {
-        let checked = self.check_replacement(wanted, live).await;
+    pub(super) async fn recreate(&self, desired: &Desired, live: &Value, pass: &Pass) -> Result<ItemResult> {
+        let checked = self.check_replacement(desired, live).await;
         checked.context("its replacement would be refused, so it was not deleted")?;
-        let with_dependents = has_disposable_dependents(wanted.resource());
-        let ephemeral =
-            if with_dependents { self.check_claims(&wanted.key.namespace, live).await? } else { Vec::new() };
+        let with_dependents = has_disposable_dependents(desired.resource());
+        let ephemeral = if with_dependents { self.check_pvcs(&desired.key.namespace, live).await? } else { Vec::new() };
         if self.run.cancel.is_cancelled() {
             bail!("the run was stopped");
         }
-        let mut gap = Gap { report: &self.run.report, key: &wanted.key, open: !self.dry_run };
-        let deleted =
-            self.target.delete(wanted.address(), &live["metadata"]["uid"], with_dependents, self.dry_run).await;
+        let mut gap = Gap { report: &self.run.report, key: &desired.key, open: !self.dry_run };
+        let deleted = self.target.delete(desired.address(), uid(live), with_dependents, self.dry_run).await;
         gap.open &= deleted.is_ok();
         deleted.context("it cannot be patched, and deleting it was refused")?;
         if !ephemeral.is_empty() {
-            self.warn(wanted, format!("it has ephemeral claims, which go with their pods: {}", ephemeral.join(", ")));
+            self.warn(desired, format!("it has ephemeral PVCs, which go with their pods: {}", ephemeral.join(", ")));
         }
         if self.dry_run {
-            return Ok(Done::default());
+            return Ok(ItemResult::default());
         }
-        let replaced = self.replace(wanted, live, pass).await;
+        let replaced = self.replace(desired, live, pass).await;
         // Once the run is cancelled, nobody else records an error.
         gap.open = replaced.is_err() && self.run.cancel.is_cancelled();
         replaced
     }
 
     /// Goes on after a cancel, for as long as the pass lets it.
-    async fn replace(&self, wanted: &Wanted, deleted: &Value, pass: &Pass) -> Result<Done> {
-        self.await_gone(wanted, deleted, Instant::now()).await?;
+    async fn replace(&self, desired: &Desired, deleted: &Value, pass: &Pass) -> Result<ItemResult> {
+        self.await_gone(desired, deleted, Instant::now()).await?;
         match self
-            .create(wanted, Draft::of(wanted), pass)
+            .create(desired, Draft::of(desired), pass)
             .await
             .context("it was deleted, but its replacement was refused")?
         {
@@ -78,20 +76,20 @@ impl Restorer {
         }
     }
 
-    /// Fails if deleting `live` would delete a claim. Its pods' ephemeral claims, which go with every rollout too,
+    /// Fails if deleting `live` would delete a PVC. Its pods' ephemeral PVCs, which go with every rollout too,
     /// are returned instead.
-    async fn check_claims(&self, namespace: &str, live: &Value) -> Result<Vec<String>> {
-        let (mut claims, mut ephemeral) = (self.target.list(CLAIMS, "v1", namespace)?, Vec::new());
-        while let Some(page) = claims.next_page().await.context("cannot tell whether it owns a claim")? {
-            for claim in page {
-                let (owners, name) = (list(&claim.value()?, OWNERS).to_vec(), claim.name);
+    async fn check_pvcs(&self, namespace: &str, live: &Value) -> Result<Vec<String>> {
+        let (mut pvcs, mut ephemeral) = (self.target.list(PVCS, "v1", namespace)?, Vec::new());
+        while let Some(page) = pvcs.next_page().await.context("cannot tell whether it owns a PVC")? {
+            for pvc in page {
+                let (owners, name) = (list(&pvc.value()?, OWNERS).to_vec(), pvc.name);
                 let is_ephemeral = owners
                     .iter()
                     .any(|pod| pod["kind"] == "Pod" && name.starts_with(&format!("{}-", text(pod, "name"))));
                 if self.lead_to(namespace, owners, live).await? {
                     ensure!(
                         is_ephemeral,
-                        "it was not deleted, since claim {name} would go with it; remove that claim's owner reference first"
+                        "it was not deleted, since PVC {name} would go with it; remove that PVC's owner reference first"
                     );
                     ephemeral.push(name);
                 }
@@ -119,9 +117,9 @@ impl Restorer {
     }
 
     /// The API server looks at the name last, so a trial that fails only on that has passed validation and admission.
-    async fn check_replacement(&self, wanted: &Wanted, live: &Value) -> Result<()> {
-        let mut trial = wanted.object.clone();
-        if wanted.resource() == SERVICES {
+    async fn check_replacement(&self, desired: &Desired, live: &Value) -> Result<()> {
+        let mut trial = desired.object.clone();
+        if desired.resource() == SERVICES {
             // These would be found taken, by the very Service that is to go.
             let is_own = |port: &Value| list(live, "spec/ports").iter().any(|own| own["nodePort"] == port["nodePort"]);
             each(&mut trial, "spec/ports/*", |port| {
@@ -133,8 +131,8 @@ impl Restorer {
                 remove(&mut trial, "spec", &["healthCheckNodePort"]);
             }
         }
-        let strict = matches!(wanted.conversion, Conversion::Relabelled { .. });
-        match self.target.create(wanted.address(), &trial, WriteOptions { strict, ..TRIAL }).await {
+        let strict = matches!(desired.conversion, Conversion::Relabelled { .. });
+        match self.target.create(desired.address(), &trial, WriteOptions { strict, ..DRY_RUN }).await {
             Err(error) if Refusal::of(&error) != Refusal::Exists => Err(error),
             _ => Ok(()),
         }

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::ResourceQuota;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionStatus;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Restorer;
-use super::shape::Wanted;
-use crate::json::{list, text};
+use super::desired_object::Desired;
+use super::restorer::Restorer;
+use crate::json::{self, list, text};
 use crate::threads::lock;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
@@ -20,10 +22,10 @@ const QUOTA_LAG: Duration = Duration::from_secs(30);
 
 /// The object stayed in the cluster for as long as a restore may wait. Trying again would only wait again.
 #[derive(Debug, thiserror::Error)]
-#[error("it is still being deleted after {limit}, held by {holders}; release that, then restore again")]
+#[error("it is still being deleted after {limit}, held by {deletion_blockers}; release that, then restore again")]
 pub(super) struct StillTerminating {
     limit: crate::api::Duration,
-    holders: String,
+    deletion_blockers: String,
 }
 
 impl Restorer {
@@ -56,13 +58,13 @@ impl Restorer {
 
     /// Waits until `old` has gone. Returns the object that has taken its name since, if there is one.
     /// It does not heed a cancel, which must not part a delete from its create.
-    pub(super) async fn await_gone(&self, wanted: &Wanted, old: &Value, since: Instant) -> Result<Option<Value>> {
+    pub(super) async fn await_gone(&self, desired: &Desired, old: &Value, since: Instant) -> Result<Option<Value>> {
         let limit = self.run.settings.resource_timeout;
         loop {
-            match self.target.get(wanted.address()).await? {
+            match self.target.get(desired.address()).await? {
                 Some(live) if live["metadata"]["uid"] == old["metadata"]["uid"] => {
                     if since.elapsed() >= limit.get() {
-                        bail!(StillTerminating { limit, holders: holders(&live) });
+                        bail!(StillTerminating { limit, deletion_blockers: deletion_blockers(&live) });
                     }
                     tokio::time::sleep(next_pause(since)).await;
                 }
@@ -71,36 +73,31 @@ impl Restorer {
         }
     }
 
-    pub(super) async fn await_established(&self, wanted: &Wanted, mut crd: Value, since: Instant) -> Result<()> {
+    pub(super) async fn await_established(&self, desired: &Desired, mut crd: Value, since: Instant) -> Result<()> {
         let limit = self.run.settings.resource_timeout;
-        while !(condition(&crd, "Established")["status"] == "True"
-            && condition(&crd, "NamesAccepted")["status"] == "True")
-        {
-            let names = condition(&crd, "NamesAccepted");
-            if names["status"] == "False" {
-                bail!("its names clash with another type's: {}", text(names, "message"));
-            }
+        while !is_established(&crd)? {
             if !self.back_off(since, limit.get()).await? {
                 bail!("it was not Established within {limit} (--resource-timeout)");
             }
-            crd = self.target.get(wanted.address()).await?.unwrap_or_default();
+            crd = self.target.get(desired.address()).await?.unwrap_or_default();
         }
         let served = list(&crd, "spec/versions").iter().filter(|version| version["served"] == true);
         let types = served.map(|version| {
-            (wanted.key.name.clone(), format!("{}/{}", text(&crd, "spec/group"), text(version, "name")))
+            (desired.key.name.clone(), format!("{}/{}", text(&crd, "spec/group"), text(version, "name")))
         });
         lock(&self.notes).established.extend(types);
         Ok(())
     }
 
     /// Admission goes by a quota's status, so until that is written controllers could start any number of pods.
-    pub(super) async fn await_enforced(&self, wanted: &Wanted, mut quota: Value, since: Instant) -> Result<()> {
-        while quota["spec"]["hard"].is_object() && quota["status"]["hard"].is_null() {
+    pub(super) async fn await_enforced(&self, desired: &Desired, created: &Value, since: Instant) -> Result<()> {
+        let mut quota: ResourceQuota = json::typed(created).unwrap_or_default();
+        while quota.spec.and_then(|spec| spec.hard).is_some() && quota.status.and_then(|status| status.hard).is_none() {
             if !self.back_off(since, QUOTA_LAG).await? {
-                self.warn(wanted, "it is not in force yet, so workloads may exceed it; check kube-controller-manager");
+                self.warn(desired, "it is not in force yet, so workloads may exceed it; check kube-controller-manager");
                 break;
             }
-            quota = self.target.get(wanted.address()).await?.unwrap_or_default();
+            quota = self.run.workloads.api(&desired.key.namespace).get(&desired.key.name).await?.unwrap_or_default();
         }
         Ok(())
     }
@@ -123,12 +120,20 @@ fn next_pause(since: Instant) -> Duration {
     (since.elapsed() / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)
 }
 
-fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    list(object, "status/conditions").iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+/// Only the status is read typed: a CRD's schema is its author's, and can be large.
+fn is_established(crd: &Value) -> Result<bool> {
+    let status: CustomResourceDefinitionStatus = json::typed(&crd["status"]).unwrap_or_default();
+    let condition = |kind: &str, state: &str| {
+        status.conditions.iter().flatten().find(|condition| condition.type_ == kind && condition.status == state)
+    };
+    if let Some(clash) = condition("NamesAccepted", "False") {
+        bail!("its names clash with another type's: {}", clash.message.as_deref().unwrap_or_default());
+    }
+    Ok(condition("Established", "True").and(condition("NamesAccepted", "True")).is_some())
 }
 
 /// What keeps a deleted object in the cluster. A namespace's conditions name the finalizers of the objects in it.
-pub(super) fn holders(live: &Value) -> String {
+pub(super) fn deletion_blockers(live: &Value) -> String {
     let finalizers = list(live, "metadata/finalizers").iter().chain(list(live, "spec/finalizers"));
     let finalizers = finalizers.map(|finalizer| format!("finalizer {}", text(finalizer, "")));
     let is_obstacle =

@@ -3,16 +3,16 @@
 //! A plan holds no object. It keeps three bytes for each entry of the archive, in the archive's own order, and every pass
 //! reads the entries again beside them.
 
-pub(crate) mod names;
+mod planner;
+pub(crate) mod resource_names;
 mod selection;
-mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
 pub(super) use self::selection::{Resolver, Selection};
-use super::order::Tier;
+use super::rules::order::Tier;
 use crate::archive::{Entry, Reader};
 
 #[derive(Debug, Default)]
@@ -41,7 +41,7 @@ pub(super) struct Step {
     /// One for each of [`Step::entries`].
     pub(super) items: Vec<Item>,
     /// Objects that the archive lacks and others cannot do without: bare namespaces.
-    pub(super) invented: Vec<Entry>,
+    pub(super) synthesized: Vec<Entry>,
     /// How many objects are due in each target namespace.
     pub(super) namespaces: BTreeMap<String, u32>,
     /// The kinds of their owners.
@@ -53,7 +53,7 @@ pub(super) struct Item {
     pub(super) stage: Stage,
     /// It was not asked for, but something that was needs it. It is created if it is missing, and never updated.
     pub(super) dependency: bool,
-    /// A claim or volume that another object of the restore needs, or that was asked for by name.
+    /// A PVC or volume that another object of the restore needs, or that was asked for by name.
     pub(super) needed: bool,
 }
 
@@ -83,7 +83,7 @@ impl Step {
         self.items.iter().any(|item| stages.contains(&item.stage))
     }
 
-    /// The entries that are at one of `stages`, with their places in `items`. Reading them blocks.
+    /// The entries that are at one of `stages`, with their indexes in `items`. Reading them blocks.
     pub(super) fn entries(
         &self,
         reader: &Reader,
@@ -91,8 +91,9 @@ impl Step {
     ) -> Box<dyn Iterator<Item = Result<(usize, Entry)>> + Send> {
         let wanted: Vec<_> = self.items.iter().map(|item| stages.contains(&item.stage)).collect();
         let end = wanted.iter().rposition(|wanted| *wanted).map_or(0, |last| last + 1);
-        let all = reader.entries(&self.archived).chain(self.invented.clone().into_iter().map(Ok)).take(end).enumerate();
-        let chosen = all.filter(move |(place, entry)| entry.is_err() || wanted[*place]);
-        Box::new(chosen.map(|(place, entry)| Ok((place, entry?))))
+        let all =
+            reader.entries(&self.archived).chain(self.synthesized.clone().into_iter().map(Ok)).take(end).enumerate();
+        let chosen = all.filter(move |(index, entry)| entry.is_err() || wanted[*index]);
+        Box::new(chosen.map(|(index, entry)| Ok((index, entry?))))
     }
 }

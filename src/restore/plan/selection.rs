@@ -3,13 +3,13 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::names::{ItemPattern, Names};
+use super::resource_names::{ItemPattern, Names};
 use crate::api::RestoreSpec;
 use crate::archive::ItemKey;
 use crate::cluster::Discovery;
 use crate::filter::{NameFilter, Selector, is_glob, labels_of};
 use crate::kinds::NAMESPACES;
-use crate::restore::convert::successor;
+use crate::restore::rules::api_versions::successor;
 
 /// Resolves typed resource names against the archive first, and then against the cluster.
 pub(in crate::restore) struct Resolver<'a> {
@@ -50,7 +50,7 @@ pub(in crate::restore) struct Selection {
 /// What the filters say about an object that they allow.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Choice {
-    /// It was asked for. These are the places of the `includedItems` that match it.
+    /// It was asked for. These are the indexes of the `includedItems` that match it.
     Asked(Vec<usize>),
     /// It is restored only if an object that was asked for needs it.
     IfNeeded,
@@ -88,7 +88,7 @@ impl Selection {
     }
 
     pub(super) fn choose(&self, key: &ItemKey, object: &Value) -> Choice {
-        let patterns: Vec<_> = (0..self.items.len()).filter(|place| self.items[*place].matches(key)).collect();
+        let patterns: Vec<_> = (0..self.items.len()).filter(|index| self.items[*index].matches(key)).collect();
         let in_scope = match self.items.is_empty() {
             false => !patterns.is_empty(),
             true if key.namespace.is_empty() && key.resource != NAMESPACES => {

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use ini::{Ini, ParseOption};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::api::{BackupStorageLocationSpec, Duration};
 use crate::text;
@@ -119,28 +118,38 @@ impl Variables {
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
     }
 
-    /// The settings of a credentials file, by section. Those before any heading are under `""`.
+    /// The settings of a credentials file, by section. Those before any heading are under `""`. The lines that are
+    /// indented under a bare `name =`, as in `~/.aws/config`, stay together as its value.
     pub(super) fn parse(text: &str) -> Result<BTreeMap<String, Self>> {
-        let mut lines = Vec::new();
-        for (line, number) in text.lines().map(str::trim).zip(1..) {
+        let mut blocks = vec![("", Vec::<(&str, String)>::new())];
+        let mut nested_under = None;
+        for (written, number) in text.lines().zip(1..) {
+            let (line, indent) = (written.trim(), written.len() - written.trim_start().len());
             let line = without_comment(line.strip_prefix("export ").unwrap_or(line));
-            // The parser would read on into the next line, and report a key that is missing rather than this mistake.
-            let is_heading = line.starts_with('[') && line.ends_with(']');
-            ensure!(
-                line.is_empty() || is_heading || line.contains(['=', ':']),
-                "line {number} of the credentials file is neither name=value nor a [profile]"
-            );
-            lines.push(line);
+            if let Some(heading) = line.strip_prefix('[').and_then(|line| line.strip_suffix(']')).map(str::trim) {
+                blocks.push((heading.strip_prefix("profile ").unwrap_or(heading).trim(), Vec::new()));
+                nested_under = None;
+                continue;
+            }
+            let Some((_, settings)) = blocks.last_mut().filter(|_| !line.is_empty()) else { continue };
+            let setting = line.split_once(['=', ':']).filter(|(name, _)| !name.is_empty());
+            let (name, value) = setting.with_context(|| {
+                format!("line {number} of the credentials file is neither name=value nor a [profile]")
+            })?;
+            match settings.last_mut().filter(|_| nested_under.is_some_and(|outer| indent > outer)) {
+                Some((_, nested)) => nested.extend(["\n", name, "=", value]),
+                None => {
+                    nested_under = value.is_empty().then_some(indent);
+                    let is_command = name.trim().eq_ignore_ascii_case("credential_process");
+                    settings.push((name, if is_command { value } else { unquoted(value.trim()) }.to_owned()));
+                }
+            }
         }
-        let options = ParseOption { enabled_escape: false, ..ParseOption::default() };
-        let file = Ini::load_from_str_opt(&lines.join("\n"), options)
-            .map_err(|error| anyhow!("the credentials file is malformed near line {}", error.line))?;
         let mut sections = BTreeMap::<String, Self>::new();
-        for (heading, settings) in file.iter().filter(|(heading, settings)| heading.is_some() || !settings.is_empty()) {
-            let heading = heading.unwrap_or_default().trim();
-            let section =
-                sections.entry(heading.strip_prefix("profile ").unwrap_or(heading).trim().to_owned()).or_default();
-            let settings: Self = settings.iter().collect();
+        for (heading, settings) in
+            blocks.into_iter().filter(|(name, settings)| !name.is_empty() || !settings.is_empty())
+        {
+            let (section, settings) = (sections.entry(heading.to_owned()).or_default(), Self::from_iter(settings));
             // A session token belongs to the keys that it stands beside.
             if settings.get("aws_access_key_id").is_some() {
                 section.0.remove("AWS_SESSION_TOKEN");
@@ -148,6 +157,10 @@ impl Variables {
             section.0.extend(settings.0);
         }
         Ok(sections)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     pub(in crate::store) fn get(&self, name: &str) -> Option<&str> {
@@ -181,4 +194,9 @@ fn without_comment(line: &str) -> &str {
         |at: &usize| *at == 0 || line[..*at].ends_with([' ', '\t']) && !line[..*at].trim_end().ends_with('=');
     let start = line.match_indices(['#', ';']).map(|(at, _)| at).find(starts_comment);
     line[..start.unwrap_or(line.len())].trim_end()
+}
+
+fn unquoted(value: &str) -> &str {
+    let within = |quote: char| value.strip_prefix(quote)?.strip_suffix(quote);
+    within('"').or_else(|| within('\'')).unwrap_or(value)
 }

@@ -6,15 +6,10 @@ use anyhow::{Result, ensure};
 use object_store::prefix::PrefixStore;
 
 use super::config::AMBIENT;
-use super::{Provider, bucket_name, prefix};
+use super::open_args::{bucket_name, prefix};
 use crate::api::BackupStorageLocationSpec;
 use crate::plugin::{self, Config, Credentials, Host};
-use crate::store::bucket::{Bucket, PART_BYTES};
-
-/// The plugin that a location names. A built-in provider wins.
-pub(in crate::store) fn name(spec: &BackupStorageLocationSpec) -> Option<String> {
-    plugin::store_name(&spec.provider).filter(|_| Provider::of(spec).is_err())
-}
+use crate::store::bucket::Bucket;
 
 pub(super) fn checks(spec: &BackupStorageLocationSpec) -> Vec<Result<()>> {
     let check = || {
@@ -41,13 +36,5 @@ pub(in crate::store) async fn open(
     config.extend([("bucket".to_owned(), bucket.to_owned()), ("prefix".to_owned(), prefix.to_string())]);
     config.extend(authorities.map(|pem| ("caCert".to_owned(), pem)));
     let objects = plugin::Bucket::open(host, name, config, credentials).await?;
-    Ok(Bucket {
-        objects: Arc::new(PrefixStore::new(objects, prefix)),
-        multipart: None,
-        signer: None,
-        folder: None,
-        tags: Default::default(),
-        part_bytes: PART_BYTES,
-        address: format!("bucket {address}"),
-    })
+    Ok(Bucket::new(Arc::new(PrefixStore::new(objects, prefix)), format!("bucket {address}")))
 }

@@ -1,6 +1,8 @@
 //! Opening a store only builds its client, so most of these need no server.
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::sync::Arc;
 
 use object_store::{RetryConfig, aws::AmazonS3Builder};
 use proptest::prelude::*;
@@ -8,7 +10,8 @@ use proptest::test_runner::{Config as Cases, RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::store::bucket::Unanswered;
+use crate::store::error::NoResponse;
+use crate::text;
 
 const SECRET: &str = "wJalr/K7MDENG+bPxRfi==";
 const KEYS: &str = "aws_access_key_id=AKID\naws_secret_access_key=secret\n";
@@ -24,9 +27,20 @@ fn s3(mut config: Value) -> BackupStorageLocationSpec {
 }
 
 async fn open_with(spec: &BackupStorageLocationSpec, file: Option<&[u8]>) -> Result<Bucket> {
-    let (credentials, environment) = (file.map(text::decode).transpose()?, &Variables::default());
-    open(&Access { spec, credentials, authorities: None, customer_key: None, environment, stores_dir: Path::new("/") })
-        .await
+    let credentials = file.map(text::decode).transpose()?;
+    // Without any region, the store would be asked for one.
+    let has_region = credentials.as_ref().is_some_and(|file| file.contains("region="));
+    let environment = &Variables::from_iter((!has_region).then_some(("AWS_REGION", "us-east-1")));
+    open(&access(spec, credentials, environment)).await
+}
+
+fn access<'a>(
+    spec: &'a BackupStorageLocationSpec,
+    credentials: Option<String>,
+    environment: &'a Variables,
+) -> Access<'a> {
+    let stores_dir = Path::new("/");
+    Access { spec, credentials, direct: false, authorities: None, customer_key: None, environment, stores_dir }
 }
 
 /// A signed URL shows which key was read, and where requests would go.
@@ -41,8 +55,8 @@ async fn refusal(spec: &BackupStorageLocationSpec, file: Option<&str>) -> String
     message
 }
 
-#[test]
-fn credentials_files_pass_as_editors_and_shells_save_them() {
+#[tokio::test]
+async fn credentials_files_pass_as_editors_and_shells_save_them() {
     let plain = format!("[default]\naws_access_key_id = AKID\naws_secret_access_key = {SECRET}\n");
     let utf16: Vec<u8> = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = [
@@ -55,11 +69,15 @@ fn credentials_files_pass_as_editors_and_shells_save_them() {
         plain.replace("[default]", "# mine\n[ profile default ] ; the only one"),
         plain.replace("AKID", "AKID # rotated in May"),
         plain.replace(SECRET, &format!("\"{SECRET}\"")),
+        format!("{plain}aws_session_token =\ns3 =\n  aws_access_key_id = nested\n"),
+        format!("{plain}credential_process = false\n"),
     ];
     for file in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         let profiles = Variables::parse(&text::decode(&file).unwrap()).unwrap();
         let keys = ["aws_access_key_id", "aws_secret_access_key"].map(|name| profiles["default"].get(name));
         assert_eq!(keys, [Some("AKID"), Some(SECRET)], "{:?}", String::from_utf8_lossy(&file));
+        let url = signed(&s3(json!({})), &file).await;
+        assert!(url.contains("Credential=AKID%2F") && !url.contains("Security-Token"), "{url}");
     }
     let shell = Variables::parse(&format!("export AZURE_STORAGE_KEY='{SECRET}'\n")).unwrap();
     assert_eq!(shell[""].get("AZURE_STORAGE_KEY"), Some(SECRET));
@@ -67,10 +85,10 @@ fn credentials_files_pass_as_editors_and_shells_save_them() {
 
 #[tokio::test]
 async fn the_profile_chooses_the_keys_and_the_region() {
-    let file = b"[default]\naws_access_key_id=ONE\naws_secret_access_key=s\n\
-        [backup]\naws_access_key_id=TWO\naws_secret_access_key=s\n[profile backup]\nregion=eu-west-1\n";
+    let file = b"[default]\nregion=us-west-2\naws_access_key_id=ONE\naws_secret_access_key=s\n\
+        [my backup]\naws_access_key_id=TWO\naws_secret_access_key=s\n[profile my backup]\nregion=eu-west-1\n";
     assert!(signed(&s3(json!({})), file).await.contains("Credential=ONE"));
-    let url = signed(&s3(json!({"profile": "backup", "publicUrl": "http://127.0.0.2:9"})), file).await;
+    let url = signed(&s3(json!({"profile": "my backup", "publicUrl": "http://127.0.0.2:9"})), file).await;
     assert!(
         url.starts_with("http://127.0.0.2:9/b/key?") && url.contains("Credential=TWO") && url.contains("eu-west-1"),
         "{url}"
@@ -81,16 +99,35 @@ async fn the_profile_chooses_the_keys_and_the_region() {
 async fn bad_credentials_are_named_and_never_quoted() {
     let azure = spec("azure", json!({"storageAccount": "a", "storageAccountURI": NOWHERE}));
     let google = spec("gcp", json!({"storeEndpoint": NOWHERE}));
+    let external_account = |source: Value| {
+        let (kind, url) = ("external_account", NOWHERE);
+        json!({"type": kind, "audience": "a", "subject_token_type": "t", "token_url": url, "credential_source": source})
+            .to_string()
+    };
     for (spec, file, cause) in [
         (s3(json!({})), format!("[default]\naws_secret_access_key={SECRET}"), "no aws_access_key_id"),
         (s3(json!({})), format!("[default]\n{}", &SECRET[..20]), "line 2"),
         (s3(json!({})), format!("[prod]\naws_secret_access_key={SECRET}"), "set config.profile to one of: prod"),
         (s3(json!({})), format!("[default]\naws_access_key_id=“A”\naws_secret_access_key={SECRET}"), "not plain ASCII"),
-        (s3(json!({})), "[default]\nrole_arn=arn:x\nsource_profile=y".to_owned(), "role_arn without"),
-        (s3(json!({})), "[default]\ncredential_process=/bin/x".to_owned(), "credential_process is not supported"),
+        (s3(json!({})), "[default]\nrole_arn=arn:x\nsource_profile=y".to_owned(), "set source_profile to one of"),
+        (s3(json!({})), "[default]\nrole_arn=arn:x".to_owned(), "needs source_profile"),
+        (
+            s3(json!({})),
+            "[default]\nrole_arn=x\nsource_profile=b\n[b]\nrole_arn=x\nsource_profile=default".into(),
+            "its own source",
+        ),
+        (s3(json!({})), format!("[default]\nrole_arn=x\nsource_profile=b\nmfa_serial=x\n[b]\n{KEYS}"), "mfa_serial"),
+        (s3(json!({})), "[default]\noutput=json".to_owned(), "no aws_access_key_id and"),
+        (
+            s3(json!({})),
+            "[default]\nrole_arn=x\nsource_profile=b\n[b]\ncredential_process=x".into(),
+            "only in direct mode",
+        ),
+        (s3(json!({})), "[default]\ncredential_process=/bin/x".to_owned(), "only in direct mode"),
         (s3(json!({})), String::new(), "no profile [default]"),
         (azure.clone(), format!("AZURE_STORAGE_KEY={SECRET}!"), "not base64"),
         (azure.clone(), format!("AZURE_CLIENT_SECRET={SECRET}"), "AZURE_TENANT_ID"),
+        (azure.clone(), format!("AZURE_CLIENT_CERTIFICATE={SECRET}"), "openssl pkcs12"),
         (azure.clone(), "AZURE_CLOUD_NAME=Mars".to_owned(), "AzureChinaCloud"),
         (google.clone(), format!("[default]\nkey={SECRET}"), "not the JSON of a Google key"),
         (google.clone(), json!({"type": "service_account", "private_key": SECRET}).to_string(), "no client_email"),
@@ -99,7 +136,10 @@ async fn bad_credentials_are_named_and_never_quoted() {
             json!({"client_email": "a", "private_key_id": "b", "private_key": SECRET}).to_string(),
             "cannot be read",
         ),
-        (google.clone(), json!({"type": "external_account"}).to_string(), "\"external_account\" are not supported"),
+        (google.clone(), json!({"type": "other"}).to_string(), "\"other\" are not supported"),
+        (google.clone(), json!({"type": "external_account"}).to_string(), "no audience"),
+        (google.clone(), external_account(json!(SECRET)), "create-cred-config"),
+        (google.clone(), external_account(json!({"executable": {"command": SECRET}})), "may not run an executable"),
     ] {
         let message = refusal(&spec, Some(&file)).await;
         assert!(message.contains(cause), "expected {cause:?} in {message:?}");
@@ -132,20 +172,20 @@ fn a_bucket_goes_into_the_host_name_only_where_dns_can_have_it() {
         ("http://minio.minio.svc:9000", "b", None, "http://minio.minio.svc:9000"),
         ("http://10.0.0.1", "b", Some(false), "http://10.0.0.1"),
     ] {
-        assert_eq!(s3::address(Some(server), bucket, forced).unwrap(), (Some(endpoint.to_owned()), endpoint != server));
+        assert_eq!(s3::endpoint::address(server, bucket, forced).unwrap(), (endpoint.to_owned(), endpoint != server));
     }
 }
 
 #[tokio::test]
-async fn a_full_store_has_answered_and_a_gateway_or_a_reset_has_not() {
-    let mut unanswered = Vec::new();
-    for reply in ["507 Insufficient Storage", "501 Not Implemented", "504 Gateway Timeout", "is no status"] {
+async fn a_full_store_has_responded_and_a_gateway_or_a_reset_has_not() {
+    let mut no_response = Vec::new();
+    for response in ["507 Insufficient Storage", "501 Not Implemented", "504 Gateway Timeout", "is no status"] {
         let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", server.local_addr().unwrap());
         std::thread::spawn(move || {
             let (stream, _) = server.accept().unwrap();
             BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-            write!(&stream, "HTTP/1.1 {reply}\r\ncontent-length: 0\r\n\r\n").unwrap();
+            write!(&stream, "HTTP/1.1 {response}\r\ncontent-length: 0\r\n\r\n").unwrap();
         });
         let objects = AmazonS3Builder::new()
             .with_bucket_name("b")
@@ -154,12 +194,14 @@ async fn a_full_store_has_answered_and_a_gateway_or_a_reset_has_not() {
             .with_access_key_id("AKID")
             .with_secret_access_key(SECRET)
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
-            .with_http_connector(transport::Connector::default());
+            .with_http_connector(
+                transport::Connector::new(&access(&s3(json!({})), None, &Variables::default())).unwrap(),
+            );
         let mut bucket = open_with(&s3(json!({})), Some(KEYS.as_bytes())).await.unwrap();
         bucket.objects = Arc::new(objects.build().unwrap());
-        unanswered.push(bucket.put("key", "".into()).await.unwrap_err().is::<Unanswered>());
+        no_response.push(bucket.put("key", "".into()).await.unwrap_err().is::<NoResponse>());
     }
-    assert_eq!(unanswered, [false, false, true, true]);
+    assert_eq!(no_response, [false, false, true, true]);
 }
 
 #[test]

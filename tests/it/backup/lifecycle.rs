@@ -1,4 +1,4 @@
-//! Claiming, defaults, the frozen spec, and the library.
+//! Taking the lease, defaults, the frozen spec, and the library.
 
 use super::*;
 

@@ -1,7 +1,7 @@
 //! What a backup saves, and what it says about the rest.
 
 mod lifecycle;
-mod moment;
+mod point_in_time;
 mod selection;
 
 use std::collections::BTreeMap;

@@ -59,7 +59,7 @@ spec:
     dying["metadata"]["finalizers"] = json!(["example.com/hold"]);
     ark.lab.create(dying);
     ark.lab.delete("configmaps", &ns, "dying");
-    ark.lab.wait_for("persistentvolumeclaims", &ns, "data", |claim| phase(claim) == "Bound");
+    ark.lab.wait_for("persistentvolumeclaims", &ns, "data", |pvc| phase(pvc) == "Bound");
 
     let mut spec =
         json!({"includedNamespaces": [ns], "labelSelector": {"matchLabels": {"app": "db"}}, "snapshotVolumes": false});

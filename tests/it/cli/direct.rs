@@ -82,7 +82,7 @@ fn an_encrypted_backup_opens_only_with_its_key() {
 
 #[test]
 fn ctrl_c_cancels_a_run_that_is_stuck() {
-    // An API server that accepts a request and never answers it.
+    // An API server that accepts a request and never responds.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let folder = Lab::shared().scratch();
     let kubeconfig = format!(

@@ -66,6 +66,13 @@ fn a_new_cluster_restores_the_latest_scheduled_backup_from_the_bucket_alone() {
     assert_eq!(second.get("configmaps", "shop", "settings")["data"]["generation"], "last");
     assert_eq!(second.get("secrets", "shop", "database")["data"], password);
     second.kubectl("-n shop get deployment/web statefulset/db cronjob/report service/web coupon/winter").ok();
+    second.cli("restore logs recovery").ok().says("restore ended Completed");
+    second.cli("restore describe recovery --details").ok().says("secrets/shop/database");
+    second.cli("restore delete recovery --confirm").ok();
+    wait_until("the log to go with its Restore", || {
+        let kept = second.list("configmaps", "heptio-ark");
+        !kept.iter().any(|kept| kept["metadata"]["ownerReferences"][0]["name"] == "recovery")
+    });
     second.cli("backup create new --include-namespaces shop --wait").fails().says("read-only");
     assert_eq!(bucket.keys(), stored, "a read-only location was written to");
 

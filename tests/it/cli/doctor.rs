@@ -1,4 +1,4 @@
-//! `ark doctor`: each check passes, fails for a real fault, and passes again after the fix that it gives.
+//! `ark doctor`: each check passes, fails for a real problem, and passes again after the fix that it gives.
 
 use serde_json::{Value, json};
 
@@ -8,11 +8,11 @@ const CRDS: &str = "customresourcedefinitions";
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 
 /// What one run of `ark doctor` found.
-struct Findings(Vec<Value>);
+pub struct Findings(Vec<Value>);
 
 impl Findings {
     #[track_caller]
-    fn of(doctor: Cmd) -> Self {
+    pub fn of(doctor: Cmd) -> Self {
         let output = doctor.args(["-o", "json"]).run();
         println!("{output}");
         let findings = output.json()["findings"].as_array().unwrap().clone();
@@ -25,7 +25,7 @@ impl Findings {
 
     /// Insists on a finding whose message or fix holds each of `texts`.
     #[track_caller]
-    fn has(&self, check: &str, outcome: &str, texts: &[&str]) -> &Self {
+    pub fn has(&self, check: &str, outcome: &str, texts: &[&str]) -> &Self {
         let matches = |finding: &Value| {
             let said = format!("{} {}", finding["message"], finding["fix"]);
             finding["check"] == check && finding["outcome"] == outcome && texts.iter().all(|text| said.contains(text))
@@ -33,30 +33,36 @@ impl Findings {
         assert!(self.0.iter().any(matches), "expected {check} {outcome} with {texts:?}");
         self
     }
+
+    #[track_caller]
+    pub fn lacks(&self, text: &str) -> &Self {
+        assert!(!self.0.iter().any(|finding| finding["message"].to_string().contains(text)), "unexpected {text:?}");
+        self
+    }
 }
 
 #[test]
-fn crds_rights_and_admission_are_put_to_the_api_server() {
+fn crds_permissions_and_admission_are_put_to_the_api_server() {
     // With no controllers there is no pod, so the checks that wait for one are given no time.
     let lab = Lab::private_with(false, "");
     let doctor = || Findings::of(lab.cli("doctor --timeout 0s"));
     doctor().has("CRDs", "failed", &["missing", "ark install"]).has("Server", "failed", &["none in", "-n"]);
 
     lab.cli("install --no-default-backup-location").ok();
-    let sound = || {
+    let healthy = || {
         let found = doctor();
         found.has("CRDs", "ok", &[]).has("RBAC", "ok", &["ark-mover"]).has("Pod Security", "ok", &[]);
         found
     };
     // The authorizer and admission see a change a moment after it is stored.
-    let settle = |texts: &[&str]| {
+    let await_findings = |texts: &[&str]| {
         eventually("the changes to be seen", || {
             let printed = lab.cli("doctor --timeout 0s").run().stdout;
             if texts.iter().all(|text| printed.contains(text)) { Ok(()) } else { Err(printed) }
         });
     };
-    settle(&["have the rights", "are admitted"]);
-    sound().has("Image", "failed", &["did not finish"]).has("Locations", "skipped", &[]);
+    await_findings(&["have the permissions", "are admitted"]);
+    healthy().has("Image", "failed", &["did not finish"]).has("Locations", "skipped", &[]);
 
     let edit_schema = |plural: &str, edit: fn(&mut Value)| {
         let name = format!("{plural}.ark.heptio.com");
@@ -72,7 +78,7 @@ fn crds_rights_and_admission_are_put_to_the_api_server() {
     lab.delete("clusterrolebindings", "", "ark-runner-heptio-ark");
     lab.delete("serviceaccounts", "heptio-ark", "ark-store");
     lab.patch("namespaces", "", "heptio-ark", json!({"metadata": {"labels": {ENFORCE: "baseline"}}}));
-    settle(&["ark-server may not", "ark-runner may not", "violates PodSecurity"]);
+    await_findings(&["ark-server may not", "ark-runner may not", "violates PodSecurity"]);
     doctor()
         .has("CRDs", "failed", &["drops Schedule.spec.retention", "ark install"])
         .has("CRDs", "warning", &["DownloadRequest"])
@@ -82,8 +88,8 @@ fn crds_rights_and_admission_are_put_to_the_api_server() {
         .has("Pod Security", "warning", &["streamed", "hostPath", "enforce=privileged"]);
 
     lab.cli("install").ok();
-    settle(&["have the rights", "are admitted"]);
-    sound();
+    await_findings(&["have the permissions", "are admitted"]);
+    healthy();
 
     lab.patch(
         "deployments",
@@ -95,15 +101,15 @@ fn crds_rights_and_admission_are_put_to_the_api_server() {
     doctor().has("RBAC", "failed", &["helm upgrade"]);
     lab.cli("plugin add example.com/plugin:1").fails().says("server.flags.plugins");
 
-    // Whoever may look but not ask gets no clean bill of health.
-    lab.kubectl("create clusterrole looker --verb get,list --resource *.*").ok();
-    lab.kubectl("create clusterrolebinding looker --clusterrole looker --user looker").ok();
+    // Whoever may look but not ask is not told that all is well.
+    lab.kubectl("create clusterrole viewer --verb get,list --resource *.*").ok();
+    lab.kubectl("create clusterrolebinding viewer --clusterrole viewer --user viewer").ok();
     let kubeconfig = lab.scratch().join("kubeconfig");
     let admin = std::fs::read_to_string(lab.kubeconfig()).unwrap();
-    std::fs::write(&kubeconfig, admin.replace("    user:\n", "    user:\n      as: looker\n")).unwrap();
-    let as_looker = || lab.cli("doctor --timeout 0s").env("KUBECONFIG", &kubeconfig);
-    wait_until("the role to be seen", || as_looker().run().stdout.contains("CRDs"));
-    Findings::of(as_looker()).has("RBAC", "failed", &["cannot be checked"]).has(
+    std::fs::write(&kubeconfig, admin.replace("    user:\n", "    user:\n      as: viewer\n")).unwrap();
+    let as_viewer = || lab.cli("doctor --timeout 0s").env("KUBECONFIG", &kubeconfig);
+    wait_until("the role to be seen", || as_viewer().run().stdout.contains("CRDs"));
+    Findings::of(as_viewer()).has("RBAC", "failed", &["cannot be checked"]).has(
         "Pod Security",
         "failed",
         &["cannot be checked"],

@@ -1,6 +1,6 @@
 //! The commands that the guides show, run as they are written.
 //!
-//! Every `sh` block of a page is run, in order, so a page cannot drift from the program. [`Reader::new`] and the
+//! A page's `sh` blocks are run in order, so the page cannot drift from the program. [`Reader::new`] and the
 //! test below hold all that is changed on the way: names that stand for the reader's own, and the build commands.
 
 use std::collections::VecDeque;
@@ -43,7 +43,11 @@ struct Reader {
 
 impl Reader {
     fn new(lab: &'static Lab) -> Self {
-        let (folder, bucket, app, ark) = (lab.scratch(), Bucket::create(), unique("shop"), unique("ark"));
+        Self::with_bucket(lab, Bucket::create())
+    }
+
+    fn with_bucket(lab: &'static Lab, bucket: Bucket) -> Self {
+        let (folder, app, ark) = (lab.scratch(), unique("shop"), unique("ark"));
         std::fs::write(folder.join("credentials"), bucket.credentials()).unwrap();
         let substitutions = vec![
             // Other tests share the cluster.
@@ -111,6 +115,17 @@ fn the_readme_takes_a_backup_and_restores_it() {
 }
 
 #[test]
+fn the_guide_to_signatures_can_be_followed() {
+    let mut reader = Reader::new(Lab::shared());
+    reader.substitutions[0].1 = super::small_app(reader.lab);
+    // It rotates the machine's key, which other tests are using.
+    let page = Page::read("docs/signatures.md");
+    let script: String = page.0.into_iter().map(|(_, script)| script).collect();
+    let printed = reader.run(&format!("export HOME=$PWD\nark key generate -o ark.key\n{script}")).text();
+    assert_eq!(printed.matches("it is signed by ed25519:").count(), 3, "{printed}");
+}
+
+#[test]
 fn node_the_guides_lead_from_a_first_backup_to_a_recovery() {
     let mut reader = Reader::new(Lab::node());
     let (lab, app, copy) = (reader.lab, reader.app.clone(), format!("{}-copy", reader.app));
@@ -125,7 +140,7 @@ fn node_the_guides_lead_from_a_first_backup_to_a_recovery() {
     let mut start = Page::read("docs/getting-started.md");
     reader.follow_to(&mut start, "Bring back a deleted Secret");
     assert_eq!(reader.password(&app), password);
-    reader.follow_to(&mut start, "Clone a namespace");
+    reader.finish(start);
     assert_eq!(reader.password(&copy), password);
     assert_eq!(
         std::fs::read_to_string(crate::volume::folder_of(lab, &copy, "data-db-0").join("orders")).unwrap(),
@@ -133,7 +148,20 @@ fn node_the_guides_lead_from_a_first_backup_to_a_recovery() {
     );
     lab.delete("namespaces", "", &copy);
 
-    reader.follow_to(&mut start, "Back up every night");
+    reader.follow_to(&mut Page::read("docs/encryption.md"), "Encrypt backups");
+    // Each guide stands alone, so the next one makes a key of the same name.
+    std::fs::remove_file(reader.folder.join("ark.key")).unwrap();
+
+    let mut install = Page::read("docs/install.md");
+    reader.follow_to(&mut install, "Install");
+    let mut backup = Page::read("docs/backup.md");
+    reader.follow_to(&mut backup, "Back up");
+    let printed = reader.finish(Page::read("docs/restore.md"));
+    assert!(printed.contains(&format!("secrets/{app}/database")), "the restore listed no items");
+    reader.finish(backup);
+    assert!(lab.find("backups.ark.heptio.com", &reader.ark, &app).is_none());
+
+    reader.finish(Page::read("docs/schedules.md"));
     let keys = reader.bucket.keys();
     assert!(keys.iter().any(|key| key.ends_with(".tar.zst.age")) && !keys.iter().any(|key| key.ends_with(".tar.zst")));
 
@@ -141,10 +169,10 @@ fn node_the_guides_lead_from_a_first_backup_to_a_recovery() {
     assert!(printed.contains(&format!("secrets/{app}/database")), "the run by hand logged no items");
     assert_eq!(phase(&lab.get("backups.ark.heptio.com", &reader.ark, "debug")), "Completed");
 
-    reader.follow_to(&mut start, "Upgrade");
+    reader.follow_to(&mut install, "Upgrade");
     lab.get("schedules.ark.heptio.com", &reader.ark, "nightly");
     lab.delete("namespaces", "", &app);
-    reader.finish(start);
+    reader.finish(install);
     assert!(lab.find("namespaces", "", &reader.ark).is_none());
     lab.wait_gone("namespaces", "", &app);
 
@@ -168,6 +196,60 @@ fn node_the_guides_lead_from_a_first_backup_to_a_recovery() {
     lab.delete("namespaces", "", &app);
 }
 
+#[test]
+fn node_the_ransomware_guide_recovers_from_a_bucket_whose_every_file_was_destroyed() {
+    let mut reader = Reader::with_bucket(Lab::node(), Bucket::with_object_lock());
+    let (lab, app, bucket) = (reader.lab, reader.app.clone(), reader.bucket.clone());
+    lab.install_crds();
+    lab.load_image();
+    lab.add_default_disks(2);
+    lab.apply(&shop(&app, false).replace("replicas: 2", "replicas: 0"));
+    reader.in_database("echo 'order 1' > /data/orders");
+    let password = reader.password(&app);
+
+    let mut guide = Page::read("docs/ransomware.md");
+    let printed = reader.follow_to(&mut guide, "Lock the backups");
+    assert!(printed.contains("Locked until"), "{printed}");
+    let stored = bucket.keys();
+    assert!(stored.iter().any(|key| key.contains("/data/")), "{stored:?}");
+    bucket.assert_locked("COMPLIANCE", 720);
+    past_second();
+
+    // A prune waits for the packs that it would free, and locks the index that it writes.
+    stored.iter().filter(|key| key.contains("/snapshots/")).for_each(|key| bucket.delete(key));
+    lab.cli(&format!("-n {} repo prune", reader.ark)).run().says("unused packs are locked until");
+    bucket.assert_locked("COMPLIANCE", 720);
+
+    for key in bucket.keys() {
+        bucket.put(&key, "pay");
+        bucket.delete(&key);
+    }
+    let printed = reader.follow_to(&mut guide, "Notice the attack");
+    let advice = regex::Regex::new(r"`ark backup-location set default --as-of (\S+Z)`").unwrap();
+    let time = advice.captures(&printed).unwrap_or_else(|| panic!("the alarm names no time: {printed}"))[1].to_owned();
+    lab.delete("deployments", &reader.ark, "ark");
+    lab.delete("namespaces", "", &app);
+    bucket.destroy_versions();
+    stored.iter().for_each(|key| bucket.put(key, "pay"));
+    lab.wait_gone("namespaces", "", &app);
+
+    // The new installation shares only the bucket's credentials and the identity with the old one.
+    reader.ark = unique("ark");
+    reader.substitutions[1].1.clone_from(&reader.ark);
+    reader.substitutions.push(("2026-01-02T03:04:05Z", time));
+    let versions = bucket.versions();
+    reader.finish(guide);
+    assert_eq!(reader.password(&app), password);
+    lab.kubectl(&format!("-n {app} get deployment/web statefulset/db cronjob/report service/web configmap/settings"))
+        .ok();
+    assert_eq!(reader.in_database("cat /data/orders"), "order 1\n");
+    assert_eq!(lab.list("podvolumerestores.ark.heptio.com", &reader.ark).len(), 1, "no mover read the past");
+    assert_eq!(bucket.versions(), versions, "reading the past wrote to the bucket");
+
+    lab.delete("deployments", &reader.ark, "ark");
+    lab.delete("namespaces", "", &app);
+}
+
 /// The anchor that a Markdown renderer gives a heading.
 fn anchor(heading: &str) -> String {
     let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
@@ -176,7 +258,7 @@ fn anchor(heading: &str) -> String {
 
 #[test]
 fn every_link_in_the_manual_leads_somewhere_and_the_readme_lists_every_page() {
-    let folders = ["docs", "docs/reference"].map(|folder| std::fs::read_dir(repo(folder)).unwrap());
+    let folders = ["docs", "docs/reference", "docs/internals"].map(|folder| std::fs::read_dir(repo(folder)).unwrap());
     let pages = folders.into_iter().flatten().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
     let (readme, link) = (repo("README.md"), regex::Regex::new(r"\]\(([^)#:]*)(?:#([^)]*))?\)").unwrap());
     let read = |path: &Path| std::fs::read_to_string(path).unwrap();

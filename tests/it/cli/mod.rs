@@ -2,11 +2,13 @@
 
 mod direct;
 mod disaster;
-mod doctor;
+pub mod doctor;
 mod guides;
-mod hints;
+mod history;
+mod in_cluster;
 mod offline;
-mod served;
+mod repo;
+mod suggestions;
 
 use serde_json::{Value, json};
 

@@ -33,6 +33,7 @@ tests:
       - {series: 'ark_leader', values: 1x6 0x6}
       - {series: 'ark_backup_location_status_gauge{backup_location_name="default"}', values: 1x6 0x6}
       - {series: 'ark_backup_last_verification_status{schedule="a"}', values: 1x6 0x6}
+      - {series: 'ark_backup_last_test_status{schedule="a"}', values: 1x6 0x6}
       - {series: 'ark_schedule_valid{schedule="a"}', values: 1x6 0x6}
       - {series: 'ark_backup_damaged{schedule="a"}', values: 0x6 1x6}
       - {series: 'ark_backup_missing{schedule=""}', values: 0x6 1x6}
@@ -49,13 +50,29 @@ tests:
           - {labels: '{alertname="ArkServerDown"}', value: 1}
           - {labels: '{alertname="ArkLocationUnavailable"}', value: 1}
           - {labels: '{alertname="ArkVerificationFailed"}', value: 1}
+          - {labels: '{alertname="ArkRestoreTestFailed"}', value: 1}
           - {labels: '{alertname="ArkScheduleInvalid"}', value: 1}
           - {labels: '{alertname="ArkBackupFailed"}', value: 1}
           - {labels: '{alertname="ArkRestoreFailed"}', value: 1}
           - {labels: '{alertname="ArkBackupDamaged"}', value: 1}
           - {labels: '{alertname="ArkBackupMissing"}', value: 1}
           - {labels: '{alertname="ArkClaimsWithoutData"}', value: 1}
-  - name: a repository has a second round of maintenance to mend itself
+  - name: hourly restore tests that pass, and that have stopped
+    interval: 5m
+    input_series:
+      - {series: 'ark_schedule_expected_interval_seconds{schedule="good"}', values: 3600x48}
+      - {series: 'ark_schedule_test_interval_seconds{schedule="good"}', values: 3600x48}
+      - {series: 'ark_backup_last_passed_test_timestamp{schedule="good"}', values: 0+300x48}
+      - {series: 'ark_schedule_expected_interval_seconds{schedule="stalled"}', values: 3600x48}
+      - {series: 'ark_schedule_test_interval_seconds{schedule="stalled"}', values: 3600x48}
+      - {series: 'ark_backup_last_passed_test_timestamp{schedule="stalled"}', values: 60x48}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="ArkNoRecentRestoreTest"}', eval_time: 3h, exp_samples: []}
+      - expr: count by (schedule) (ALERTS{alertname="ArkNoRecentRestoreTest", alertstate="firing"})
+        eval_time: 4h
+        exp_samples:
+          - {labels: '{schedule="stalled"}', value: 1}
+  - name: a repository has a second round of maintenance to repair itself
     interval: 5m
     input_series:
       - {series: 'ark_repo_ready{repository_name="shop"}', values: 0x36}
@@ -65,3 +82,24 @@ tests:
         eval_time: 3h
         exp_samples:
           - {labels: '{repository_name="shop"}', value: 1}
+  - name: locks of ten hours that are renewed, have stalled, were never set, or are off
+    interval: 5m
+    input_series:
+      - {series: 'ark_backup_location_lock_period_seconds{backup_location_name="off"}', values: 0x24}
+      - {series: 'ark_backup_location_locked_until_timestamp{backup_location_name="off"}', values: 0x24}
+      - {series: 'ark_backup_location_lock_period_seconds{backup_location_name="good"}', values: 36000x24}
+      - {series: 'ark_backup_location_locked_until_timestamp{backup_location_name="good"}', values: 39600+300x24}
+      - {series: 'ark_backup_location_lock_period_seconds{backup_location_name="stalled"}', values: 36000x24}
+      - {series: 'ark_backup_location_locked_until_timestamp{backup_location_name="stalled"}', values: 39600x24}
+      - {series: 'ark_backup_location_lock_period_seconds{backup_location_name="never"}', values: 36000x24}
+      - {series: 'ark_backup_location_locked_until_timestamp{backup_location_name="never"}', values: 0x24}
+    promql_expr_test:
+      - expr: count by (backup_location_name) (ALERTS{alertname="ArkLockRenewalLate", alertstate="firing"})
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{backup_location_name="never"}', value: 1}
+      - expr: count by (backup_location_name) (ALERTS{alertname="ArkLockRenewalLate", alertstate="firing"})
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{backup_location_name="never"}', value: 1}
+          - {labels: '{backup_location_name="stalled"}', value: 1}

@@ -81,6 +81,10 @@ fn installing_again_changes_only_what_its_flags_name() {
     assert_eq!(spec["encryption"]["recipients"], json!([recipient]));
     location("--no-encryption").ok();
     assert_eq!(lab.get(LOCATIONS, &ns, "default")["spec"]["encryption"], json!({"disabled": true}));
+    for (flag, is_read_only) in [("--access-mode ReadOnly", true), ("", true), ("--access-mode ReadWrite", false)] {
+        location(flag).ok();
+        assert_eq!(lab.get(LOCATIONS, &ns, "default")["spec"]["accessMode"] == "ReadOnly", is_read_only, "{flag}");
+    }
     lab.delete("deployments", &ns, "ark");
 }
 

@@ -1,6 +1,6 @@
 //! `ark server`, `ark install` and the shipped manifests.
 
-mod folders;
+mod filesystem_locations;
 mod install;
 mod monitoring;
 mod node;
@@ -63,27 +63,27 @@ fn small_spec(ark: &Ark) -> Value {
     json!({"includedNamespaces": [namespace], "includedResources": ["configmaps"]})
 }
 
-/// A namespace that stays Terminating, so that restores into it stay InProgress until it is opened.
-struct Gate {
+/// A namespace that stays Terminating, so that restores into it stay InProgress until it is unblocked.
+struct BlockedNamespace {
     lab: Lab,
     namespace: String,
     /// The spec of such a Restore.
     spec: Value,
 }
 
-impl Gate {
+impl BlockedNamespace {
     fn new(ark: &Ark) -> Self {
         let spec = small_spec(ark);
-        let backup = ark.backup("gated", spec.clone());
+        let backup = ark.backup("blocked", spec.clone());
         assert_eq!(phase(&backup), "Completed", "{backup}");
-        let (lab, namespace) = (ark.lab.clone(), ark.lab.namespace("gate"));
-        lab.patch("namespaces", "", &namespace, json!({"metadata": {"finalizers": ["example.com/gate"]}}));
+        let (lab, namespace) = (ark.lab.clone(), ark.lab.namespace("blocked"));
+        lab.patch("namespaces", "", &namespace, json!({"metadata": {"finalizers": ["example.com/blocked"]}}));
         lab.request("DELETE", &lab.path("namespaces", "", &namespace), None);
         let source = spec["includedNamespaces"][0].as_str().unwrap();
-        Self { spec: json!({"backupName": "gated", "namespaceMapping": {source: namespace}}), lab, namespace }
+        Self { spec: json!({"backupName": "blocked", "namespaceMapping": {source: namespace}}), lab, namespace }
     }
 
-    fn open(&self) {
+    fn unblock(&self) {
         self.lab.patch("namespaces", "", &self.namespace, json!({"metadata": {"finalizers": null}}));
     }
 }

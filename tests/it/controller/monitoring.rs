@@ -12,7 +12,7 @@ fn alert_rules_fire_when_they_should() {
 fn every_metric_that_is_read_exists_and_gauges_survive_a_restart() {
     let ark = Lab::shared().ark();
     let server = Server::alone(&ark, "");
-    ark.create("Schedule", "s", json!({"schedule": "0 3 * * 1-5"}));
+    ark.create("Schedule", "s", json!({"schedule": "0 3 * * 1-5", "restoreTest": {"every": "168h"}}));
     let labels = json!({"ark.heptio.com/schedule-name": "s"});
     let metadata = json!({"name": "b", "labels": labels, "annotations": {"ark.heptio.com/verify": "once"}});
     create(&ark, "Backup", metadata, small_spec(&ark));
@@ -21,6 +21,8 @@ fn every_metric_that_is_read_exists_and_gauges_survive_a_restart() {
         r#"ark_repo_ready{repository_name="r"} 1"#,
         r#"ark_backup_success_total{schedule="s"} 1"#,
         r#"ark_backup_last_verification_status{schedule="s"} 1"#,
+        r#"ark_backup_last_test_status{schedule="s"} 1"#,
+        r#"ark_restore_test_success_total{schedule="s"} 1"#,
         r#"ark_backup_location_status_gauge{backup_location_name="default"} 1"#,
         r#"ark_schedule_expected_interval_seconds{schedule="s"} 259200"#,
     ] {
@@ -55,6 +57,33 @@ fn every_metric_that_is_read_exists_and_gauges_survive_a_restart() {
     let before = gauges(&server);
     drop(server);
     assert_eq!(gauges(&Server::alone(&ark, "")), before);
+    assert_eq!(ark.lab.list("restoretests", &ark.ns).len(), 1, "the schedule's next test is a week away");
+}
+
+#[test]
+fn the_gauge_of_pvcs_without_data_follows_the_newest_stored_backup() {
+    let ark = Lab::shared().ark();
+    let (server, app) = (Server::alone(&ark, ""), ark.lab.namespace("app"));
+    for name in ["one", "two"] {
+        ark.lab.bound_pvc(&app, name);
+    }
+    let back_up = |name: &str, spec: Value, phase: &str| {
+        create(&ark, "Backup", json!({"name": name, "labels": {"ark.heptio.com/schedule-name": "s"}}), spec);
+        await_phase(&ark, BACKUPS, name, phase);
+    };
+    let spec =
+        json!({"includedNamespaces": [app], "includedResources": ["persistentvolumeclaims"], "snapshotVolumes": false});
+    back_up("a-no-data", spec, "Completed");
+    server.await_metric(r#"ark_backup_claims_without_data{schedule="s"} 2"#);
+
+    back_up("b-not-stored", json!({"storageLocation": "nowhere"}), "FailedValidation");
+    server.await_metric(r#"ark_backup_validation_failure_total{schedule="s"} 1"#);
+    server.await_metric(r#"ark_backup_claims_without_data{schedule="s"} 2"#);
+
+    // The times that order backups are in whole seconds.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    back_up("c-no-pvcs", small_spec(&ark), "Completed");
+    server.await_metric(r#"ark_backup_claims_without_data{schedule="s"} 0"#);
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn worker(ark: &Ark, resource: &str, object: &str) -> Value {
 #[test]
 fn a_job_that_dies_fails_its_run_with_the_cause() {
     let ark = Lab::node().ark_installed("");
-    let (lab, gate) = (&ark.lab, Gate::new(&ark));
+    let (lab, blocked) = (&ark.lab, BlockedNamespace::new(&ark));
     let mut starved = small_spec(&ark);
     for n in 0..8 {
         let metadata = json!({"name": format!("big-{n}"), "namespace": starved["includedNamespaces"][0]});
@@ -20,9 +20,9 @@ fn a_job_that_dies_fails_its_run_with_the_cause() {
     }
     starved["job"] = json!({"resources": {"limits": {"memory": "10Mi"}}});
     ark.create("Backup", "starved", starved);
-    let mut slow = gate.spec.clone();
+    let mut slow = blocked.spec.clone();
     slow["job"] = json!({"timeout": "12s"});
-    for (name, spec) in [("slow", &slow), ("evicted", &gate.spec), ("deleted", &gate.spec)] {
+    for (name, spec) in [("slow", &slow), ("evicted", &blocked.spec), ("deleted", &blocked.spec)] {
         ark.create("Restore", name, spec.clone());
     }
     for name in ["evicted", "deleted"] {
@@ -62,14 +62,14 @@ fn a_job_that_cannot_start_says_why_and_is_removed() {
     assert_fails(&ark, BACKUPS, "no-image", "localhost/absent:1 cannot be pulled");
     assert_fails(&ark, BACKUPS, "unplaced", "unschedulable");
     assert_fails(&ark, BACKUPS, "cramped", "FailedCreatePodSandBox");
-    // The account of upkeep Jobs was left out.
+    // The account of maintenance Jobs was left out.
     let location = await_phase(&ark, LOCATIONS, "default", "Unavailable");
     assert!(location["status"]["message"].to_string().contains("ark-store"), "{location}");
     wait_until("the Jobs to go", || lab.list("jobs", &ark.ns).is_empty());
 }
 
 #[test]
-fn a_claim_serves_as_a_location_and_survives_uninstall() {
+fn a_pvc_serves_as_a_location_and_survives_uninstall() {
     let ark = Lab::node().ark_installed("");
     let (lab, class) = (&ark.lab, ark.lab.storage_class());
     let disk = lab.add_disk(&class);
@@ -92,7 +92,7 @@ fn a_claim_serves_as_a_location_and_survives_uninstall() {
 
     // Another installation keeps the CRDs, which other tests are using.
     let _other = lab.ark();
-    ark.cli("uninstall --confirm").ok().says("its claim store may hold backups").says("The CRDs stay");
+    ark.cli("uninstall --confirm").ok().says("its PVC store may hold backups").says("The CRDs stay");
     assert!(lab.list(BACKUPS, &ark.ns).is_empty() && lab.list("jobs", &ark.ns).is_empty());
     assert!(disk.path.join("plugins/ark/backups/b").is_dir());
 }
@@ -108,17 +108,19 @@ fn the_plain_cronjob_takes_an_encrypted_backup_with_volume_data() {
     let (key, class, copy) = (lab.scratch().join("key"), lab.storage_class(), unique("copy"));
     let manifest = manifest.replace("age1PUBLIC-KEY", lab.cli("key generate -o").arg(&key).ok().stdout.trim());
     let manifest = manifest.replace("docker.io/library/busybox:1.37", "localhost/busybox:lab");
-    let only_claims = "--include-resources=persistentvolumeclaims";
-    lab.apply(&manifest.replace("--include-cluster-resources", only_claims).replace("ark-cron", &namespace));
-    std::fs::write(crate::volume::idle_claim(lab, &namespace, "data", &class).join("file"), "kept").unwrap();
+    let only_pvcs = "--include-resources=persistentvolumeclaims";
+    lab.apply(&manifest.replace("--include-cluster-resources", only_pvcs).replace("ark-cron", &namespace));
+    std::fs::write(crate::volume::idle_pvc(lab, &namespace, "data", &class).join("file"), "kept").unwrap();
+    let signing_key = lab.cli("key show --private --store").arg(bucket.url()).arg("--identity").arg(&key).ok().stdout;
     lab.create(json!({
         "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "store-keys", "namespace": namespace},
-        "stringData": {"AWS_ACCESS_KEY_ID": bucket.access_key, "AWS_SECRET_ACCESS_KEY": bucket.secret_key, "ARK_REPOSITORY_PASSWORD": "7".repeat(32)},
+        "stringData": {"AWS_ACCESS_KEY_ID": bucket.access_key, "AWS_SECRET_ACCESS_KEY": bucket.secret_key, "ARK_REPOSITORY_PASSWORD": "7".repeat(32), "ARK_SIGNING_KEY": signing_key},
     }));
     lab.kubectl(&format!("-n {namespace} create job nightly-1 --from cronjob/nightly")).ok();
     lab.wait_condition("jobs", &namespace, "nightly-1", "Complete");
     let disk = lab.add_disk(&class).path;
     let restore = format!("restore create --from-backup nightly-1 --namespace-mappings {namespace}:{copy} --store");
-    lab.cli(&restore).arg(bucket.url()).arg("--identity").arg(key).ok();
+    let restored = lab.cli(&restore).arg(bucket.url()).arg("--identity").arg(key).env("HOME", lab.scratch()).ok();
+    assert!(!restored.text().contains("cannot tell"), "{restored}");
     assert_eq!(std::fs::read_to_string(disk.join("file")).unwrap(), "kept");
 }

@@ -40,14 +40,14 @@ fn a_run_gets_defaults_and_events_and_a_bad_one_costs_no_runner() {
 #[test]
 fn runs_past_the_limit_wait_in_order_and_can_be_cancelled_there() {
     let ark = Lab::shared().ark();
-    let gate = Gate::new(&ark);
+    let blocked = BlockedNamespace::new(&ark);
     let server = Server::alone(&ark, "--max-concurrent-jobs 2");
     for name in ["running-1", "running-2"] {
-        ark.create("Restore", name, gate.spec.clone());
+        ark.create("Restore", name, blocked.spec.clone());
         await_phase(&ark, RESTORES, name, "InProgress");
     }
     for name in ["z-first", "cancelled", "deleted", "a-second"] {
-        ark.create("Restore", name, gate.spec.clone());
+        ark.create("Restore", name, blocked.spec.clone());
         let queued = ark.lab.wait_condition(RESTORES, &ark.ns, name, "Queued");
         assert_eq!(phase(&queued), "New");
         assert!(condition(&queued, "Queued")["message"].to_string().contains("--max-concurrent-jobs"));
@@ -61,7 +61,7 @@ fn runs_past_the_limit_wait_in_order_and_can_be_cancelled_there() {
     }
     await_phase(&ark, RESTORES, "z-first", "InProgress");
     assert_eq!(phase(&ark.get("restores", "a-second")), "New");
-    gate.open();
+    blocked.unblock();
     for name in ["running-2", "z-first", "a-second"] {
         await_phase(&ark, RESTORES, name, "Completed");
     }
@@ -71,17 +71,17 @@ fn runs_past_the_limit_wait_in_order_and_can_be_cancelled_there() {
 #[test]
 fn a_change_of_leader_neither_disturbs_nor_repeats_a_run() {
     let ark = Lab::shared().ark();
-    let gate = Gate::new(&ark);
+    let blocked = BlockedNamespace::new(&ark);
     let mut first = Server::start(&ark, "");
     first.await_metric("ark_leader 1");
     let second = Server::start(&ark, "");
-    ark.create("Restore", "r", gate.spec.clone());
+    ark.create("Restore", "r", blocked.spec.clone());
     let attempt = await_phase(&ark, RESTORES, "r", "InProgress")["status"]["attempt"].clone();
     second.await_metric("ark_leader 0");
     first.process.signal(Signal::TERM);
     wait_until("the first server to stop", || !first.process.running());
     second.await_metric("ark_leader 1");
-    gate.open();
+    blocked.unblock();
     assert_eq!(await_phase(&ark, RESTORES, "r", "Completed")["status"]["attempt"], attempt);
     assert_eq!((launches(&first, "r"), launches(&second, "r")), (1, 0));
     assert!(first.process.wait().status.success());
@@ -90,10 +90,10 @@ fn a_change_of_leader_neither_disturbs_nor_repeats_a_run() {
 #[test]
 fn a_run_by_hand_is_left_alone_until_its_heartbeat_stops() {
     let ark = Lab::shared().ark();
-    let gate = Gate::new(&ark);
+    let blocked = BlockedNamespace::new(&ark);
     let server = Server::alone(&ark, "--heartbeat-period 1s --heartbeat-timeout 8s");
     let metadata = json!({"name": "r", "annotations": {"ark.heptio.com/manual": "true"}});
-    create(&ark, "Restore", metadata, gate.spec.clone());
+    create(&ark, "Restore", metadata, blocked.spec.clone());
     let runner = ark.runner("restore", "r").env("ARK_HEARTBEAT_PERIOD", "1s").spawn();
     ark.lab.wait_for(RESTORES, &ark.ns, "r", |restore| restore["metadata"]["finalizers"][0] == "ark.heptio.com/run");
     runner.signal(Signal::KILL);

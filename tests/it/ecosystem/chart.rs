@@ -112,8 +112,10 @@ fn every_value_has_its_effect() {
     lab.kubectl("create --dry-run=server --validate=strict -f -").stdin(list).ok();
 
     let digest = format!("sha256:{}", "0".repeat(64));
-    let other =
-        Rendered::new(&ns, &format!("--set image.repository=r,image.digest={digest},credentials.contents=keys"));
+    let settings = format!("--set image.repository=r,image.digest={digest},credentials.contents=keys");
+    let other = Rendered::new(&ns, &format!("{settings} --api-versions security.openshift.io/v1"));
+    let scc = other.get("SecurityContextConstraints", &format!("ark-mover-{ns}"));
+    assert_eq!(scc["users"], json!([format!("system:serviceaccount:{ns}:ark-mover")]));
     assert_eq!(other.pod("Deployment", "ark")["spec"]["containers"][0]["image"], format!("r@{digest}"));
     assert_eq!(other.get("Secret", "cloud-credentials")["data"], json!({"cloud": "a2V5cw=="}));
     let prepare = |chart: &Rendered| chart.hook()["spec"]["containers"][0]["args"].clone();
@@ -127,8 +129,10 @@ fn every_value_has_its_effect() {
 fn check_pod(pod: &Value, values: &Value, settings: &str, fields: &[&str]) {
     assert_eq!(pod["spec"]["imagePullSecrets"], values["imagePullSecrets"]);
     assert_eq!(pod["spec"]["containers"][0]["imagePullPolicy"], "Always");
+    let mut wanted = values[settings].clone();
+    wanted["nodeSelector"]["kubernetes.io/os"] = "linux".into();
     for field in fields.iter().chain(&["priorityClassName"]) {
-        assert_eq!(pod["spec"][field], values[settings][field], "{field}");
+        assert_eq!(pod["spec"][field], wanted[field], "{field}");
     }
 }
 
@@ -150,6 +154,7 @@ fn check_server(chart: &Rendered, values: &Value) {
     let hook = chart.hook();
     check_pod(hook, values, "server", &["nodeSelector", "tolerations"]);
     assert!(hook["spec"]["affinity"].is_null());
+    assert_eq!(hook["metadata"]["labels"]["sidecar.istio.io/inject"], "false");
     assert_eq!(hook["spec"]["containers"][0]["image"], container["image"]);
 }
 
@@ -160,8 +165,10 @@ fn check_jobs(chart: &Rendered, values: &Value) {
         let pod = job.pointer(POD).unwrap();
         if name == "mover" {
             check_pod(pod, values, "jobs", &[]);
-            let placement = ["nodeSelector", "affinity", "tolerations"].map(|field| &pod["spec"][field]);
-            assert_eq!(json!(placement), json!([null, null, [{"operator": "Exists"}]]));
+            let original = yaml(&shipped("jobs/mover.yaml")).remove(0);
+            for field in ["nodeSelector", "affinity", "tolerations"] {
+                assert_eq!(pod["spec"][field], original.pointer(POD).unwrap()["spec"][field], "{field}");
+            }
         } else {
             check_pod(pod, values, "jobs", &["nodeSelector", "tolerations", "affinity"]);
         }
@@ -186,9 +193,11 @@ fn check_storage(chart: &Rendered, values: &Value) {
     let mut default =
         json!({"provider": "aws", "objectStorage": {"bucket": "backups"}, "config": config, "credential": keys});
     default["encryption"] = values["locations"]["default"]["encryption"].clone();
+    default["objectLock"] = json!({"mode": "compliance", "period": "720h"});
     assert_eq!(location("default"), &default);
     assert_eq!(location("blobs")["config"]["blockSizeInBytes"], "10485760");
     assert_eq!(location("own")["credential"]["name"], "own");
+    assert_eq!(location("past")["asOf"], "2026-01-02T03:04:05Z");
     assert!(location("ambient")["credential"].is_null() && location("disk")["credential"].is_null());
     let disks = &chart.get("VolumeSnapshotLocation", "disks")["spec"];
     assert_eq!(disks, &json!({"provider": "example.com/disks", "credential": keys}));

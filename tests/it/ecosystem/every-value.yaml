@@ -7,6 +7,8 @@ locations:
     objectStorage: {bucket: backups}
     config: {s3ForcePathStyle: true, region: eu-west-1}
     encryption: {recipients: [age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]}
+    objectLock: {mode: compliance, period: 720h}
+  past: {provider: aws, objectStorage: {bucket: b}, asOf: "2026-01-02T03:04:05Z"}
   own: {provider: aws, objectStorage: {bucket: b}, credential: {name: own, key: file}, accessMode: ReadOnly}
   ambient: {provider: gcp, objectStorage: {bucket: b}, config: {useAmbientIdentity: true}, encryption: {disabled: true}}
   disk: {provider: filesystem, objectStorage: {bucket: claim}}

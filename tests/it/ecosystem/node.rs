@@ -86,6 +86,34 @@ fn helm_installs_upgrades_and_uninstalls() {
 }
 
 #[test]
+fn the_manuals_command_has_helm_adopt_what_ark_install_made() {
+    let ark = Lab::node().ark_installed("");
+    let (lab, ns) = (&ark.lab, &ark.ns);
+    let page = shipped("docs/helm.md").replace("\\\n", "").replace("heptio-ark", ns);
+    let adopt = page.lines().find_map(|line| line.strip_prefix("helm ").filter(|it| it.contains("--take-ownership")));
+    let adopt = adopt.unwrap().replace("values.yaml", "-");
+    let values = json!({
+        "image": {"repository": "localhost/ark", "tag": "dev"}, "server": {"flags": {"default-backup-ttl": "7h"}},
+    });
+    let uid = || lab.get("deployments", ns, "ark")["metadata"]["uid"].clone();
+    let before = uid();
+    lab.command("helm", &adopt).dir(repo("")).stdin(values.to_string()).ok();
+    assert_eq!(uid(), before);
+    ark.cli("install").fails().says("helm upgrade");
+
+    // The location and its keys are as they were, and the next upgrade needs no flag.
+    wait_until("the old server to go", || {
+        let pods = lab.list("pods", ns);
+        pods.iter().filter(|pod| pod["metadata"]["labels"]["ark.heptio.com/component"] == "server").count() == 1
+    });
+    let backup = ark.backup("after", json!({"includedNamespaces": [lab.namespace("app")]}));
+    assert_eq!((phase(&backup), &backup["spec"]["ttl"]), ("Completed", &json!("7h0m0s")), "{backup}");
+    let upgrade =
+        format!("upgrade ark charts/ark -n {ns} --reuse-values --no-hooks --set server.flags.log-level=debug");
+    lab.command("helm", &upgrade).dir(repo("")).ok();
+}
+
+#[test]
 fn rendered_manifests_can_be_applied_and_applied_again() {
     let (lab, ns) = (Lab::node(), Lab::node().namespace("rendered"));
     lab.install_crds();

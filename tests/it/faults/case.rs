@@ -36,7 +36,7 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub fn new(world: &'a World, plan: Plan) -> Self {
-        let (ark, trap) = (world.lab.ark(), Arc::default());
+        let (ark, trap) = (world.lab.ark_on(world.bucket(plan.cloud)), Arc::default());
         for (key, content) in world.earlier(plan.encrypted) {
             ark.bucket.put(key, content.clone());
         }
@@ -45,11 +45,15 @@ impl<'a> Case<'a> {
         let (target, temp) = (unique("copy"), world.lab.scratch());
         let case = Self { world, plan, ark, trap, target, temp, printed: String::new(), accounts, store, _api: api };
         case.set_up_location(&case.ark);
+        // Another installation made the earlier backup.
+        let record = &world.earlier(plan.encrypted)["plugins/ark/backups/earlier/backup.json"];
+        let signer = serde_json::from_slice::<Value>(record).unwrap()["signature"]["key"].take();
+        world.lab.patch("backupstoragelocations", &case.ark.ns, "default", json!({"spec": {"trustedKeys": [signer]}}));
         case
     }
 
     pub fn set_up_location(&self, ark: &Ark) {
-        let spec = json!({"config": {"s3Url": self.store.url, "timeout": self.silence()}});
+        let spec = json!({"config": {self.plan.cloud.endpoint_key(): self.store.url, "timeout": self.silence()}});
         ark.lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": spec}));
         if self.plan.encrypted {
             self.world.encrypt(ark);

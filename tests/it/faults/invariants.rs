@@ -178,7 +178,9 @@ pub fn assert_no_secret(ark: &Ark, printed: &str, stored: &Files) {
         places.push((key.clone(), String::from_utf8_lossy(if text.is_empty() { content } else { &text }).into_owned()));
     }
     let encoded = [BASE64_STANDARD.encode(MARKER), BASE64_STANDARD.encode(ark.bucket.credentials())];
-    for secret in [MARKER, &encoded[0], &encoded[1], &ark.bucket.secret_key, "AGE-SECRET-KEY-1"] {
+    // Google's key is PEM, whose line breaks may be escaped.
+    let key = ark.bucket.secret_key.lines().find(|line| !line.starts_with("-----")).unwrap();
+    for secret in [MARKER, &encoded[0], &encoded[1], key, "AGE-SECRET-KEY-1"] {
         for (place, text) in &places {
             assert!(!text.contains(secret), "{secret} leaked into {place}:\n{text}");
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::on_each_store;
 use super::proxy::{Proxy, Upstream};
 use super::step::Step;
 use super::trap::{Effect, Trap};
@@ -20,10 +21,10 @@ struct Stage {
 }
 
 impl Stage {
-    fn new() -> Self {
-        let (ark, trap) = (Lab::shared().ark(), Arc::default());
+    fn new(bucket: Bucket) -> Self {
+        let (ark, trap) = (Lab::shared().ark_on(bucket), Arc::default());
         let (proxy, source) = (Proxy::start(&Upstream::store(&ark.bucket), &trap), ark.lab.scratch());
-        let behind_proxy = json!({"spec": {"config": {"s3Url": proxy.url}}});
+        let behind_proxy = json!({"spec": {"config": {ark.bucket.cloud.endpoint_key(): proxy.url}}});
         ark.lab.patch("backupstoragelocations", &ark.ns, "default", behind_proxy);
         fs::create_dir(source.join("folder")).unwrap();
         fs::write(source.join("folder/small"), "small").unwrap();
@@ -72,39 +73,43 @@ fn assert_failed_for_credentials(status: &Value) {
 
 #[test]
 fn a_copy_outlasts_a_lost_reply_and_leaves_no_snapshot_when_it_fails() {
-    let stage = Stage::new();
-    for effect in [Effect::LoseReply(None), Effect::ExpireCredentials] {
-        stage.trap.strike_each(&[Step::UploadVolumeData], effect, || {
-            let repository = unique("repository");
-            let (backup, struck) = stage.back_up(&repository);
-            let is_snapshot = |key: &String| key.contains(&format!("/{repository}/snapshots/"));
-            let snapshots = stage.ark.bucket.keys().into_iter().filter(is_snapshot).count();
-            if struck && effect == Effect::ExpireCredentials {
-                assert_failed_for_credentials(&backup);
-                assert_eq!(snapshots, 0);
-            } else {
-                assert_eq!((&backup["phase"], snapshots), (&json!("Completed"), 1), "{backup}");
-                assert_eq!(stage.restore(&repository, &backup).0["phase"], "Completed");
-            }
-        });
-    }
+    on_each_store(|bucket| {
+        let stage = Stage::new(bucket);
+        for effect in [Effect::LoseReply(None), Effect::ExpireCredentials] {
+            stage.trap.strike_each(&[Step::UploadVolumeData], effect, || {
+                let repository = unique("repository");
+                let (backup, struck) = stage.back_up(&repository);
+                let is_snapshot = |key: &String| key.contains(&format!("/{repository}/snapshots/"));
+                let snapshots = stage.ark.bucket.keys().into_iter().filter(is_snapshot).count();
+                if struck && effect == Effect::ExpireCredentials {
+                    assert_failed_for_credentials(&backup);
+                    assert_eq!(snapshots, 0);
+                } else {
+                    assert_eq!((&backup["phase"], snapshots), (&json!("Completed"), 1), "{backup}");
+                    assert_eq!(stage.restore(&repository, &backup).0["phase"], "Completed");
+                }
+            });
+        }
+    });
 }
 
 #[test]
 fn a_fill_outlasts_a_broken_reply_and_fails_when_the_store_stays_shut() {
-    let stage = Stage::new();
-    let (backup, _) = stage.back_up("one");
-    for effect in [Effect::CutOff, Effect::ExpireCredentials] {
-        stage.trap.strike_each(&[Step::DownloadVolumeData], effect, || match stage.restore("one", &backup) {
-            (status, true) if effect == Effect::ExpireCredentials => assert_failed_for_credentials(&status),
-            (status, _) => assert_eq!(status["phase"], "Completed", "{status}"),
-        });
-    }
+    on_each_store(|bucket| {
+        let stage = Stage::new(bucket);
+        let (backup, _) = stage.back_up("one");
+        for effect in [Effect::CutOff, Effect::ExpireCredentials] {
+            stage.trap.strike_each(&[Step::DownloadVolumeData], effect, || match stage.restore("one", &backup) {
+                (status, true) if effect == Effect::ExpireCredentials => assert_failed_for_credentials(&status),
+                (status, _) => assert_eq!(status["phase"], "Completed", "{status}"),
+            });
+        }
+    });
 }
 
 #[test]
 fn first_copies_that_race_share_a_repository_on_a_store_without_conditional_writes() {
-    let stage = Stage::new();
+    let stage = Stage::new(Bucket::create());
     for refuses in [false, true] {
         stage.trap.state().ignore_conditions = !refuses;
         stage.trap.state().refuse_conditions = refuses;

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::case::{FROZEN, HOOKED_POD, SUBJECT, add_hooks};
 use super::invariants::{assert_ended_with_a_cause, assert_no_secret, assert_thawed};
-use super::plan::{HOOK_SCENARIOS, SCENARIOS};
+use super::plan::{HOOK_SCENARIOS, Plan, SCENARIOS};
 use super::world::{App, MARKER, World, files};
 use super::{play, play_all, seeds};
 use crate::support::*;
@@ -24,7 +24,8 @@ fn no_fault_leaves_a_pod_frozen() {
     start_pod(&world.app);
     // One round of these scenarios for each round of the others.
     let count = (seeds().count() * HOOK_SCENARIOS.len()).div_ceil(SCENARIOS.len()) as u64;
-    play_all(seeds().start..seeds().start + count, 1, true, |plan| {
+    let plans = (seeds().start..seeds().start + count).map(|seed| Plan::new(seed, true));
+    play_all(plans.collect(), 1, |plan| {
         let struck = play(&world, plan, || unreachable!("the shared API server is never restarted"));
         assert_thawed(&world.app);
         struck

@@ -6,6 +6,7 @@ use rand::prelude::*;
 
 use super::step::{Side, Step};
 use super::trap::{Effect, Fault};
+use crate::support::Cloud;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scenario {
@@ -64,6 +65,9 @@ pub const SCENARIOS: &[Scenario] = &[
     FlippedBit,
 ];
 
+/// What a short run plays on Azure and on Google.
+pub const FEW_SEEDS: &[u64] = &[5, 6, 11, 16];
+
 /// What can come between a pre hook and its post hook.
 pub const HOOK_SCENARIOS: &[Scenario] = &[RunnerKilled, RunnerEvicted, Cancelled, LostReply, ExpiredCredentials];
 
@@ -98,6 +102,7 @@ pub type Trace = BTreeMap<Step, usize>;
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     pub seed: u64,
+    pub cloud: Cloud,
     pub scenario: Scenario,
     pub work: Work,
     pub encrypted: bool,
@@ -121,7 +126,13 @@ impl Plan {
             RunnerKilled | RunnerEvicted => random.random_bool(0.6),
             other => other == ControllerKilled,
         };
-        Self { seed, scenario, work, encrypted: random.random_bool(0.3), supervised }
+        Self { seed, cloud: Cloud::S3, scenario, work, encrypted: random.random_bool(0.3), supervised }
+    }
+
+    /// The same case on any store, unless it is about the API server or about S3's imitators.
+    pub fn on(self, cloud: Cloud) -> Option<Self> {
+        let only_s3 = matches!(self.scenario, ExpiredToken | ApiRestart | NameRaceWithoutConditions);
+        (cloud == Cloud::S3 || !only_s3).then_some(Self { cloud, ..self })
     }
 
     /// For the choices that depend on what the run does or has stored.
@@ -163,6 +174,10 @@ impl Plan {
         if self.work == Work::HookedBackup {
             // A command whose reply is lost cannot safely be sent again, so that is not a passing fault.
             return step == Step::Patch || (step == Step::Exec && self.scenario != LostReply);
+        }
+        // The API server's faults are the same on every store.
+        if self.cloud != Cloud::S3 && step.side() == Side::Api {
+            return false;
         }
         // Otherwise a large backup would seldom be hit where it differs from a small one.
         if self.work == Work::LargeBackup {

@@ -1,4 +1,4 @@
-//! An HTTP proxy on loopback, in front of the lab's API server or MinIO, that does what its [`Trap`] says.
+//! An HTTP proxy on loopback, in front of the lab's API server or a store, that does what its [`Trap`] says.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::HttpRequestBody;
 use serde_json::json;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
@@ -94,7 +94,9 @@ pub struct Proxy {
 impl Proxy {
     pub fn start(upstream: &Upstream, trap: &Arc<Trap>) -> Self {
         let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (url, stop) = (format!("http://{}", listener.local_addr().unwrap()), CancellationToken::new());
+        // Azurite's has the account as its path.
+        let url = format!("http://{}{}", listener.local_addr().unwrap(), upstream.url.path().trim_end_matches('/'));
+        let stop = CancellationToken::new();
         let (upstream, trap, stopped) = (upstream.clone(), trap.clone(), stop.clone());
         runtime().spawn(stop.clone().run_until_cancelled_owned(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -147,6 +149,7 @@ impl Link {
         let step = Step::of(side, &request);
         let agent = request.headers().get("user-agent").and_then(|agent| agent.to_str().ok()).unwrap_or_default();
         let effect = if side == Side::Store || agent.starts_with("ark-run") { self.trap.spring(step) } else { None };
+        let effect = effect.or_else(|| self.trap.follow(&request));
 
         if let Some(refusal) = effect.and_then(|effect| effect.refusal(side, &request)) {
             return Ok(whole(refusal));
@@ -170,7 +173,8 @@ impl Link {
             _ => {}
         }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            tokio::spawn(tunnel(upgrade, hyper::upgrade::on(&mut response)));
+            let limit = if let Some(Effect::CutStream(bytes)) = effect { bytes } else { u64::MAX };
+            tokio::spawn(tunnel(upgrade, hyper::upgrade::on(&mut response), limit));
         }
         Ok(response.map(|body| body.map_err(anyhow::Error::from).boxed_unsync()))
     }
@@ -234,8 +238,13 @@ async fn cut_off(response: Response<Incoming>) -> Result<Response<Body>> {
     Ok(Response::from_parts(head, StreamBody::new(half.chain(end)).boxed_unsync()))
 }
 
-async fn tunnel(client: OnUpgrade, server: OnUpgrade) -> Result<()> {
-    let (mut client, mut server) = (TokioIo::new(client.await?), TokioIo::new(server.await?));
+/// Each side's stream ends after `limit` bytes.
+async fn tunnel(client: OnUpgrade, server: OnUpgrade, limit: u64) -> Result<()> {
+    let limited = |side| {
+        let (reader, writer) = tokio::io::split(TokioIo::new(side));
+        tokio::io::join(reader.take(limit), writer)
+    };
+    let (mut client, mut server) = (limited(client.await?), limited(server.await?));
     tokio::io::copy_bidirectional(&mut client, &mut server).await?;
     Ok(())
 }

@@ -75,17 +75,22 @@ impl Step {
 
     fn of_store(request: &Request<Bytes>) -> Self {
         let has = |name| parameter(request, name).is_some();
-        let within = |folder| request.uri().path().contains(folder);
+        // Azure names its operations in this parameter, and Google escapes the slashes of a key.
+        let is = |operation: &str| parameter(request, "comp").is_some_and(|it| it == operation);
+        let within = |folder| request.uri().path().replace("%2F", "/").contains(folder);
+        let if_absent =
+            ["if-none-match", "x-goog-if-generation-match"].iter().any(|it| request.headers().contains_key(*it));
         let is_volume_data = within("/restic/") && ["/data/", "/index/", "/snapshots/"].into_iter().any(within);
         match *request.method() {
-            Method::GET if has("list-type") => Self::ListFiles,
+            Method::GET if has("list-type") || is("list") => Self::ListFiles,
             Method::GET if is_volume_data => Self::DownloadVolumeData,
             Method::PUT if is_volume_data => Self::UploadVolumeData,
             Method::GET | Method::HEAD => Self::Download,
             Method::POST if has("uploads") => Self::StartUpload,
             Method::POST if has("uploadId") => Self::FinishUpload,
-            Method::PUT if has("uploadId") => Self::UploadPart,
-            Method::PUT if request.headers().contains_key("if-none-match") => Self::UploadIfAbsent,
+            Method::PUT if is("blocklist") => Self::FinishUpload,
+            Method::PUT if has("uploadId") || is("block") => Self::UploadPart,
+            Method::PUT if if_absent => Self::UploadIfAbsent,
             Method::PUT => Self::Upload,
             _ => Self::Remove,
         }

@@ -112,7 +112,8 @@ impl Case<'_> {
     /// Harms one file of the earlier backup, and gives its key.
     pub fn damage(&self) -> String {
         let random = &mut self.plan.random();
-        let (key, content) = self.world.earlier(self.plan.encrypted).iter().choose(random).unwrap();
+        let files = self.world.earlier(self.plan.encrypted).iter().filter(|(key, _)| key.contains("/earlier/"));
+        let (key, content) = files.choose(random).unwrap();
         let (mut content, fraction) = (content.clone(), random.random::<f64>());
         let place = (content.len() as f64 * fraction) as usize;
         println!("harming {key} at byte {place} of {}", content.len());

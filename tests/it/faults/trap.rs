@@ -23,6 +23,8 @@ pub enum Effect {
     Hang,
     /// Sends half of the server's answer.
     CutOff,
+    /// Ends the stream of an exec after this many bytes in either direction.
+    CutStream(u64),
     /// Lets the server act, then gives this status or a reset in place of its answer.
     LoseReply(Option<u16>),
     /// Says that a continue token has expired, and may offer one that goes on from the present.
@@ -59,6 +61,8 @@ pub struct State {
     pub ignore_conditions: bool,
     /// Makes it one of those that answer 501 to that header.
     pub refuse_conditions: bool,
+    /// Texts that requests are to have, one after another. The reply to the last of those is held.
+    pub hold_after: Vec<String>,
     pub seen: BTreeMap<Step, usize>,
     pub hits: usize,
     /// The paths of multipart uploads that were neither finished nor aborted.
@@ -100,6 +104,18 @@ impl Trap {
 
     pub fn seen(&self, step: Step) -> usize {
         self.state().seen.get(&step).copied().unwrap_or_default()
+    }
+
+    /// Looks for the next of `hold_after` in a request's method, URL and body, whichever program sent it.
+    pub fn follow(&self, request: &Request<Bytes>) -> Option<Effect> {
+        let texts = &mut self.state().hold_after;
+        let next = texts.first()?;
+        let whole = format!("{} {} {}", request.method(), request.uri(), String::from_utf8_lossy(request.body()));
+        if !whole.contains(next) || whole.contains("dryRun") {
+            return None;
+        }
+        texts.remove(0);
+        texts.is_empty().then_some(Effect::Hold { reply: true })
     }
 
     /// Counts a request, and says what is to happen to it.

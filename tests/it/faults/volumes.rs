@@ -1,4 +1,5 @@
-//! Whole backups and restores of a file copy and a snapshot, while the store fails requests and loses files.
+//! Whole backups and restores of a file copy, a snapshot, a group snapshot and a raw block volume, while the store
+//! fails requests and loses files.
 //!
 //! The rule: a restore that is Completed gives the claims back byte for byte, and so does the restore of a backup that
 //! was Completed after the last harm.
@@ -16,18 +17,21 @@ use super::proxy::{Proxy, Upstream};
 use super::seeds;
 use super::step::Step;
 use super::trap::{Effect, Fault, Trap};
+use crate::csi::{Driver, Options};
 use crate::support::*;
-use crate::volume::snapshotter::Driver;
-use crate::volume::{ark_with_processes, folder_of, idle_claim};
+use crate::volume::block::write_noise;
+use crate::volume::{ark_with_processes, folder_of, idle_pvc};
 
-const CLAIMS: [&str; 2] = ["copied", "snapshotted"];
+const CLAIMS: [&str; 4] = ["copied", "snapshotted", "grouped-1", "grouped-2"];
+const DEVICE: &str = "raw";
 const ROUNDS: usize = 3;
 
-struct History {
+struct History<'a> {
+    driver: &'a Driver,
     ark: Ark,
     ns: String,
     class: String,
-    folders: [PathBuf; 2],
+    folders: Vec<PathBuf>,
     trap: Arc<Trap>,
     random: StdRng,
     /// Each Completed backup, and a folder that holds what its claims did.
@@ -35,9 +39,9 @@ struct History {
 }
 
 #[test]
-fn node_what_is_completed_restores_byte_for_byte_whatever_the_store_loses() {
+fn node_csi_what_is_completed_restores_byte_for_byte_whatever_the_store_loses() {
     let lab = Lab::node();
-    let (driver, _running) = Driver::start(lab);
+    let driver = &Driver::start(lab, Options { takes_groups: true, binds_at_once: true, ..Options::default() });
     // One history for each round of the other scenarios.
     for seed in (seeds().start..).take(seeds().count().div_ceil(SCENARIOS.len())) {
         println!("seed {seed}; replay it with `make chaos RUNS=1 SEED={seed}`");
@@ -45,18 +49,23 @@ fn node_what_is_completed_restores_byte_for_byte_whatever_the_store_loses() {
             (ark_with_processes(Bucket::create()), lab.namespace("history"), lab.storage_class(), Arc::default());
         let proxy = Proxy::start(&Upstream::store(&ark.bucket), &trap);
         lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": {"config": {"s3Url": proxy.url}}}));
-        let policy = format!(
-            "version: v1\nvolumePolicies: [{{conditions: {{storageClass: [{class}]}}, action: {{type: fs-backup}}}}]"
-        );
+        let copied = |conditions: Value| json!({"conditions": conditions, "action": {"type": "fs-backup"}});
+        let policies = [json!({"storageClass": [class]}), json!({"pvcLabels": {"kind": "device"}})].map(copied);
+        let policy = json!({"version": "v1", "volumePolicies": policies}).to_string();
         lab.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": ark.ns, "name": "policy"}, "data": {"policy": policy}}));
-        let folders = [idle_claim(lab, &ns, CLAIMS[0], &class), driver.claim(&ns, CLAIMS[1])];
+        driver.pvc(&ns, CLAIMS[1], json!({}));
+        CLAIMS[2..].iter().for_each(|claim| driver.grouped_pvc(&ns, claim, json!({})));
+        driver.pvc(&ns, DEVICE, json!({"volumeMode": "Block"}));
+        lab.patch("persistentvolumeclaims", &ns, DEVICE, json!({"metadata": {"labels": {"kind": "device"}}}));
+        let mut folders = vec![idle_pvc(lab, &ns, CLAIMS[0], &class)];
+        folders.extend(CLAIMS[1..].iter().map(|claim| driver.folder(&ns, claim)));
         let mut history =
-            History { ark, ns, class, folders, trap, random: StdRng::seed_from_u64(seed), backups: Vec::new() };
+            History { driver, ark, ns, class, folders, trap, random: StdRng::seed_from_u64(seed), backups: Vec::new() };
         (0..ROUNDS).for_each(|round| history.play(round));
     }
 }
 
-impl History {
+impl History<'_> {
     fn play(&mut self, round: usize) {
         for folder in self.folders.clone() {
             let mut content = vec![0; self.random.random_range(1..200_000)];
@@ -69,14 +78,18 @@ impl History {
             .iter()
             .zip(&self.folders)
             .for_each(|(claim, folder)| drop(Cmd::new("cp", "-aT").args([folder, &held.join(claim)]).ok()));
+        let device = self.driver.device(&self.ns, DEVICE);
+        write_noise(&device, self.random.random_range(0..60 << 20), self.random.random_range(1..1 << 20));
+        Cmd::new("cp", "--sparse=always").args([device, held.join(DEVICE)]).ok();
         self.arm(Step::UploadVolumeData);
         let spec = json!({"includedNamespaces": [self.ns], "resourcePolicy": {"kind": "ConfigMap", "name": "policy"}, "snapshotMoveData": false});
         let backup = self.ark.backup(&name, spec);
         assert_eq!(phase(&backup), "Completed", "{}", backup["status"]);
         assert_eq!(
             ["fileCopiesCompleted", "csiSnapshotsCompleted"].map(|count| &backup["status"]["volumes"][count]),
-            [1, 1]
+            [2, 3]
         );
+        assert!(!backup["status"].to_string().contains("not consistent"), "{}", backup["status"]);
         self.arm(Step::DownloadVolumeData);
         let restore = self.restore(&name, &held);
         assert_eq!(phase(&restore), "Completed", "{}", restore["status"]);
@@ -122,9 +135,15 @@ impl History {
         lab.add_disk(&self.class);
         let restore = self.ark.restore(&copy, json!({"backupName": backup, "namespaceMapping": {&self.ns: copy}}));
         assert_ended_with_a_cause(&restore);
-        for claim in CLAIMS.iter().filter(|_| phase(&restore) == "Completed") {
-            Cmd::new("diff", "-r").args([held.join(claim), folder_of(lab, &copy, claim)]).ok();
+        if phase(&restore) == "Completed" {
+            let mut folders = vec![folder_of(lab, &copy, CLAIMS[0])];
+            folders.extend(CLAIMS[1..].iter().map(|claim| self.driver.folder(&copy, claim)));
+            for (claim, folder) in CLAIMS.iter().zip(folders) {
+                Cmd::new("diff", "-r").args([held.join(claim), folder]).ok();
+            }
+            Cmd::new("cmp", "").args([held.join(DEVICE), self.driver.device(&copy, DEVICE)]).ok();
         }
+        lab.discard_namespace(&copy);
         restore
     }
 }

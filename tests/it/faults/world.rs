@@ -8,7 +8,7 @@ use base64::prelude::*;
 use rand::prelude::*;
 use serde_json::{Value, json};
 
-use super::plan::{Trace, Work};
+use super::plan::{Plan, Trace, Work};
 use super::proxy::Upstream;
 use crate::support::*;
 
@@ -85,7 +85,8 @@ pub struct World {
     large_app: OnceLock<App>,
     rival_app: OnceLock<App>,
     earlier: [OnceLock<Files>; 2],
-    traces: [OnceLock<Trace>; 4],
+    stores: [OnceLock<Emulator>; 3],
+    traces: [[OnceLock<Trace>; 4]; 3],
 }
 
 impl World {
@@ -101,8 +102,13 @@ impl World {
             large_app: OnceLock::new(),
             rival_app: OnceLock::new(),
             earlier: Default::default(),
+            stores: Default::default(),
             traces: Default::default(),
         }
+    }
+
+    pub fn bucket(&self, cloud: Cloud) -> Bucket {
+        self.stores[cloud as usize].get_or_init(|| Emulator::start(cloud)).bucket()
     }
 
     pub fn app_for(&self, work: Work) -> &App {
@@ -135,7 +141,7 @@ impl World {
         })
     }
 
-    pub fn trace(&self, work: Work, record: impl FnOnce() -> Trace) -> &Trace {
-        self.traces[work as usize].get_or_init(record)
+    pub fn trace(&self, plan: Plan, record: impl FnOnce() -> Trace) -> &Trace {
+        self.traces[plan.cloud as usize][plan.work as usize].get_or_init(record)
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::restore::Shelf;
+use crate::restore::BackupFolder;
 use crate::support::*;
 
 const NAMESPACE: &str = "fidelity";
@@ -74,8 +74,8 @@ fn create_cases(lab: &Lab) -> Vec<Case> {
         );
         lab.create(object.clone());
         if let Some(status) = status {
-            let (code, reply) = lab.request("PATCH", &format!("{path}/status"), Some(&json!({"status": status})));
-            assert_eq!(code, 200, "{reply}");
+            let (code, response) = lab.request("PATCH", &format!("{path}/status"), Some(&json!({"status": status})));
+            assert_eq!(code, 200, "{response}");
         }
         if kind.resource == "namespaces" {
             lab.wait_for("serviceaccounts", NAMESPACE, "default", |_| true);
@@ -87,10 +87,8 @@ fn create_cases(lab: &Lab) -> Vec<Case> {
 
 /// Lets the controllers bring the cases into the states that a live cluster has them in.
 fn await_controllers(lab: &Lab) {
-    lab.wait_for("persistentvolumeclaims", NAMESPACE, "data", |claim| claim["status"]["phase"] == "Bound");
-    lab.wait_for("persistentvolumeclaims", NAMESPACE, "data-db-0", |claim| {
-        claim["metadata"]["ownerReferences"].is_array()
-    });
+    lab.wait_for("persistentvolumeclaims", NAMESPACE, "data", |pvc| pvc["status"]["phase"] == "Bound");
+    lab.wait_for("persistentvolumeclaims", NAMESPACE, "data-db-0", |pvc| pvc["metadata"]["ownerReferences"].is_array());
     lab.wait_for("secrets", NAMESPACE, "web-api", |secret| secret["data"]["token"].is_string());
     lab.wait_for("clusterroles", "", "fidelity:all", |role| role["rules"].is_array());
     lab.wait_condition("jobs", NAMESPACE, "complete", "Complete");
@@ -152,6 +150,12 @@ fn reduce(resource: &str, mut object: Value, uids: &[Value]) -> (String, Value) 
                 remove(&mut object, labels, &["controller-uid", "batch.kubernetes.io/controller-uid"]);
             }
         }
+        // The volume controller adds these if it sees a PVC before that PVC's volume.
+        "persistentvolumeclaims" => {
+            let provisioner =
+                ["volume.beta.kubernetes.io/storage-provisioner", "volume.kubernetes.io/storage-provisioner"];
+            remove(&mut object, "/metadata/annotations", &provisioner);
+        }
         "leases" => remove(&mut object, "/spec", &["holderIdentity", "renewTime"]),
         "persistentvolumes" => remove(&mut object, "/spec/claimRef", &["uid", "resourceVersion"]),
         "pods" => remove(&mut object, "/spec", &["nodeName", "ephemeralContainers"]),
@@ -175,10 +179,10 @@ fn every_kind_comes_back_as_it_was() {
     let cases = create_cases(&lab);
     let kinds = stored_kinds(&lab);
     let original = snapshot(&lab, &kinds, &cases);
-    let shelf = Shelf::new(&lab);
-    shelf.backup("--snapshot-volumes=false");
+    let backups = BackupFolder::new(&lab);
+    backups.backup("--snapshot-volumes=false");
 
-    let over_itself = shelf.restore("--existing-resource-policy update").completed();
+    let over_itself = backups.restore("--existing-resource-policy update").completed();
     assert_eq!(over_itself.written(), [""; 0], "a restore over the unchanged cluster wrote something");
 
     for case in cases.iter().rev() {
@@ -187,7 +191,7 @@ fn every_kind_comes_back_as_it_was() {
     for case in &cases {
         wait_until(&format!("{} to go", case.path), || lab.request("GET", &case.path, None).0 == 404);
     }
-    shelf.restore("").completed();
+    backups.restore("").completed();
 
     for case in cases.iter().filter(|case| case.object["metadata"]["labels"]["expect"] == "absent") {
         assert_eq!(lab.request("GET", &case.path, None).0, 404, "{} came back", case.path);

@@ -16,8 +16,8 @@ fn assert_creates(start: &str, cases: &[(&str, Value)]) {
         assert_has(&object["spec"], spec);
         let plural = format!("{}s.ark.heptio.com", object["kind"].as_str().unwrap().to_lowercase());
         let path = ark.lab.path(&plural, &ark.ns, "") + "?dryRun=All&fieldValidation=Strict";
-        let (code, reply) = ark.lab.request("POST", &path, Some(&object));
-        assert_eq!(code, 201, "{flags}: {reply}");
+        let (code, response) = ark.lab.request("POST", &path, Some(&object));
+        assert_eq!(code, 201, "{flags}: {response}");
     }
 }
 

@@ -19,8 +19,8 @@ fn install_veleros_crds(lab: &Lab) {
                 "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
             },
         });
-        let (code, reply) = lab.request("POST", &lab.path("customresourcedefinitions", "", ""), Some(&crd));
-        assert!(code < 300 || code == 409, "{reply}");
+        let (code, response) = lab.request("POST", &lab.path("customresourcedefinitions", "", ""), Some(&crd));
+        assert!(code < 300 || code == 409, "{response}");
         lab.wait_condition("customresourcedefinitions", "", &name, "Established");
     }
 }
@@ -74,7 +74,8 @@ fn an_installation_moves_in_and_back_out() {
     let running = || [SCHEDULES, "schedules.ark.heptio.com"].into_iter().zip([&from, &ark.ns]);
     let pauses = |name: &str| running().map(|(resource, ns)| paused(lab, resource, ns, name)).collect::<Vec<_>>();
 
-    migrate("").says("leave out").says("datamover").says("kopia, in namespaces shop").says("Nothing was changed");
+    let printed = migrate("").says("leave out").says("datamover").says("Nothing was changed");
+    assert!(!printed.text().contains("kopia"), "Kopia data is no loss: {printed}");
     let plan = migrate("-o json").json();
     let created = plan["steps"].as_array().unwrap().iter().filter(|step| step["action"] == "create");
     let created: Vec<_> = created.map(|step| step["name"].as_str().unwrap()).collect();
@@ -107,6 +108,35 @@ fn an_installation_moves_in_and_back_out() {
     migrate("--undo").says("nothing was changed");
     ark.cli("backup export --all").ok().says("Exported backup \"first\"");
     assert!(bucket.keys().contains(&"backups/first/velero-backup.json".to_owned()));
+}
+
+#[test]
+fn the_plan_names_the_pvcs_that_a_schedule_leaves_unprotected() {
+    let lab = Lab::shared();
+    let (app, elsewhere) = (lab.namespace("app"), lab.namespace("other"));
+    for (namespace, name) in [(&app, "cache"), (&app, "data"), (&app, "opted-in"), (&elsewhere, "unrelated")] {
+        lab.bound_pvc(namespace, name);
+    }
+    // No node takes this pod. Its annotation alone asks for a file copy.
+    lab.create(json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {"name": "app", "namespace": app, "annotations": {"backup.velero.io/backup-volumes": "files"}},
+        "spec": {
+            "containers": [{"name": "app", "image": "none", "volumeMounts": [{"name": "files", "mountPath": "/files"}]}],
+            "volumes": [{"name": "files", "persistentVolumeClaim": {"claimName": "opted-in"}}],
+        },
+    }));
+    let (from, ark) = (velero(lab, &Bucket::create(), &app), lab.ark());
+    let copy_all = json!({"spec": {"template": {"defaultVolumesToFsBackup": true}}});
+    lab.patch(SCHEDULES, &from, "resting", copy_all);
+
+    let plan = ark.cli(&format!("migrate --from-namespace {from} -o json")).ok().json();
+    let notes = plan["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap());
+    let notes: Vec<_> = notes.filter(|note| note.contains("PVC")).collect();
+    assert_eq!(notes.len(), 1, "{notes:?}");
+    assert!(notes[0].starts_with("Schedule daily takes no file copy"), "{notes:?}");
+    assert!(notes[0].contains(&format!("as in Velero: {app}/cache, {app}/data. ")), "{notes:?}");
+    ark.cli(&format!("migrate --from-namespace {from}")).ok().says(notes[0]);
 }
 
 #[test]

@@ -115,7 +115,7 @@ fn fields_that_ark_does_not_act_on_are_refused_with_the_reason() {
     let selectors = "{labelSelector: {matchLabels: {a: b}}, orLabelSelectors: [{matchLabels: {c: d}}]}";
     for (kind, spec, reason) in [
         ("Backup", "{uploaderConfig: {parallelFilesUpload: 4}}", "parallelFilesUpload is not supported"),
-        ("Backup", "{volumeGroupSnapshotLabelKey: example.com/group}", "no volume group snapshots"),
+        ("Backup", "{volumeGroupSnapshotLabelKey: a/b/c}", "must be a label key"),
         ("Backup", "{datamover: acme}", "only the built-in one"),
         ("Backup", selectors, "orLabelSelectors"),
         ("Restore", "{backupName: b, uploaderConfig: {parallelFilesDownload: 4}}", "parallelFilesDownload"),

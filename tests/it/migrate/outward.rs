@@ -14,7 +14,7 @@ fn save(lab: &Lab, store: &str, ns: &str, name: &str) -> Cmd {
     )
 }
 
-/// The names of the files in a folder that Velero 1.18 wrote, and Ark's claim.
+/// The names of the files in a folder that Velero 1.18 wrote, and the file that marks it as Ark's.
 fn veleros_layout(name: &str) -> Vec<String> {
     let files = std::fs::read_dir(repo("tests/fixtures/velero-1.18/backups/shop")).unwrap();
     let files = files.map(|file| file.unwrap().file_name().into_string().unwrap().replace("shop", name));

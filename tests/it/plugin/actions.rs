@@ -8,7 +8,7 @@ use super::*;
 
 const SAVED_AS: &str = "example.com/saved-as";
 
-impl Site {
+impl Fixture {
     /// A ConfigMap that the example's actions apply to, with its Secret.
     fn add_document(&self, name: &str) -> PathBuf {
         self.add("ConfigMap", name, json!({"example.com/document": "yes"}));
@@ -30,90 +30,100 @@ fn process_saving(log: &str, document: &str) -> Pid {
 
 #[test]
 fn actions_change_objects_bring_others_along_and_clean_up() {
-    let site = Site::new();
-    let document = site.add_document("plan");
-    site.add("Secret", "unrelated", json!({}));
-    let log = site.runner("backup", "b", labelled()).ok().text();
-    site.ark.cli("backup logs b --store").arg(site.ark.bucket.url()).ok().says("plugin example: saving document plan");
-    site.ark.cli(&format!("backup cat b configmaps/{}/plan", site.ns)).ok().says("plan@b");
+    let fixture = Fixture::new();
+    let document = fixture.add_document("plan");
+    fixture.add("Secret", "unrelated", json!({}));
+    let log = fixture.runner("backup", "b", labelled()).ok().text();
+    fixture
+        .ark
+        .cli("backup logs b --store")
+        .arg(fixture.ark.bucket.url())
+        .ok()
+        .says("plugin example: saving document plan");
+    fixture.ark.cli(&format!("backup cat b configmaps/{}/plan", fixture.ns)).ok().says("plan@b");
     let status = format!("/proc/{}/stat", process_saving(&log, "plan").as_raw_nonzero());
     wait_until("the plugin to end with its run", || fs::read_to_string(&status).map_or(true, |s| s.contains(") Z ")));
 
     fs::remove_file(&document).unwrap();
-    site.restorer("preview", "b", json!({"dryRun": true})).1.ok().says("a dry run does not call plugin");
+    fixture.restore_runner("preview", "b", json!({"dryRun": true})).1.ok().says("a dry run does not call plugin");
     assert!(!document.exists());
 
-    let (copy, restore) = site.restorer("r", "b", labelled());
+    let (copy, restore) = fixture.restore_runner("r", "b", labelled());
     restore.ok().says("operation plan of plugin example.com/documents has completed");
     assert_eq!(fs::read_to_string(&document).unwrap(), "text of plan");
-    let (map, secrets) = (site.lab.get("configmaps", &copy, "plan"), site.lab.list("secrets", &copy));
+    let (map, secrets) = (fixture.lab.get("configmaps", &copy, "plan"), fixture.lab.list("secrets", &copy));
     assert!(map["metadata"]["annotations"][SAVED_AS].is_null());
     let version = |object: &Value| object["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
     assert!(secrets.len() == 1 && version(&secrets[0]) < version(&map), "{secrets:?}");
 
-    assert_eq!(site.files("plan@"), ["plan@b"]);
-    site.runner("delete", "d", json!({"backupName": "b"})).ok();
-    assert_eq!(site.files("plan@"), [""; 0]);
+    assert_eq!(fixture.files("plan@"), ["plan@b"]);
+    fixture.runner("delete", "d", json!({"backupName": "b"})).ok();
+    assert_eq!(fixture.files("plan@"), [""; 0]);
 }
 
 #[test]
 fn a_run_waits_for_operations_and_cancels_those_it_gives_up_on() {
-    let site = Site::new();
-    let busy = site.add_document("plan").with_extension("busy");
+    let fixture = Fixture::new();
+    let busy = fixture.add_document("plan").with_extension("busy");
     fs::write(&busy, "").unwrap();
-    let mut backup = site.runner("backup", "b", labelled()).spawn();
+    let mut backup = fixture.runner("backup", "b", labelled()).spawn();
     backup.wait_for_log("operation plan of plugin example.com/documents has started");
-    site.lab.patch("configmaps", &site.ns, "plan", json!({"data": {"result": "written-meanwhile"}}));
+    fixture.lab.patch("configmaps", &fixture.ns, "plan", json!({"data": {"result": "written-meanwhile"}}));
     fs::remove_file(&busy).unwrap();
     let ended = backup.wait();
     assert!(ended.status.success(), "{ended}");
-    site.ark.cli(&format!("backup cat b configmaps/{}/plan", site.ns)).ok().says("written-meanwhile").says("plan@b");
+    fixture
+        .ark
+        .cli(&format!("backup cat b configmaps/{}/plan", fixture.ns))
+        .ok()
+        .says("written-meanwhile")
+        .says("plan@b");
 
     fs::write(&busy, "").unwrap();
-    let (_, restore) = site.restorer("r", "b", json!({"itemOperationTimeout": "1s"}));
+    let (_, restore) = fixture.restore_runner("r", "b", json!({"itemOperationTimeout": "1s"}));
     restore.fails().says("did not end within 1s (itemOperationTimeout): plan is busy");
-    assert_eq!((phase(&site.ark.get("restores", "r")), busy.exists()), ("PartiallyFailed", false));
+    assert_eq!((phase(&fixture.ark.get("restores", "r")), busy.exists()), ("PartiallyFailed", false));
 
     fs::write(&busy, "").unwrap();
-    let mut backup = site.runner("backup", "stopped", labelled()).spawn();
+    let mut backup = fixture.runner("backup", "stopped", labelled()).spawn();
     backup.wait_for_log("has started");
-    site.lab.patch("backups.ark.heptio.com", &site.ark.ns, "stopped", json!({"spec": {"cancel": true}}));
+    fixture.lab.patch("backups.ark.heptio.com", &fixture.ark.ns, "stopped", json!({"spec": {"cancel": true}}));
     backup.wait();
-    assert_eq!((phase(&site.ark.get("backups", "stopped")), busy.exists()), ("Cancelled", false));
+    assert_eq!((phase(&fixture.ark.get("backups", "stopped")), busy.exists()), ("Cancelled", false));
 }
 
 #[test]
 fn an_error_a_crash_and_a_hang_each_fail_only_their_object() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     for name in ["a-error", "b-crash", "c-hang"] {
-        fs::remove_file(site.add_document(name)).unwrap();
+        fs::remove_file(fixture.add_document(name)).unwrap();
     }
-    site.add_document("d-fine");
+    fixture.add_document("d-fine");
     // Reading a pipe that nobody writes to never ends.
-    Cmd::new("mkfifo", "b-crash c-hang").dir(&site.data).ok();
-    let mut backup = site.runner("backup", "b", labelled()).env("ARK_PLUGIN_TIMEOUT", "10s").spawn();
+    Cmd::new("mkfifo", "b-crash c-hang").dir(&fixture.data).ok();
+    let mut backup = fixture.runner("backup", "b", labelled()).env("ARK_PLUGIN_TIMEOUT", "10s").spawn();
     backup.wait_for_log("saving document b-crash in process");
     kill_process(process_saving(&backup.log(), "b-crash"), Signal::KILL).unwrap();
     backup.wait();
 
-    let backup = site.ark.get("backups", "b");
+    let backup = fixture.ark.get("backups", "b");
     assert_eq!((phase(&backup), &backup["status"]["errors"]), ("PartiallyFailed", &json!(3)), "{}", backup["status"]);
     let causes = [("a-error", "No such file"), ("b-crash", "it ended (signal: 9"), ("c-hang", "within 10s")];
     for ((name, cause), problem) in causes.iter().zip(backup["status"]["problems"].as_array().unwrap()) {
         let problem = problem.as_str().unwrap();
         assert!([name, "plugin example.com/documents", cause].iter().all(|part| problem.contains(part)), "{problem}");
     }
-    let saved = site.ark.cli("backup ls b").ok().says("d-fine");
+    let saved = fixture.ark.cli("backup ls b").ok().says("d-fine");
     assert!(!saved.stdout.contains("c-hang"), "{saved}");
 }
 
 #[test]
 fn a_deletion_does_not_begin_unless_its_actions_can_be_shown_the_archive() {
-    let site = Site::new();
-    site.runner("backup", "b", json!({})).ok();
-    let bucket = &site.ark.bucket;
+    let fixture = Fixture::new();
+    fixture.runner("backup", "b", json!({})).ok();
+    let bucket = &fixture.ark.bucket;
     bucket.delete(bucket.keys().iter().find(|key| key.ends_with("archive.tar.zst")).unwrap());
     let before = bucket.keys();
-    site.runner("delete", "d", json!({"backupName": "b"})).fails().says("needs the archive");
-    assert_eq!((phase(&site.ark.get("backups", "b")), bucket.keys()), ("Completed", before));
+    fixture.runner("delete", "d", json!({"backupName": "b"})).fails().says("needs the archive");
+    assert_eq!((phase(&fixture.ark.get("backups", "b")), bucket.keys()), ("Completed", before));
 }

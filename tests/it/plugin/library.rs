@@ -53,28 +53,28 @@ impl plugin::RestoreItemAction for ByName {
 
 #[test]
 fn the_traits_work_without_an_executable() {
-    let (site, action, copy) = (Site::new(), ByName::default(), unique("copy"));
+    let (fixture, action, copy) = (Fixture::new(), ByName::default(), unique("copy"));
     for name in ["unsaved", "mangled", "unrestored", "renamed"] {
-        site.add("ConfigMap", name, json!({"acted": "on"}));
+        fixture.add("ConfigMap", name, json!({"acted": "on"}));
     }
-    site.add("ConfigMap", "plain", json!({}));
+    fixture.add("ConfigMap", "plain", json!({}));
     let mut settings = ::ark::Settings::default();
     settings.plugins = Plugins::default()
         .backup_action("example.com/a", action.clone())
         .restore_action("example.com/a", action.clone());
 
-    site.ark.create("Backup", "b", json!({"includedNamespaces": [site.ns]}));
-    let pipeline = ::ark::backup::Pipeline::new(site.lab.client(), settings.clone());
-    let status = runtime().block_on(pipeline.execute(&site.ark.ns, "b")).unwrap().status.unwrap().run;
+    fixture.ark.create("Backup", "b", json!({"includedNamespaces": [fixture.ns]}));
+    let pipeline = ::ark::backup::Pipeline::new(fixture.lab.client(), settings.clone());
+    let status = runtime().block_on(pipeline.execute(&fixture.ark.ns, "b")).unwrap().status.unwrap().run;
     assert_eq!((status.phase(), status.errors), (Phase::PartiallyFailed, 1), "{status:?}");
     assert!(status.problems[0].contains("mangled: plugin example.com/a returned an object without"), "{status:?}");
 
-    site.ark.create("Restore", "r", json!({"backupName": "b", "namespaceMapping": {&site.ns: copy}}));
-    let pipeline = ::ark::restore::Pipeline::new(site.lab.client(), settings);
-    let restore = runtime().block_on(pipeline.execute(&site.ark.ns, "r")).unwrap();
+    fixture.ark.create("Restore", "r", json!({"backupName": "b", "namespaceMapping": {&fixture.ns: copy}}));
+    let pipeline = ::ark::restore::Pipeline::new(fixture.lab.client(), settings);
+    let restore = runtime().block_on(pipeline.execute(&fixture.ark.ns, "r")).unwrap();
     assert_eq!(restore.phase(), Phase::Completed, "{:?}", restore.status);
     let mut names: Vec<_> =
-        site.lab.list("configmaps", &copy).iter().map(|map| map["metadata"]["name"].clone()).collect();
+        fixture.lab.list("configmaps", &copy).iter().map(|map| map["metadata"]["name"].clone()).collect();
     names.retain(|name| name != "kube-root-ca.crt");
     assert_eq!((json!(names), action.0.load(Ordering::Relaxed)), (json!(["new-name", "plain"]), 2));
 }

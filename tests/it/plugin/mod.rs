@@ -1,7 +1,7 @@
 //! Plugins, through the example executable and through the library's traits.
 
 mod actions;
-mod disks;
+mod disk_snapshots;
 mod library;
 mod node;
 mod store;
@@ -20,7 +20,7 @@ fn example() -> PathBuf {
 }
 
 /// Ark with the example plugin, a folder for that plugin's data, and a namespace to back up.
-struct Site {
+struct Fixture {
     ark: Ark,
     lab: &'static Lab,
     plugins: PathBuf,
@@ -28,12 +28,13 @@ struct Site {
     ns: String,
 }
 
-impl Site {
+impl Fixture {
     fn new() -> Self {
         let lab = Lab::shared();
-        let site = Self { ark: lab.ark(), lab, plugins: lab.scratch(), data: lab.scratch(), ns: lab.namespace("plug") };
-        std::os::unix::fs::symlink(example(), site.plugins.join("example")).unwrap();
-        site
+        let fixture =
+            Self { ark: lab.ark(), lab, plugins: lab.scratch(), data: lab.scratch(), ns: lab.namespace("plug") };
+        std::os::unix::fs::symlink(example(), fixture.plugins.join("example")).unwrap();
+        fixture
     }
 
     fn with_plugins(&self, command: Cmd) -> Cmd {
@@ -41,21 +42,21 @@ impl Site {
     }
 
     /// Creates a Backup of the namespace, a Restore or a DeleteBackupRequest, and gives the command that runs it.
-    fn runner(&self, verb: &str, name: &str, mut spec: Value) -> Cmd {
-        let kind = match verb {
+    fn runner(&self, subcommand: &str, name: &str, mut spec: Value) -> Cmd {
+        let kind = match subcommand {
             "backup" => "Backup",
             "restore" => "Restore",
             _ => "DeleteBackupRequest",
         };
-        if verb == "backup" {
+        if subcommand == "backup" {
             spec["includedNamespaces"] = json!([self.ns]);
         }
         self.ark.create(kind, name, spec);
-        self.with_plugins(self.ark.runner(verb, name))
+        self.with_plugins(self.ark.runner(subcommand, name))
     }
 
     /// Restores the backup `from` into a new namespace, which it gives with the command.
-    fn restorer(&self, name: &str, from: &str, mut spec: Value) -> (String, Cmd) {
+    fn restore_runner(&self, name: &str, from: &str, mut spec: Value) -> (String, Cmd) {
         let copy = unique("copy");
         (spec["backupName"], spec["namespaceMapping"]) = (from.into(), json!({&self.ns: copy}));
         (copy, self.runner("restore", name, spec))
@@ -75,12 +76,12 @@ impl Site {
 
 #[test]
 fn a_folder_is_listed_and_what_is_no_plugin_is_named() {
-    let site = Site::new();
-    let list = || site.ark.cli("plugin get --plugin-dir").arg(&site.plugins).env("ARK_PLUGIN_TIMEOUT", "5s");
-    std::fs::write(site.plugins.join("README"), "not executable").unwrap();
+    let fixture = Fixture::new();
+    let list = || fixture.ark.cli("plugin get --plugin-dir").arg(&fixture.plugins).env("ARK_PLUGIN_TIMEOUT", "5s");
+    std::fs::write(fixture.plugins.join("README"), "not executable").unwrap();
     list().ok().says("example.com/folder").says("VolumeSnapshotter").says("RestoreItemActionV2");
 
-    let other = site.plugins.join("other");
+    let other = fixture.plugins.join("other");
     let with = |script: &str| {
         // Written by a child, so that no thread of this process can fork while holding the file open.
         Cmd::new("sh", "-c")
@@ -100,7 +101,7 @@ fn a_folder_is_listed_and_what_is_no_plugin_is_named() {
         list().fails().says("other").says(cause);
     }
     // It may have held an action, without which the backup would not be the one that was asked for.
-    site.runner("backup", "b", json!({})).fails().says("no licence");
-    assert_eq!(phase(&site.ark.get("backups", "b")), "Failed");
+    fixture.runner("backup", "b", json!({})).fails().says("no licence");
+    assert_eq!(phase(&fixture.ark.get("backups", "b")), "Failed");
     Cmd::new(example(), "").fails().says("plugin folder");
 }

@@ -1,4 +1,4 @@
-//! A restored application is whole: linked, owned, and not held up by its own gates.
+//! A restored application is whole: linked, owned, and not held up by its own webhooks.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +27,7 @@ fn owners_are_linked_to_their_new_uids_and_status_comes_back_on_request() {
     lab.create(object("v1", "Secret", &ns, "owned", owners));
     deploy(lab, &ns);
 
-    Shelf::of(lab, &ns)
+    BackupFolder::of(lab, &ns)
         .restore(&format!("--namespace-mappings {ns}:{copy} --status-include-resources thg"))
         .completed();
 
@@ -49,7 +49,7 @@ fn server_side_apply_carries_on_without_a_conflict() {
     };
     apply(&ns, "helm", json!({"a": "1", "dropped": "1"})).ok();
     apply(&ns, "flux", json!({"b": "1"})).ok();
-    Shelf::of(lab, &ns).restore(&format!("--namespace-mappings {ns}:{copy}")).completed();
+    BackupFolder::of(lab, &ns).restore(&format!("--namespace-mappings {ns}:{copy}")).completed();
 
     apply(&copy, "helm", json!({"a": "2"})).ok();
     assert_eq!(lab.get("configmaps", &copy, "shared")["data"], json!({"a": "2", "b": "1"}));
@@ -74,13 +74,14 @@ fn a_copy_beside_its_original_shares_what_it_must_and_takes_nothing() {
         json!({"spec": {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30041}]}}),
     ));
     let hook = lab.create(webhook(&ns, &ns, "never"));
-    let shelf = Shelf::new(lab);
-    shelf.backup(&format!(
+    let backups = BackupFolder::new(lab);
+    backups.backup(&format!(
         "--include-namespaces {ns} --include-cluster-scoped-resources validatingwebhookconfigurations"
     ));
 
     let only = format!("--only */{ns}/*,clusterrolebindings/{ns},validatingwebhookconfigurations/{ns}");
-    let restored = shelf.restore(&format!("--namespace-mappings {ns}:{copy} --existing-resource-policy update {only}"));
+    let restored =
+        backups.restore(&format!("--namespace-mappings {ns}:{copy} --existing-resource-policy update {only}"));
     assert!(restored.output.status.success(), "{}", restored.output);
     assert_eq!(
         restored.with(&["warning", "differs"]),
@@ -97,19 +98,19 @@ fn a_terminating_namespace_is_awaited_and_its_finalizer_named() {
     let lab = Lab::shared();
     let ns = lab.namespace("held");
     lab.create(config_map(&ns, "plain", ""));
-    let shelf = Shelf::of(lab, &ns);
+    let backups = BackupFolder::of(lab, &ns);
     lab.create(object("v1", "Secret", &ns, "held", json!({"metadata": {"finalizers": ["example.com/hold"]}})));
     lab.delete("namespaces", "", &ns);
     lab.wait_condition("namespaces", "", &ns, "NamespaceFinalizersRemaining");
 
     let restored =
-        shelf.restore_with("", |command| command.env("ARK_RESOURCE_TIMEOUT", "1s")).fails("example.com/hold");
+        backups.restore_with("", |command| command.env("ARK_RESOURCE_TIMEOUT", "1s")).fails("example.com/hold");
     assert!(restored.with(&["failed"]).iter().any(|line| line.starts_with("configmaps/plain: its namespace")));
 
-    let mut patient = shelf.command("patient", "").spawn();
-    patient.wait_for_log(&format!("for the old namespaces/{ns} to go"));
+    let mut waiting = backups.command("patient", "").spawn();
+    waiting.wait_for_log(&format!("for the old namespaces/{ns} to go"));
     lab.patch("secrets", &ns, "held", json!({"metadata": {"finalizers": null}}));
-    assert!(patient.wait().status.success());
+    assert!(waiting.wait().status.success());
     assert!(lab.find("configmaps", &ns, "plain").is_some());
 }
 
@@ -122,13 +123,13 @@ fn a_restore_that_is_killed_and_run_again_finishes_without_duplicates() {
     for number in 0..60 {
         lab.create(object("v1", "Secret", &ns, &format!("owned-{number}"), owners.clone()));
     }
-    let (shelf, flags) = (Shelf::of(lab, &ns), format!("--namespace-mappings {ns}:{copy}"));
+    let (backups, flags) = (BackupFolder::of(lab, &ns), format!("--namespace-mappings {ns}:{copy}"));
 
-    let mut first = shelf.command("killed", &flags).spawn();
+    let mut first = backups.command("killed", &flags).spawn();
     wait_until("the first Secrets", || !lab.list("secrets", &copy).is_empty());
     first.signal(Signal::KILL);
     first.wait();
-    shelf.restore(&flags).completed();
+    backups.restore(&flags).completed();
 
     lab.wait_for("deployments", &copy, "web", |web| web["status"]["replicas"] == 2);
     let kinds = ["deployments", "replicasets", "pods", "secrets"];
@@ -144,7 +145,7 @@ fn what_is_refused_at_first_is_tried_again() {
     pod["spec"]["serviceAccountName"] = "late".into();
     lab.create(pod);
     let backwards = |command: Cmd| command.env("ARK_RESTORE_RESOURCE_PRIORITIES", "po,-,sa");
-    Shelf::of(lab, &ns).restore_with(&format!("--namespace-mappings {ns}:{copy}"), backwards).completed();
+    BackupFolder::of(lab, &ns).restore_with(&format!("--namespace-mappings {ns}:{copy}"), backwards).completed();
     assert_eq!(names(&lab.list("pods", &copy)), ["early"]);
 }
 
@@ -155,7 +156,8 @@ fn a_pod_that_admission_refuses_is_an_error_though_its_controller_is_restored() 
     deploy(lab, &ns);
     let level = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     lab.patch("namespaces", "", &ns, level);
-    let restored = Shelf::of(lab, &ns).restore(&format!("--namespace-mappings {ns}:{copy}")).fails("PodSecurity");
+    let restored =
+        BackupFolder::of(lab, &ns).restore(&format!("--namespace-mappings {ns}:{copy}")).fails("PodSecurity");
     assert_eq!(restored.with(&["failed"]).len(), 2);
     assert!(lab.find("deployments", &copy, "web").is_some());
     lab.delete("namespaces", "", &copy);
@@ -170,25 +172,25 @@ fn filters_choose_objects_and_a_name_that_matches_nothing_is_an_error() {
     lab.create(labelled);
     lab.create(config_map(&ns, "plain", ""));
     lab.create(object("v1", "Secret", &ns, "plain", json!({})));
-    let shelf = Shelf::of(lab, &ns);
+    let backups = BackupFolder::of(lab, &ns);
     for (flags, expected) in [
         ("--selector pick=me", "configmaps/labelled"),
         ("--include-resources secret", "secrets/plain"),
         (&format!("--only cm/{ns}/pl*"), "configmaps/plain"),
     ] {
         let copy = unique("copy");
-        let written = shelf.restore(&format!("--namespace-mappings {ns}:{copy} {flags}")).completed().written();
+        let written = backups.restore(&format!("--namespace-mappings {ns}:{copy} {flags}")).completed().written();
         assert_eq!(BTreeSet::from_iter(written), [expected.to_owned(), format!("namespaces/{copy}")].into());
     }
-    shelf.restore("--include-namespaces typo").fails("holds no namespace typo");
-    shelf.restore(&format!("--only secrets/{ns}/typo")).fails("matches secrets/");
-    for slip in [format!("secrets/{ns}/plian"), "secret/plain".to_owned()] {
-        shelf.restore(&format!("--only {slip}")).fails(&format!("did you mean secrets/{ns}/plain?"));
+    backups.restore("--include-namespaces typo").fails("holds no namespace typo");
+    backups.restore(&format!("--only secrets/{ns}/typo")).fails("matches secrets/");
+    for typo in [format!("secrets/{ns}/plian"), "secret/plain".to_owned()] {
+        backups.restore(&format!("--only {typo}")).fails(&format!("did you mean secrets/{ns}/plain?"));
     }
-    shelf.restore(&format!("--namespace-mappings x{ns}:copy")).fails(&format!("did you mean {ns}?"));
-    shelf.restore("--include-resources secrest").fails("includedResources names secrest");
+    backups.restore(&format!("--namespace-mappings x{ns}:copy")).fails(&format!("did you mean {ns}?"));
+    backups.restore("--include-resources secrest").fails("includedResources names secrest");
     lab.delete("secrets", &ns, "plain");
-    shelf.restore("--namespace-mappings typo:copy").fails("namespaceMapping names typo");
+    backups.restore("--namespace-mappings typo:copy").fails("namespaceMapping names typo");
     assert!(lab.find("secrets", &ns, "plain").is_none());
-    shelf.restore("--include-resources nodes").fails("never restored");
+    backups.restore("--include-resources nodes").fails("never restored");
 }

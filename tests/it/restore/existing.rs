@@ -29,17 +29,17 @@ fn restoring_over_an_unchanged_application_writes_nothing() {
     for number in 0..12 {
         lab.create(config_map(&ns, &format!("map-{number}"), "old"));
     }
-    let shelf = Shelf::of(lab, &ns);
+    let backups = BackupFolder::of(lab, &ns);
     let kinds = ["configmaps", "services", "serviceaccounts", "pods"];
     let before = versions(lab, &ns, &kinds);
     for policy in ["none", "update", "recreate"] {
-        assert_eq!(shelf.restore(&format!("--existing-resource-policy {policy}")).completed().written(), [""; 0]);
+        assert_eq!(backups.restore(&format!("--existing-resource-policy {policy}")).completed().written(), [""; 0]);
     }
     assert_eq!(versions(lab, &ns, &kinds), before);
 
     lab.delete("configmaps", &ns, "map-1");
     lab.patch("configmaps", &ns, "map-2", json!({"data": {"key": "new"}}));
-    let written = shelf.restore("--existing-resource-policy update").completed().written();
+    let written = backups.restore("--existing-resource-policy update").completed().written();
     assert_eq!(written, ["configmaps/map-1", "configmaps/map-2: data.key"]);
 }
 
@@ -48,7 +48,7 @@ fn pods_that_a_running_controller_has_replaced_are_not_brought_back() {
     let lab = Lab::shared();
     let ns = lab.namespace("rolled");
     deploy(lab, &ns);
-    let shelf = Shelf::of(lab, &ns);
+    let backups = BackupFolder::of(lab, &ns);
     let spec =
         json!({"revisionHistoryLimit": 0, "replicas": 0, "template": {"metadata": {"annotations": {"rolled": "yes"}}}});
     let old_set = names(&lab.list("replicasets", &ns))[0].to_owned();
@@ -56,7 +56,7 @@ fn pods_that_a_running_controller_has_replaced_are_not_brought_back() {
     lab.wait_gone("replicasets", &ns, &old_set);
     wait_until("the old pods to go", || lab.list("pods", &ns).is_empty());
 
-    let restored = shelf.restore("");
+    let restored = backups.restore("");
     assert_eq!(restored.written(), [""; 0]);
     assert!(matches!(&restored.with(&["differs"])[..], [only] if only.starts_with("deployments.apps/web")));
 }
@@ -65,7 +65,7 @@ fn pods_that_a_running_controller_has_replaced_are_not_brought_back() {
 fn each_policy_goes_as_far_as_it_may() {
     let lab = Lab::shared();
     let ns = lab.namespace("policy");
-    let claim = |mode: &str| {
+    let pvc = |mode: &str| {
         let spec =
             json!({"accessModes": [mode], "storageClassName": "none", "resources": {"requests": {"storage": "1Gi"}}});
         object("v1", "PersistentVolumeClaim", &ns, "data", json!({"spec": spec}))
@@ -75,8 +75,8 @@ fn each_policy_goes_as_far_as_it_may() {
     let owners =
         |owner: &Value| json!([{"apiVersion": "v1", "kind": "Secret", "name": "db", "uid": owner["metadata"]["uid"]}]);
     lab.create(object("v1", "ConfigMap", &ns, "dependent", json!({"metadata": {"ownerReferences": owners(&owner)}})));
-    lab.create(claim("ReadWriteOnce"));
-    let shelf = Shelf::of(lab, &ns);
+    lab.create(pvc("ReadWriteOnce"));
+    let backups = BackupFolder::of(lab, &ns);
 
     lab.patch("configmaps", &ns, "settings", json!({"data": {"key": "new", "added": "new"}}));
     lab.patch("configmaps", &ns, "dependent", json!({"metadata": {"ownerReferences": null}}));
@@ -86,17 +86,17 @@ fn each_policy_goes_as_far_as_it_may() {
         lab.patch("configmaps", &ns, "dependent", json!({"metadata": {"ownerReferences": owners(&new_owner)}}));
     lab.delete("persistentvolumeclaims", &ns, "data");
     lab.wait_gone("persistentvolumeclaims", &ns, "data");
-    let new_claim = lab.create(claim("ReadWriteMany"));
+    let new_pvc = lab.create(pvc("ReadWriteMany"));
 
-    let none = shelf.restore("");
+    let none = backups.restore("");
     assert!(none.output.status.success() && none.written().is_empty(), "{}", none.output);
     assert_eq!(none.with(&["differs"]).len(), 3);
 
-    let update = shelf.restore("--existing-resource-policy update").fails("recreate would replace it");
+    let update = backups.restore("--existing-resource-policy update").fails("recreate would replace it");
     assert_eq!(update.with(&["failed"]).len(), 2);
     assert_eq!(lab.get("configmaps", &ns, "settings")["data"], json!({"key": "old"}));
 
-    let recreate = shelf.restore("--existing-resource-policy recreate").fails("never deletes");
+    let recreate = backups.restore("--existing-resource-policy recreate").fails("never deletes");
     assert_eq!(recreate.written(), ["secrets/db: data.password"]);
     let restored = lab.get("secrets", &ns, "db");
     assert_eq!(restored["data"], owner["data"]);
@@ -105,7 +105,7 @@ fn each_policy_goes_as_far_as_it_may() {
         (&kept["metadata"]["uid"], &kept["metadata"]["ownerReferences"]),
         (&dependent["metadata"]["uid"], &owners(&restored))
     );
-    assert_eq!(lab.get("persistentvolumeclaims", &ns, "data")["metadata"]["uid"], new_claim["metadata"]["uid"]);
+    assert_eq!(lab.get("persistentvolumeclaims", &ns, "data")["metadata"]["uid"], new_pvc["metadata"]["uid"]);
 }
 
 #[test]
@@ -117,13 +117,13 @@ fn an_update_gives_a_custom_resource_its_nulls_and_empty_lists_back() {
     lab.create(crd(&group));
     let spec = json!({"a/b": null, "tolerations": [], "sources": [{"tag": 1, "limits": null, "args": []}]});
     lab.create(object(&format!("{group}/v1"), "Thing", &ns, "app", json!({"spec": spec})));
-    let shelf = Shelf::of(lab, &ns);
+    let backups = BackupFolder::of(lab, &ns);
     for drift in [json!({"a/b": null}), json!({"tolerations": null}), json!({"a/b": 1, "sources": [{"tag": 2}]})] {
         assert_ne!(lab.patch(&things, &ns, "app", json!({"spec": drift}))["spec"], spec);
-        assert_eq!(shelf.restore("--existing-resource-policy update").completed().written().len(), 1, "{drift}");
+        assert_eq!(backups.restore("--existing-resource-policy update").completed().written().len(), 1, "{drift}");
         assert_eq!(lab.get(&things, &ns, "app")["spec"], spec, "{drift}");
     }
-    assert_eq!(shelf.restore("--existing-resource-policy update").completed().written(), [""; 0]);
+    assert_eq!(backups.restore("--existing-resource-policy update").completed().written(), [""; 0]);
 }
 
 #[test]
@@ -135,13 +135,14 @@ fn the_default_roles_of_another_release_replace_this_ones_only_if_they_are_named
         object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &name, json!({"metadata": metadata, "rules": rules}))
     };
     let live = lab.create(role(json!(["list", "watch"])));
-    let shelf = Shelf::forged(lab, &[("clusterroles.rbac.authorization.k8s.io", role(json!(["list"])))]);
+    let backups = BackupFolder::forged(lab, &[("clusterroles.rbac.authorization.k8s.io", role(json!(["list"])))]);
+    backups.cli("backup sign first --confirm").ok();
     for policy in ["none", "update"] {
-        let output = shelf.command(policy, &format!("--existing-resource-policy {policy}")).ok();
+        let output = backups.command(policy, &format!("--existing-resource-policy {policy}")).ok();
         assert!(!output.text().contains("warning"), "{output}");
     }
     assert_eq!(lab.get("clusterroles", "", &name), live);
-    shelf.command("named", &format!("--existing-resource-policy update --only clusterroles/{name}")).ok();
+    backups.command("named", &format!("--existing-resource-policy update --only clusterroles/{name}")).ok();
     assert_eq!(lab.get("clusterroles", "", &name)["rules"][0]["verbs"], json!(["list"]));
 }
 
@@ -150,14 +151,16 @@ fn nothing_is_deleted_for_a_replacement_that_would_be_refused() {
     let lab = Lab::shared();
     let ns = lab.namespace("replace");
     let live = lab.create(secret(&ns, "live", true));
-    let shelf =
-        Shelf::forged(lab, &[("secrets", object("v1", "Secret", &ns, "db", json!({"data": {"bad key": "eA=="}})))]);
-    shelf.restore("--existing-resource-policy recreate").fails("so it was not deleted");
+    let backups = BackupFolder::forged(
+        lab,
+        &[("secrets", object("v1", "Secret", &ns, "db", json!({"data": {"bad key": "eA=="}})))],
+    );
+    backups.restore("--existing-resource-policy recreate").fails("so it was not deleted");
     assert_eq!(lab.get("secrets", &ns, "db"), live);
 }
 
 #[test]
-fn a_workload_that_owns_a_claim_is_not_recreated_until_it_lets_go() {
+fn a_workload_that_owns_a_pvc_is_not_recreated_until_it_lets_go() {
     let lab = Lab::shared();
     let ns = lab.namespace("owner");
     let uid = lab.create(deployment(&ns, "live"))["metadata"]["uid"].take();
@@ -170,18 +173,18 @@ fn a_workload_that_owns_a_claim_is_not_recreated_until_it_lets_go() {
         "data",
         json!({"metadata": {"ownerReferences": owners}, "spec": spec}),
     ));
-    let shelf = Shelf::forged(lab, &[("deployments.apps", deployment(&ns, "saved"))]);
+    let backups = BackupFolder::forged(lab, &[("deployments.apps", deployment(&ns, "saved"))]);
 
-    shelf.restore("--existing-resource-policy recreate").fails("claim data would go with it");
+    backups.restore("--existing-resource-policy recreate").fails("PVC data would go with it");
     assert_eq!(lab.get("deployments", &ns, "web")["metadata"]["uid"], uid);
 
     lab.patch("persistentvolumeclaims", &ns, "data", json!({"metadata": {"ownerReferences": null}}));
-    shelf.command("again", "--existing-resource-policy recreate").ok();
+    backups.command("again", "--existing-resource-policy recreate").ok();
     assert_eq!(lab.get("deployments", &ns, "web")["spec"]["selector"]["matchLabels"]["app"], "saved");
 }
 
 #[test]
-fn recreating_a_workload_names_the_ephemeral_claims_that_go_with_its_pods() {
+fn recreating_a_workload_names_the_ephemeral_pvcs_that_go_with_its_pods() {
     let lab = Lab::shared();
     let ns = lab.namespace("ephemeral");
     let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "none", "resources": {"requests": {"storage": "1Gi"}}});
@@ -189,19 +192,19 @@ fn recreating_a_workload_names_the_ephemeral_claims_that_go_with_its_pods() {
     live["spec"]["template"]["spec"]["volumes"] =
         json!([{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}}]);
     lab.create(live);
-    wait_until("the pods' claims", || lab.list("persistentvolumeclaims", &ns).len() == 2);
-    let claims = lab.list("persistentvolumeclaims", &ns);
-    let warning = format!("ephemeral claims, which go with their pods: {}", names(&claims).join(", "));
-    let shelf = Shelf::forged(lab, &[("deployments.apps", deployment(&ns, "saved"))]);
-    shelf.command("look", "--existing-resource-policy recreate --dry-run").ok().says(&warning);
+    wait_until("the pods' PVCs", || lab.list("persistentvolumeclaims", &ns).len() == 2);
+    let pvcs = lab.list("persistentvolumeclaims", &ns);
+    let warning = format!("ephemeral PVCs, which go with their pods: {}", names(&pvcs).join(", "));
+    let backups = BackupFolder::forged(lab, &[("deployments.apps", deployment(&ns, "saved"))]);
+    backups.command("look", "--existing-resource-policy recreate --dry-run").ok().says(&warning);
 
-    // A pod may also own a claim that is not one of its ephemeral volumes.
-    let kept = json!({"metadata": {"ownerReferences": claims[0]["metadata"]["ownerReferences"]}, "spec": spec});
+    // A pod may also own a PVC that is not one of its ephemeral volumes.
+    let kept = json!({"metadata": {"ownerReferences": pvcs[0]["metadata"]["ownerReferences"]}, "spec": spec});
     lab.create(object("v1", "PersistentVolumeClaim", &ns, "kept", kept));
-    shelf.restore("--existing-resource-policy recreate").fails("claim kept would go with it");
+    backups.restore("--existing-resource-policy recreate").fails("PVC kept would go with it");
 
     lab.patch("persistentvolumeclaims", &ns, "kept", json!({"metadata": {"ownerReferences": null}}));
-    shelf.command("again", "--existing-resource-policy recreate").ok().says(&warning);
+    backups.command("again", "--existing-resource-policy recreate").ok().says(&warning);
     assert_eq!(lab.get("deployments", &ns, "web")["spec"]["selector"]["matchLabels"]["app"], "saved");
 }
 
@@ -212,9 +215,10 @@ fn a_cancel_between_a_delete_and_its_create_is_reported() {
     let mut held = secret(&ns, "live", true);
     held["metadata"]["finalizers"] = json!(["example.com/hold"]);
     lab.create(held);
-    let shelf = Shelf::forged(lab, &[("secrets", object("v1", "Secret", &ns, "db", json!({"data": {"a": "eA=="}})))]);
+    let backups =
+        BackupFolder::forged(lab, &[("secrets", object("v1", "Secret", &ns, "db", json!({"data": {"a": "eA=="}})))]);
 
-    let mut restore = shelf.command("gap", "--existing-resource-policy recreate").spawn();
+    let mut restore = backups.command("gap", "--existing-resource-policy recreate").spawn();
     lab.wait_for("secrets", &ns, "db", |db| db["metadata"]["deletionTimestamp"].is_string());
     restore.signal(Signal::INT);
     restore.wait().says("Cancelled").says("stopped before it was created again");
@@ -227,8 +231,8 @@ fn a_refused_patch_does_not_quote_the_secret() {
     let ns = lab.namespace("quote");
     let live = lab.create(secret(&ns, "live-marker", false));
     let data = json!({"password": live["data"]["password"], "other": "plain-marker!"});
-    let shelf = Shelf::forged(lab, &[("secrets", object("v1", "Secret", &ns, "db", json!({"data": data})))]);
-    let said = shelf.command("quote", "--existing-resource-policy update").fails().says("illegal base64").text();
+    let backups = BackupFolder::forged(lab, &[("secrets", object("v1", "Secret", &ns, "db", json!({"data": data})))]);
+    let said = backups.command("quote", "--existing-resource-policy update").fails().says("illegal base64").text();
     assert!(!said.contains("marker") && !said.contains(data["password"].as_str().unwrap()), "{said}");
 }
 
@@ -243,9 +247,9 @@ fn allocated_ports_are_kept_on_request() {
         "web",
         json!({"spec": {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30042}]}}),
     );
-    let shelf = Shelf::forged(lab, &[("services", service)]);
+    let backups = BackupFolder::forged(lab, &[("services", service)]);
     for (flags, kept) in [("", false), ("--preserve-nodeports", true)] {
-        shelf.command(&unique("ports"), flags).ok();
+        backups.command(&unique("ports"), flags).ok();
         assert_eq!(lab.get("services", &ns, "web")["spec"]["ports"][0]["nodePort"] == 30042, kept);
         lab.delete("services", &ns, "web");
     }
@@ -262,7 +266,7 @@ fn a_dry_run_shows_the_plan_and_writes_nothing() {
     lab.create(object("v1", "Pod", &ns, "refused", template("refused")));
     lab.create(object("v1", "Event", &ns, "noise", json!({"involvedObject": {"namespace": ns}})));
     lab.wait_for("configmaps", &ns, "kube-root-ca.crt", |_| true);
-    let shelf = Shelf::of(lab, &ns);
+    let backups = BackupFolder::of(lab, &ns);
     lab.patch("configmaps", &ns, "changed", json!({"data": {"key": "new"}}));
     lab.patch("secrets", &ns, "db", json!({"stringData": {"password": "new-marker"}}));
     lab.delete("configmaps", &ns, "deleted");
@@ -276,7 +280,7 @@ fn a_dry_run_shows_the_plan_and_writes_nothing() {
     let kinds = ["configmaps", "secrets", "pods"];
     let before = versions(lab, &ns, &kinds);
 
-    let plan = shelf.command("look", "--dry-run --existing-resource-policy update").fails();
+    let plan = backups.command("look", "--dry-run --existing-resource-policy update").fails();
     for line in [
         format!("+ create    configmaps/{ns}/deleted\n"),
         format!("  unchanged configmaps/{ns}/same\n"),
@@ -289,10 +293,10 @@ fn a_dry_run_shows_the_plan_and_writes_nothing() {
         assert!(plan.stdout.contains(&line), "expected {line:?} in {plan}");
     }
     assert_eq!(versions(lab, &ns, &kinds), before);
-    assert!(!shelf.dir.join("plugins/ark/restores").exists());
+    assert!(!backups.dir.join("plugins/ark/restores").exists());
 
     let copy = unique("copy");
-    let elsewhere = shelf.command("look", &format!("--dry-run --namespace-mappings {ns}:{copy}"));
+    let elsewhere = backups.command("look", &format!("--dry-run --namespace-mappings {ns}:{copy}"));
     elsewhere
         .env("CLICOLOR_FORCE", "1")
         .ok()

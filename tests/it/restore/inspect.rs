@@ -9,27 +9,27 @@ fn a_backup_can_be_listed_read_and_compared() {
     lab.create(config_map(&ns, "changed", "one\ntwo\nthree\n"));
     lab.create(config_map(&ns, "removed", "old"));
     lab.create(object("v1", "Secret", &ns, "db", json!({"stringData": {"password": "old"}})));
-    let shelf = Shelf::of(lab, &ns);
+    let backups = BackupFolder::of(lab, &ns);
 
-    let listed = shelf.cli("backup ls first secret ns").ok();
+    let listed = backups.cli("backup ls first secret ns").ok();
     assert_eq!(listed.stdout, format!("namespaces/{ns}\nsecrets/{ns}/db\n"));
-    assert_eq!(shelf.cli("backup ls first --summary -o json").ok().json()["secrets"], 1);
+    assert_eq!(backups.cli("backup ls first --summary -o json").ok().json()["secrets"], 1);
     assert_eq!(
-        shelf.cli(&format!("backup cat first cm/{ns}/removed -o json")).ok().json(),
+        backups.cli(&format!("backup cat first cm/{ns}/removed -o json")).ok().json(),
         lab.get("configmaps", &ns, "removed")
     );
-    shelf
+    backups
         .cli(&format!("backup cat first cm/{ns}/remvoed"))
         .fails()
         .says(&format!("did you mean configmaps/{ns}/removed"));
-    shelf.cli("backup cat first configmaps").fails().says("resource/namespace/name");
-    assert_eq!(shelf.cli("backup diff first -o json").ok().json(), json!([]));
+    backups.cli("backup cat first configmaps").fails().says("resource/namespace/name");
+    assert_eq!(backups.cli("backup diff first -o json").ok().json(), json!([]));
 
     lab.patch("configmaps", &ns, "changed", json!({"data": {"key": "one\n2\u{1b}[2J\nthree\n"}}));
     lab.patch("secrets", &ns, "db", json!({"stringData": {"password": "new"}}));
     lab.delete("configmaps", &ns, "removed");
     lab.create(object("v1", "PodTemplate", &ns, "added", json!({"template": template("a")})));
-    shelf.cli(&format!("backup create second --include-namespaces {ns}")).ok();
+    backups.cli(&format!("backup create second --include-namespaces {ns}")).ok();
 
     let expected = format!(
         r#"~ changed   configmaps/{ns}/changed
@@ -45,26 +45,26 @@ fn a_backup_can_be_listed_read_and_compared() {
 1 added, 1 removed, 2 changed, 2 the same.
 "#
     );
-    assert_eq!(shelf.cli("backup diff first second").ok().stdout, expected);
-    assert_eq!(shelf.cli("backup diff first").ok().stdout, expected);
-    assert_eq!(shelf.cli("backup diff first second --only secrets -o json").ok().json().as_array().unwrap().len(), 1);
+    assert_eq!(backups.cli("backup diff first second").ok().stdout, expected);
+    assert_eq!(backups.cli("backup diff first").ok().stdout, expected);
+    assert_eq!(backups.cli("backup diff first second --only secrets -o json").ok().json().as_array().unwrap().len(), 1);
 }
 
 #[test]
 fn a_diff_shows_a_new_namespace_that_the_backups_pattern_would_take() {
     let lab = Lab::shared();
     let ns = lab.namespace("pattern");
-    let shelf = Shelf::of(lab, &ns);
+    let backups = BackupFolder::of(lab, &ns);
     let create = |name: &str| {
         lab.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
         lab.create(config_map(name, "settings", "new"));
     };
     create(&format!("{ns}-old"));
-    shelf.cli(&format!("backup create all --include-namespaces {ns}-* --include-resources cm")).ok();
+    backups.cli(&format!("backup create all --include-namespaces {ns}-* --include-resources cm")).ok();
     create(&format!("{ns}-new"));
     let added =
         format!("+ added     configmaps/{ns}-new/settings\n+ added     namespaces/{ns}-new\n2 added, 0 removed");
-    shelf.cli("backup diff all").ok().says(&added);
+    backups.cli("backup diff all").ok().says(&added);
 }
 
 #[test]

@@ -1,15 +1,15 @@
 //! Restores, against a real API server and its controllers. Most go through direct mode and a folder.
 
-mod changes;
 mod converge;
 mod existing;
+mod finding_the_backup;
 mod inspect;
-mod needs;
-mod old;
-mod rules;
-mod servers;
-mod sources;
+mod modifiers;
+mod old_formats;
+mod quotas;
+mod related_objects;
 mod volumes;
+pub mod webhooks_and_apiservices;
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// A folder of backups. Its first backup is called `first`, and is the one that is restored.
-pub struct Shelf {
+pub struct BackupFolder {
     lab: Lab,
     dir: PathBuf,
 }
@@ -31,22 +31,22 @@ pub struct Restored {
     records: Vec<Value>,
 }
 
-impl Shelf {
+impl BackupFolder {
     pub fn new(lab: &Lab) -> Self {
         Self { lab: lab.clone(), dir: lab.scratch() }
     }
 
-    /// A shelf with a backup of one namespace.
+    /// A folder with a backup of one namespace.
     fn of(lab: &Lab, namespace: &str) -> Self {
-        let shelf = Self::new(lab);
-        shelf.backup(&format!("--include-namespaces {namespace}"));
-        shelf
+        let backups = Self::new(lab);
+        backups.backup(&format!("--include-namespaces {namespace}"));
+        backups
     }
 
-    /// A shelf with a backup in Velero's format, of objects that no present cluster would hold.
+    /// A folder with a backup in Velero's format, of objects that no present cluster would hold.
     fn forged(lab: &Lab, objects: &[(&str, Value)]) -> Self {
-        let shelf = Self::new(lab);
-        let folder = shelf.dir.join("backups/first");
+        let backups = Self::new(lab);
+        let folder = backups.dir.join("backups/first");
         std::fs::create_dir_all(&folder).unwrap();
         let record = json!({
             "apiVersion": "velero.io/v1", "kind": "Backup", "metadata": {"name": "first"},
@@ -65,7 +65,7 @@ impl Shelf {
             tar.append_data(&mut header, path, json.as_bytes()).unwrap();
         }
         tar.into_inner().unwrap().finish().unwrap();
-        shelf
+        backups
     }
 
     fn cli(&self, words: &str) -> Cmd {
@@ -100,7 +100,10 @@ impl Restored {
     #[track_caller]
     pub fn completed(self) -> Self {
         assert!(self.output.status.success() && !self.records.is_empty(), "{}", self.output);
-        assert_eq!(self.with(&["warning", "differs"]), [""; 0], "{}", self.output);
+        let mut warnings = self.with(&["warning", "differs"]);
+        // Nothing in a folder of another program's backups is signed.
+        warnings.retain(|warning| !warning.contains("nothing in its location is signed"));
+        assert_eq!(warnings, [""; 0], "{}", self.output);
         self
     }
 

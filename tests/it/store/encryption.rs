@@ -38,7 +38,9 @@ fn backing_up_needs_no_private_key_and_restoring_needs_a_right_one() {
         let content = ark.bucket.get(&key);
         let readable = String::from_utf8_lossy(&content);
         assert!(
-            key.ends_with("/backup.json") || key.ends_with(".age") && readable.starts_with("age-encryption.org/v1"),
+            key.ends_with("/backup.json")
+                || key.contains("/signers/")
+                || key.ends_with(".age") && readable.starts_with("age-encryption.org/v1"),
             "{key}"
         );
         assert!(!readable.contains(MARKER) && !readable.contains("settings"), "{key}");
@@ -59,7 +61,7 @@ fn the_documented_recipe_recovers_objects_with_stock_tools() {
     direct(folder.join("bucket"), &format!("{} --recipient {recipient}", create_words("shop", &namespace))).ok();
     direct(folder.join("bucket"), "backup ls shop").fails().says("--identity");
 
-    let page = std::fs::read_to_string(repo("docs/encryption.md")).unwrap();
+    let page = std::fs::read_to_string(repo("docs/reference/storage-format.md")).unwrap();
     let recipe = page.split("### Objects").nth(1).and_then(|rest| rest.split("```").nth(1)).unwrap();
     Cmd::new("bash", "-euo pipefail -c").arg(recipe.trim_start_matches("sh")).dir(&folder).ok();
 

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Uploads a fixture under `prefix`, moving each file as `place` says.
-fn upload(bucket: &Bucket, fixture: &str, place: impl Fn(&str) -> String) {
+pub(super) fn upload(bucket: &Bucket, fixture: &str, place: impl Fn(&str) -> String) {
     let root = repo("tests/fixtures").join(fixture);
     for file in files_under(&root) {
         bucket.put(&place(file.strip_prefix(&root).unwrap().to_str().unwrap()), std::fs::read(&file).unwrap());

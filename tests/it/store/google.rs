@@ -1,112 +1,94 @@
-//! Google Cloud Storage, against a stand-in: no emulator that can be installed speaks the XML API that Ark uses.
-//! It shows that Ark sends the documented requests, not that Google accepts them. Signatures are not checked.
+//! Google Cloud Storage, against `fake-gcs-server` and a stand-in for Google's token services.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use axum::body::Bytes;
-use axum::extract::DefaultBodyLimit;
-use axum::response::{IntoResponse, Response};
+use http::StatusCode;
 use http::request::Parts;
-use http::{Method, StatusCode};
 
-use super::providers::{ark_at, serve, whole_life};
+use super::internet::{Internet, field, header};
+use super::providers::{ark_at, whole_life};
 use super::*;
 
 const KMS_KEY: &str = "projects/p/locations/l/keyRings/r/cryptoKeys/k";
+const POOL: &str = "//iam.googleapis.com/projects/1/locations/global/workloadIdentityPools/p/providers/cluster";
+const ACCOUNT: &str = "/v1/projects/-/serviceAccounts/ark@project.test";
 
-#[derive(Default)]
-struct Storage {
-    objects: BTreeMap<String, Vec<u8>>,
-    uploads: BTreeMap<String, BTreeMap<u32, Bytes>>,
-    completed_uploads: usize,
+#[test]
+fn google_with_a_service_account_and_a_kms_key() {
+    let server = Emulator::start(Cloud::Google);
+    let bucket = server.bucket();
+    let config = json!({"storeEndpoint": format!("{}/storage/v1/", bucket.endpoint), "kmsKeyName": KMS_KEY});
+    let spec = json!({"provider": "velero.io/gcp", "objectStorage": {"bucket": bucket.name}, "config": config});
+    let ark = ark_at(spec, json!({"cloud": format!("\u{feff}{}", bucket.credentials()).replace('\n', "\r\n")}));
+
+    whole_life(&ark, 0, Cmd::new("curl", ""));
+    assert_eq!(bucket.data_keys(), [] as [&str; 0]);
+
+    assert_completed(&ark.backup("in-parts", spec_of(&application(6))));
+    ark.runner("verify", "in-parts").ok();
+    for key in bucket.data_keys() {
+        let url = format!("{}/{}/{key}", bucket.endpoint, bucket.name);
+        Cmd::new("curl", "-fsSI -H").args(["authorization: Bearer eyTests", &url]).ok().says(KMS_KEY);
+    }
 }
 
-impl Storage {
-    fn answer(&mut self, request: &Parts, body: Bytes) -> Response {
-        let query: BTreeMap<String, String> =
-            url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        let header = |name: &str| request.headers.get(name).map_or("", |value| value.to_str().unwrap());
-        if !header("authorization").starts_with("Bearer ey") && !query.contains_key("X-Goog-Signature") {
-            return StatusCode::UNAUTHORIZED.into_response();
+/// Trades the token `MARKER` for a federated one, and that for the service account's, which alone the store takes.
+fn respond(request: &Parts, body: &str) -> Result<String, (StatusCode, String)> {
+    let bearer = header(&request.headers, "authorization").trim_start_matches("Bearer ");
+    let answer = match request.uri.path().trim_start_matches(ACCOUNT) {
+        "/v1/token" if field(body, "subject_token") == MARKER && field(body, "audience") == POOL => json!({
+            "access_token": "federated", "token_type": "Bearer", "expires_in": 3600,
+            "issued_token_type": "urn:ietf:params:oauth:token-type:access_token",
+        }),
+        ":generateAccessToken" if bearer == "federated" => {
+            json!({"accessToken": "eyArk", "expireTime": "2100-01-01T00:00:00Z"})
         }
-        let path = percent_encoding::percent_decode_str(request.uri.path()).decode_utf8().unwrap();
-        let key = path.trim_start_matches("/bucket").trim_start_matches('/').to_owned();
-        let done = |body: String| ([("etag", "\"1\""), ("x-goog-generation", "1")], body).into_response();
-        let creates = matches!(request.method, Method::PUT | Method::POST) && !query.contains_key("uploadId");
-        match request.method {
-            _ if creates && header("x-goog-encryption-kms-key-name") != KMS_KEY => {
-                StatusCode::BAD_REQUEST.into_response()
-            }
-            Method::GET if key.is_empty() => {
-                done(self.list(query.get("prefix").map_or("", |it| it), query.contains_key("delimiter")))
-            }
-            Method::POST if creates => {
-                self.uploads.insert(key, BTreeMap::new());
-                done("<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>".into())
-            }
-            Method::POST => {
-                let parts = self.uploads.remove(&key).unwrap();
-                self.objects.insert(key, parts.into_values().flatten().collect());
-                self.completed_uploads += 1;
-                done("<CompleteMultipartUploadResult><ETag>1</ETag></CompleteMultipartUploadResult>".into())
-            }
-            Method::PUT if !creates => {
-                self.uploads.get_mut(&key).unwrap().insert(query["partNumber"].parse().unwrap(), body);
-                done(String::new())
-            }
-            Method::PUT if header("x-goog-if-generation-match") == "0" && self.objects.contains_key(&key) => {
-                StatusCode::PRECONDITION_FAILED.into_response()
-            }
-            Method::PUT => {
-                self.objects.insert(key, body.into());
-                done(String::new())
-            }
-            _ if !self.objects.contains_key(&key) => {
-                (StatusCode::NOT_FOUND, "<Error><Code>NoSuchKey</Code></Error>").into_response()
-            }
-            Method::DELETE => {
-                self.objects.remove(&key);
-                StatusCode::NO_CONTENT.into_response()
-            }
-            _ => ([("etag", "\"1\""), ("last-modified", "Thu, 01 Jan 2026 00:00:00 GMT")], self.objects[&key].clone())
-                .into_response(),
-        }
-    }
-
-    fn list(&self, prefix: &str, by_folder: bool) -> String {
-        let (mut files, mut folders) = (String::new(), BTreeSet::new());
-        for (key, content) in self.objects.iter().filter(|(key, _)| key.starts_with(prefix)) {
-            match key[prefix.len()..].split_once('/').filter(|_| by_folder) {
-                Some((folder, _)) => {
-                    _ = folders.insert(format!("<CommonPrefixes><Prefix>{prefix}{folder}/</Prefix></CommonPrefixes>"))
-                }
-                None => {
-                    let (size, time) = (content.len(), "<LastModified>2026-01-01T00:00:00Z</LastModified>");
-                    files += &format!("<Contents><Key>{key}</Key><Size>{size}</Size>{time}</Contents>");
-                }
-            }
-        }
-        format!("<ListBucketResult>{files}{}</ListBucketResult>", String::from_iter(folders))
-    }
+        ":signBlob" if bearer == "eyArk" => json!({"signedBlob": BASE64_STANDARD.encode([0xab; 4])}),
+        _ => return Err((StatusCode::BAD_REQUEST, json!({"error": "invalid_grant"}).to_string())),
+    };
+    Ok(answer.to_string())
 }
 
 #[test]
-fn google_on_a_stand_in_with_a_service_account_and_a_kms_key() {
-    let storage = Arc::new(Mutex::new(Storage::default()));
-    let shared = storage.clone();
-    let answer = move |request: Parts, body: Bytes| std::future::ready(shared.lock().unwrap().answer(&request, body));
-    let endpoint = serve(axum::Router::new().fallback(answer).layer(DefaultBodyLimit::disable()));
-    let private_key = Cmd::new("openssl", "genpkey -algorithm RSA").ok().stdout;
-    let key = json!({"type": "service_account", "client_email": "ark@p.test", "private_key_id": "1", "private_key": private_key});
-    let config = json!({"storeEndpoint": format!("{endpoint}/storage/v1/"), "kmsKeyName": KMS_KEY});
-    let spec = json!({"provider": "velero.io/gcp", "objectStorage": {"bucket": "bucket"}, "config": config});
+fn google_with_workload_identity_federation() {
+    let (server, token, outage) = (Emulator::start(Cloud::Google), scratch().join("token"), Arc::new(Mutex::new(true)));
+    let services = move |request: Parts, body: String| {
+        let is_down = std::mem::take(&mut *outage.lock().unwrap());
+        std::future::ready(if is_down {
+            Err((StatusCode::SERVICE_UNAVAILABLE, String::new()))
+        } else {
+            respond(&request, &body)
+        })
+    };
+    let internet = Internet::start(&["*.googleapis.com"], axum::Router::new().fallback(services));
+    let account = json!({
+        "type": "external_account", "audience": POOL, "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": "https://sts.googleapis.com/v1/token",
+        "service_account_impersonation_url": format!("https://iamcredentials.googleapis.com{ACCOUNT}:generateAccessToken"),
+        "credential_source": {"file": token, "format": {"type": "text"}},
+    });
+    let ark = ark_at(server.bucket().location_spec(), json!({"cloud": account.to_string()}));
+    let run =
+        |verb: &str, name: &str| internet.behind(ark.runner(verb, name)).env("SSL_CERT_FILE", &internet.authority);
 
-    whole_life(
-        &ark_at(spec, json!({"cloud": format!("\u{feff}{key:#}").replace('\n', "\r\n")})),
-        6,
-        Cmd::new("curl", ""),
-    );
-    let storage = storage.lock().unwrap();
-    assert_eq!((storage.objects.len(), storage.uploads.len(), storage.completed_uploads), (0, 0, 1));
+    std::fs::write(&token, MARKER).unwrap();
+    ark.create("Backup", "b", spec_of(&application(0)));
+    run("backup", "b").ok();
+
+    // Only a named service account can sign a URL. Without one the Job serves the file.
+    for signs in [false, true] {
+        patch_location(&ark, json!({"config": {"serviceAccount": signs.then_some("ark@project.test")}}));
+        let request = request_contents(&ark, "b");
+        let _job = run("download", &request).spawn();
+        let done =
+            ark.lab.wait_for("downloadrequests.ark.heptio.com", &ark.ns, &request, |it| phase(it) == "Processed");
+        assert_eq!(done["status"]["downloadURL"].as_str().unwrap().contains("X-Goog-Signature=abababab"), signs);
+        assert_downloads(&done["status"], Cmd::new("curl", ""));
+    }
+
+    std::fs::write(&token, "another-token").unwrap();
+    let refused = run("sync", "default").fails().says("cannot sign in as the external_account").says("invalid_grant");
+    assert!(!refused.text().contains("another-token"), "{refused}");
+    std::fs::remove_file(&token).unwrap();
+    run("sync", "default").fails().says("No such file").says("credential_source");
 }

@@ -1,10 +1,16 @@
-//! Storage locations, the stored formats, encryption, and the verbs that look after stored backups.
+//! Storage locations, the stored formats, encryption, and the subcommands that look after stored backups.
 
+mod aws;
+mod azure;
 mod encryption;
 mod formats;
 mod google;
+mod internet;
+mod maintenance;
+mod object_lock;
+mod object_lock_clouds;
 mod providers;
-mod upkeep;
+mod signatures;
 
 use std::path::{Path, PathBuf};
 

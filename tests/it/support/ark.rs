@@ -87,9 +87,14 @@ impl Lab {
 
     /// Ark as `ark install` with more `flags` leaves it: the shipped image, RBAC and Jobs. It needs [`Lab::node`].
     pub fn ark_installed(&self, flags: &str) -> Ark {
+        self.ark_installed_in(&unique("ark"), flags)
+    }
+
+    /// The same in a namespace that the test has prepared.
+    pub fn ark_installed_in(&self, namespace: &str, flags: &str) -> Ark {
         self.install_crds();
         self.load_image();
-        let ark = Ark::new(self, unique("ark"), Bucket::create(), true);
+        let ark = Ark::new(self, namespace.to_owned(), Bucket::create(), true);
         let keys = self.scratch().join("credentials");
         std::fs::write(&keys, ark.bucket.credentials()).unwrap();
         let config = format!("region=us-east-1,s3ForcePathStyle=true,s3Url={}", ark.bucket.endpoint);

@@ -88,6 +88,11 @@ impl Lab {
         dir
     }
 
+    /// The ID of the first process of node `lab-<number>`.
+    pub fn node_process(&self, number: usize) -> String {
+        std::fs::read_to_string(self.dir.join(format!("lab-{number}/pid"))).unwrap().trim().to_owned()
+    }
+
     /// Any program, pointed at this cluster. `words` are split at white space.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>, words: &str) -> Cmd {
         Cmd::new(program, words).env("KUBECONFIG", &self.kubeconfig)
@@ -111,6 +116,11 @@ impl Lab {
     /// Loads `localhost/postgres:lab` into the node.
     pub fn load_postgres(&self) {
         self.loader("load").arg(Path::new(&lab_setting("LAB_TOOLS")).join("postgres.tar")).ok();
+    }
+
+    /// Loads `localhost/mariadb:lab` into the node.
+    pub fn load_mariadb(&self) {
+        self.loader("load").arg(Path::new(&lab_setting("LAB_TOOLS")).join("mariadb.tar")).ok();
     }
 
     fn loader(&self, words: &str) -> Cmd {

@@ -12,8 +12,11 @@ mod ark;
 mod bucket;
 mod command;
 mod contents;
+mod emulators;
+mod fake_gcs;
 mod lab;
 mod objects;
+mod versions;
 mod volumes;
 
 use std::fmt::Debug;
@@ -24,10 +27,12 @@ use std::time::{Duration, Instant};
 
 pub use self::accounts::Accounts;
 pub use self::ark::{Ark, IMAGE, is_final, phase};
-pub use self::bucket::Bucket;
+pub use self::bucket::{Bucket, Cloud};
 pub use self::command::{Cmd, Output, Process};
 pub use self::contents::{Contents, assert_same};
+pub use self::emulators::Emulator;
 pub use self::lab::{Lab, PrivateLab};
+pub use self::versions::past_second;
 pub use self::volumes::Disk;
 
 /// The limit on every wait and command. It is generous because only a failing test reaches it.
@@ -56,6 +61,14 @@ pub fn shop(namespace: &str, copy_files: bool) -> String {
 /// A loopback port on which nothing listens.
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Serves `routes` on loopback for as long as the tests run, and gives the URL.
+pub fn serve(routes: axum::Router) -> String {
+    let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    runtime().spawn(async { axum::serve(listener, routes).await });
+    url
 }
 
 /// Polls until `probe` gives `Ok`. Its last error is shown if it never does.
@@ -92,6 +105,11 @@ pub fn block_on<T: Send>(future: impl Future<Output = T> + Send) -> T {
 }
 
 /// A setting that `lab exec` provides.
-fn lab_setting(name: &str) -> String {
+pub fn lab_setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run the tests with `make test` or `lab test`"))
+}
+
+/// Whether `make test-full` runs the tests: with data of full size, and on every kind of store.
+pub fn is_full_run() -> bool {
+    std::env::var_os("ARK_TEST_FULL").is_some()
 }

@@ -193,6 +193,11 @@ impl Lab {
         name
     }
 
+    /// Starts to delete a namespace, if there is one. Pods that are left running slow every later test down.
+    pub fn discard_namespace(&self, name: &str) {
+        self.request("DELETE", &self.path("namespaces", "", name), None);
+    }
+
     /// Deletes a namespace and waits until it is gone, which takes at least five seconds.
     #[track_caller]
     pub fn delete_namespace(&self, name: &str) {

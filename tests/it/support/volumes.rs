@@ -39,6 +39,19 @@ impl Lab {
         Disk { name, path }
     }
 
+    /// A PVC that is Bound even where there is no node, to a volume of its own.
+    pub fn bound_pvc(&self, namespace: &str, name: &str) {
+        let class = self.storage_class();
+        self.create(json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": namespace},
+            "spec": {
+                "storageClassName": class, "volumeName": self.add_disk(&class).name,
+                "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}},
+            },
+        }));
+        self.wait_for("persistentvolumeclaims", namespace, name, |pvc| pvc["status"]["phase"] == "Bound");
+    }
+
     /// Adds `count` volumes to the default class, `local`. Tests share it, so add one for each claim you make.
     pub fn add_default_disks(&self, count: usize) {
         self.ensure_class("local", true);

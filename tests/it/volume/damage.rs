@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn node_damage_is_shown_everywhere_and_the_next_backup_heals_it() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let (ns, class, folder, spec) = one_claim(lab);
+    let (ns, class, folder, spec) = one_pvc(lab);
     let repository = format!("plugins/ark/restic/{ns}");
     let largest_pack = || {
         let packs = ark.bucket.keys().into_iter().filter(|key| key.starts_with(&format!("{repository}/data/")));
@@ -34,7 +34,7 @@ fn node_damage_is_shown_everywhere_and_the_next_backup_heals_it() {
     assert_problem(&partial, &["cannot restore", "ledger"]);
     assert_eq!((read(into.join("note")).as_str(), into.join("ledger").exists()), ("in a later pack", false));
 
-    // The claim is unchanged, so what the new backup stores again is what the old ones lack.
+    // The PVC is unchanged, so what the new backup stores again is what the old ones lack.
     assert_phase(&ark.backup("third", spec.clone()), "Completed");
     ark.cli("repo repair").ok();
     ark.cli("status").ok();

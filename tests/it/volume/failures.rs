@@ -8,7 +8,7 @@ use super::*;
 fn node_unreadable_files_and_a_full_disk_are_named_and_an_interrupted_fill_is_finished() {
     let lab = Lab::node();
     lab.load_image();
-    let (ark, (ns, class, folder, spec)) = (lab.ark(), one_claim(lab));
+    let (ark, (ns, class, folder, spec)) = (lab.ark(), one_pvc(lab));
     fs::write(folder.join("large"), "x".repeat(300_000)).unwrap();
     fs::write(folder.join("locked"), "secret").unwrap();
     lab.command("chmod", "0").arg(folder.join("locked")).ok();
@@ -59,7 +59,7 @@ fn node_unreadable_files_and_a_full_disk_are_named_and_an_interrupted_fill_is_fi
 #[test]
 fn node_a_workload_is_held_back_until_a_later_restore_fills_its_claim() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let (ns, class, folder, spec) = one_claim(lab);
+    let (ns, class, folder, spec) = one_pvc(lab);
     fs::write(folder.join("ledger"), "saved").unwrap();
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     lab.create(pod(&ns, "app", volumes.clone()));
@@ -67,7 +67,7 @@ fn node_a_workload_is_held_back_until_a_later_restore_fills_its_claim() {
     assert_phase(&ark.backup("whole", spec), "Completed");
     let into = |target: &str| json!({"backupName": "whole", "namespaceMapping": {&ns: target}});
 
-    // The class has no free volume, so no holder starts.
+    // The class has no free volume, so no helper starts.
     let [patient, hasty, partial, by_hand] = ["patient", "hasty", "partial", "by-hand"].map(|name| {
         let target = unique(name);
         let metadata = json!({"name": name, "namespace": ark.ns, "annotations": {"ark.heptio.com/manual": "true"}});
@@ -75,20 +75,20 @@ fn node_a_workload_is_held_back_until_a_later_restore_fills_its_claim() {
             json!({"apiVersion": "ark.heptio.com/v1", "kind": "Restore", "metadata": metadata, "spec": into(&target)}),
         );
         ark.runner("restore", name).env("ARK_RESTIC_TIMEOUT", "1s").fails();
-        assert_problem(&ark.get("restores", name), &[&format!("pods/{target}/app"), "held back, since claim data"]);
+        assert_problem(&ark.get("restores", name), &[&format!("pods/{target}/app"), "held back, since PVC data"]);
         assert!(lab.find("pods", &target, "app").is_none());
         target
     });
 
-    // Leaving the claim out of a restore is no way around it.
+    // Leaving the PVC out of a restore is no way around it.
     let mut without_claim = into(&partial);
     without_claim["excludedResources"] = json!(["persistentvolumeclaims"]);
     let held = ark.restore("without-claim", without_claim.clone());
-    assert_problem(&held, &["held back, since claim data"]);
+    assert_problem(&held, &["held back, since PVC data"]);
     assert_problem(&held, &["include it in the restore", "remove its annotation"]);
     assert!(lab.find("pods", &partial, "app").is_none());
 
-    // A claim that has been put to use may hold new data, so no restore empties it unasked.
+    // A PVC that has been put to use may hold new data, so no restore empties it unasked.
     without_claim["restorePVs"] = false.into();
     assert_problem(&ark.restore("without-either", without_claim), &["left it incomplete"]);
     let mut without_data = into(&hasty);
@@ -114,10 +114,10 @@ fn node_a_workload_is_held_back_until_a_later_restore_fills_its_claim() {
 }
 
 #[test]
-fn node_holders_are_removed_after_a_timeout_and_after_a_crash() {
+fn node_helpers_are_removed_after_a_timeout_and_after_a_crash() {
     let lab = Lab::node();
     lab.load_image();
-    let (ark, (ns, _, _, spec)) = (lab.ark(), one_claim(lab));
+    let (ark, (ns, _, _, spec)) = (lab.ark(), one_pvc(lab));
     ark.create("Backup", "killed", spec.clone());
     let mut runner = ark.runner("backup", "killed").spawn();
     let copy = await_copy(&ark, "podvolumebackups", "killed");
@@ -148,9 +148,9 @@ fn node_holders_are_removed_after_a_timeout_and_after_a_crash() {
 }
 
 #[test]
-fn a_claim_without_data_is_reported_at_backup_and_again_at_restore() {
+fn a_pvc_without_data_is_reported_at_backup_and_again_at_restore() {
     let lab = Lab::shared();
-    let (ark, (ns, _, _, _)) = (lab.ark(), one_claim(lab));
+    let (ark, (ns, _, _, _)) = (lab.ark(), one_pvc(lab));
     for (name, field) in [("objects", "snapshotVolumes"), ("bare", "defaultVolumesToFsBackup")] {
         let backup = ark.backup(name, json!({"includedNamespaces": [ns], field: false}));
         assert_phase(&backup, "Completed");
@@ -172,7 +172,7 @@ fn a_claim_without_data_is_reported_at_backup_and_again_at_restore() {
 #[test]
 fn a_volume_policy_overrides_the_default_and_a_wrong_one_fails_the_backup() {
     let lab = Lab::shared();
-    let (ark, (_, class, _, mut spec)) = (lab.ark(), one_claim(lab));
+    let (ark, (_, class, _, mut spec)) = (lab.ark(), one_pvc(lab));
     let mut with_policy = |name: &str, conditions: &str| {
         let policy = format!("version: v1\nvolumePolicies:\n- conditions: {conditions}\n  action: {{type: skip}}\n");
         let metadata = json!({"namespace": ark.ns, "name": name});

@@ -128,15 +128,16 @@ fn node_every_kind_of_volume_and_file_comes_back_in_another_namespace() {
         &ns,
         json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
     );
-    let shared = idle_claim(lab, &ns, "shared", &class);
+    let shared = idle_pvc(lab, &ns, "shared", &class);
     plant_awkward_files(&shared);
+    let any_node = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]});
     let (host, host_volume) = (lab.scratch(), unique("host"));
     fs::write(host.join("note"), "nobody mounts this").unwrap();
     lab.create(json!({
         "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": host_volume},
-        "spec": {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": class, "hostPath": {"path": host}},
+        "spec": {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": class, "hostPath": {"path": host}, "nodeAffinity": {"required": {"nodeSelectorTerms": [any_node]}}},
     }));
-    claim(lab, &ns, "idle", &class, Some(&host_volume));
+    pvc(lab, &ns, "idle", &class, Some(&host_volume));
     let data = json!({"name": "data", "persistentVolumeClaim": {"claimName": "shared"}});
     lab.create(pod(&ns, "a", json!([data, {"name": "cache", "emptyDir": {}}])));
     let mut second = pod(&ns, "b", json!([data, {"name": "junk", "emptyDir": {}}]));
@@ -192,10 +193,10 @@ fn node_an_encrypted_repository_is_incremental_verified_pruned_and_readable_with
         lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": {"encryption": encryption}}))
     };
     encrypt(json!({"disabled": null, "recipients": [recipient]}));
-    let folder = idle_claim(lab, &ns, "data", &class);
+    let folder = idle_pvc(lab, &ns, "data", &class);
     fs::write(folder.join("ledger"), "the original").unwrap();
 
-    // Neither backup has the private key, and each reaches the claim through a new pod.
+    // Neither backup has the private key, and each reaches the PVC through a new pod.
     let spec = json!({"includedNamespaces": [ns], "defaultVolumesToFsBackup": true});
     let uploaded = |name: &str| {
         assert_phase(&ark.backup(name, spec.clone()), "Completed");
@@ -240,38 +241,15 @@ fn node_an_encrypted_repository_is_incremental_verified_pruned_and_readable_with
         .iter()
         .filter(|key| key.starts_with(&format!("{path}/data/")))
         .for_each(|pack| ark.bucket.delete(pack));
-    ark.cli("backup verify second").fails().says(&format!("claim {ns}/data"));
+    ark.cli("backup verify second").fails().says(&format!("PVC {ns}/data"));
 }
 
-fn bucket_of(release: &str) -> Bucket {
+pub(super) fn bucket_of(release: &str) -> Bucket {
     let (bucket, root) = (Bucket::create(), repo(&format!("tests/fixtures/{release}")));
     for path in survey(&root).into_keys().filter(|path| root.join(path).is_file()) {
         bucket.put(path.to_str().unwrap(), fs::read(root.join(&path)).unwrap());
     }
     bucket
-}
-
-fn restore_fixture(release: &str) -> (Ark, String, Value) {
-    let (ark, ns) = (ark_with_processes(bucket_of(release)), unique("old"));
-    wait_until("the backup to be synced", || {
-        ark.lab.find("backups", &ark.ns, "shop").is_some_and(|found| is_final(&found))
-    });
-    let restore = ark
-        .restore("old", json!({"backupName": "shop", "includedResources": [CLAIMS], "namespaceMapping": {"shop": ns}}));
-    (ark, ns, restore)
-}
-
-#[test]
-fn node_a_restic_volume_of_velero_is_restored() {
-    Lab::node().add_default_disks(1);
-    let (ark, ns, restore) = restore_fixture("velero-1.3");
-    assert_phase(&restore, "Completed");
-    let folder = folder_of(&ark.lab, &ns, "data-db-0");
-    let csv = fs::metadata(folder.join("orders/2026.csv")).unwrap();
-    assert_eq!((csv.uid(), csv.gid(), csv.mode() & 0o7777), (999, 999, 0o640));
-    assert_eq!(read(folder.join("latest")), (1..=20_000).map(|row| format!("{row}\n")).collect::<String>());
-    assert_eq!(read(folder.join("a b.txt")), "hello\n");
-    assert!(folder.join("empty").is_dir());
 }
 
 /// Never regenerate this fixture: it stands for the backups that users already have.
@@ -299,35 +277,4 @@ fn node_volume_data_of_format_1_is_restored() {
         lab.patch("backupstoragelocations", &ark.ns, "default", json!({"spec": {"encryption": encryption}}));
     }
     ark.cli("repo check --read-data").ok().says("are whole");
-}
-
-#[test]
-fn node_a_kopia_volume_is_an_error_that_names_the_claim() {
-    let (_ark, _, restore) = restore_fixture("velero-1.18");
-    assert_phase(&restore, "PartiallyFailed");
-    assert_problem(&restore, &["data-db-0", "kopia"]);
-}
-
-#[test]
-fn veleros_volume_data_is_verified_and_goes_with_its_backup() {
-    let direct = |bucket: &Bucket, words: &str| Lab::shared().cli(words).args(["--store", &bucket.url()]);
-    let under = |bucket: &Bucket, folder: &str| -> Vec<_> {
-        bucket.keys().into_iter().filter(|key| key.starts_with(folder)).collect()
-    };
-    direct(&bucket_of("velero-1.18"), "backup verify shop").fails().says("data-db-0").says("kopia");
-
-    let bucket = bucket_of("velero-1.3");
-    direct(&bucket, "backup verify shop").ok().says("is whole");
-    under(&bucket, "restic/shop/data/").iter().for_each(|pack| bucket.delete(pack));
-    direct(&bucket, "backup verify shop").fails().says("data-db-0");
-
-    // This list is the only record of the snapshot, so the backup stays for as long as it cannot be read.
-    let list = "backups/shop/shop-podvolumebackups.json.gz";
-    let (intact, delete) = (bucket.get(list), "backup delete shop --foreign --confirm");
-    bucket.put(list, "damaged");
-    direct(&bucket, delete).fails().says("podvolumebackups");
-    assert_eq!(under(&bucket, "restic/shop/snapshots/").len(), 1);
-    bucket.put(list, intact);
-    direct(&bucket, delete).ok();
-    assert!(under(&bucket, "restic/shop/snapshots/").is_empty() && under(&bucket, "backups/").is_empty());
 }

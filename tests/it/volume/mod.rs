@@ -1,25 +1,37 @@
-//! Volume data: file copies on a real kubelet, checked with real restic, and CSI snapshots against a stand-in driver.
+//! Volume data: file copies on a real kubelet, checked with real restic, and CSI snapshots through the real sidecars.
 
+pub mod block;
 mod damage;
 mod database;
+mod disk_snapshots;
+mod dump_recipes;
+pub mod dumps;
 mod failures;
 mod files;
+mod groups;
+mod kinds;
+mod kubevirt;
+mod shares;
+mod single_files;
 mod snapshots;
-pub mod snapshotter;
 mod sources;
 mod streams;
 mod targets;
+mod velero;
+mod zones;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use crate::csi::{Driver, Options};
 use crate::support::*;
 
-const CLAIMS: &str = "persistentvolumeclaims";
+const PVCS: &str = "persistentvolumeclaims";
 
-/// Ark whose runs and movers are child processes, which is far cheaper than Jobs. Holders are real pods.
+/// Ark whose runs and movers are child processes, which is far cheaper than Jobs. Helper pods are real pods.
 pub fn ark_with_processes(bucket: Bucket) -> Ark {
     let lab = Lab::node();
     lab.load_image();
@@ -28,7 +40,7 @@ pub fn ark_with_processes(bucket: Bucket) -> Ark {
     ark
 }
 
-fn claim(lab: &Lab, namespace: &str, name: &str, class: &str, volume: Option<&str>) {
+fn pvc(lab: &Lab, namespace: &str, name: &str, class: &str, volume: Option<&str>) {
     lab.create(json!({
         "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"namespace": namespace, "name": name},
         "spec": {
@@ -37,21 +49,21 @@ fn claim(lab: &Lab, namespace: &str, name: &str, class: &str, volume: Option<&st
         },
     }));
     if volume.is_some() {
-        lab.wait_for(CLAIMS, namespace, name, |claim| claim["status"]["phase"] == "Bound");
+        lab.wait_for(PVCS, namespace, name, |claim| claim["status"]["phase"] == "Bound");
     }
 }
 
-/// A bound claim that no pod mounts, and its folder.
-pub fn idle_claim(lab: &Lab, namespace: &str, name: &str, class: &str) -> PathBuf {
+/// A bound PVC that no pod mounts, and its folder.
+pub fn idle_pvc(lab: &Lab, namespace: &str, name: &str, class: &str) -> PathBuf {
     let disk = lab.add_disk(class);
-    claim(lab, namespace, name, class, Some(&disk.name));
+    pvc(lab, namespace, name, class, Some(&disk.name));
     disk.path
 }
 
-/// A namespace with one claim, its class and folder, and the spec of a backup that copies it.
-fn one_claim(lab: &Lab) -> (String, String, PathBuf, Value) {
+/// A namespace with one PVC, its class and folder, and the spec of a backup that copies it.
+fn one_pvc(lab: &Lab) -> (String, String, PathBuf, Value) {
     let (ns, class) = (lab.namespace("copy"), lab.storage_class());
-    let folder = idle_claim(lab, &ns, "data", &class);
+    let folder = idle_pvc(lab, &ns, "data", &class);
     let spec = json!({"includedNamespaces": [ns], "defaultVolumesToFsBackup": true});
     (ns, class, folder, spec)
 }
@@ -65,7 +77,7 @@ fn await_copy(ark: &Ark, plural: &str, run: &str) -> String {
     })
 }
 
-/// The pod `app`, once it runs with the claim `data`.
+/// The pod `app`, once it runs with the PVC `data`.
 fn start_app(lab: &Lab, namespace: &str) {
     lab.create(pod(namespace, "app", json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])));
     lab.wait_condition("pods", namespace, "app", "Ready");
@@ -76,18 +88,25 @@ fn remove(lab: &Lab, resource: &str, namespace: &str, name: &str) {
     lab.wait_gone(resource, namespace, name);
 }
 
+/// An empty folder that any user may write to.
+fn open_folder(lab: &Lab) -> PathBuf {
+    let folder = lab.scratch();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+    folder
+}
+
 fn noise(length: usize) -> Vec<u8> {
     std::iter::repeat_with(rand::random).take(length).collect()
 }
 
 pub fn folder_of(lab: &Lab, namespace: &str, claim: &str) -> PathBuf {
-    let claim = lab.get(CLAIMS, namespace, claim);
+    let claim = lab.get(PVCS, namespace, claim);
     let spec = &lab.get("persistentvolumes", "", claim["spec"]["volumeName"].as_str().unwrap())["spec"];
     spec["local"]["path"].as_str().or(spec["hostPath"]["path"].as_str()).unwrap().into()
 }
 
 /// A pod that passes the `restricted` Pod Security level, with each volume at `/<its name>`.
-fn pod(namespace: &str, name: &str, volumes: Value) -> Value {
+pub fn pod(namespace: &str, name: &str, volumes: Value) -> Value {
     let mount =
         |volume: &Value| json!({"name": volume["name"], "mountPath": format!("/{}", volume["name"].as_str().unwrap())});
     let mounts: Vec<_> = volumes.as_array().unwrap().iter().map(mount).collect();
@@ -105,18 +124,18 @@ fn pod(namespace: &str, name: &str, volumes: Value) -> Value {
     })
 }
 
-fn shell(lab: &Lab, namespace: &str, pod: &str, script: &str) -> String {
+pub fn shell(lab: &Lab, namespace: &str, pod: &str, script: &str) -> String {
     lab.wait_condition("pods", namespace, pod, "Ready");
     lab.kubectl(&format!("-n {namespace} exec {pod} -- sh -c")).arg(script).ok().stdout.trim().to_owned()
 }
 
 #[track_caller]
-fn assert_phase(run: &Value, wanted: &str) {
+pub fn assert_phase(run: &Value, wanted: &str) {
     assert_eq!(phase(run), wanted, "{:#}", run["status"]);
 }
 
 #[track_caller]
-fn assert_problem(run: &Value, parts: &[&str]) {
+pub fn assert_problem(run: &Value, parts: &[&str]) {
     let problems = run["status"]["problems"].as_array().cloned().unwrap_or_default();
     let matches = |problem: &Value| parts.iter().all(|part| problem.as_str().unwrap().contains(part));
     assert!(problems.iter().any(matches), "no problem says {parts:?}: {:#}", run["status"]);
@@ -125,7 +144,7 @@ fn assert_problem(run: &Value, parts: &[&str]) {
 #[track_caller]
 fn assert_no_helpers(ark: &Ark, namespace: &str) {
     let is_helper = |object: &Value| {
-        matches!(object["metadata"]["labels"]["ark.heptio.com/component"].as_str(), Some("holder" | "mover"))
+        matches!(object["metadata"]["labels"]["ark.heptio.com/component"].as_str(), Some("helper" | "mover"))
     };
     wait_until("helpers to be gone", || {
         let places = [("pods", namespace), ("pods", ark.ns.as_str()), ("jobs", ark.ns.as_str())];

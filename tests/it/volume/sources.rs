@@ -23,12 +23,27 @@ fn a_folder_where_the_kubelet_has_mounted_nothing_is_not_the_volume() {
 }
 
 #[test]
-fn node_a_claim_that_is_being_deleted_is_saved_with_its_pod_and_nothing_is_frozen_in_the_queue() {
+fn the_time_that_a_mover_is_paused_does_not_count_against_its_deadline() {
+    let ark = Lab::shared().ark_with_server("");
+    let spec = json!({
+        "hostPath": ark.lab.scratch(), "repoIdentifier": "plugins/ark/restic/any", "backupStorageLocation": "default",
+        "snapshotPath": "/claims/data", "timeoutSeconds": 1, "paused": true,
+    });
+    ark.create("PodVolumeBackup", "paused", spec);
+    let wait_for = |done: fn(&Value) -> bool| ark.lab.wait_for("podvolumebackups", &ark.ns, "paused", done);
+    wait_for(|copy| copy["status"]["prepared"] == true || phase(copy) == "Failed");
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    ark.lab.patch("podvolumebackups", &ark.ns, "paused", json!({"spec": {"paused": false}}));
+    assert_phase(&wait_for(|copy| phase(copy) != "InProgress"), "Completed");
+}
+
+#[test]
+fn node_a_pvc_that_is_being_deleted_is_saved_with_its_pod_and_nothing_is_frozen_in_the_queue() {
     let lab = Lab::node();
     lab.load_image();
-    let (ark, (ns, class, folder, mut spec)) = (lab.ark(), one_claim(lab));
+    let (ark, (ns, class, folder, mut spec)) = (lab.ark(), one_pvc(lab));
     start_app(lab, &ns);
-    lab.delete(CLAIMS, &ns, "data");
+    lab.delete(PVCS, &ns, "data");
     spec["hooks"] =
         json!({"resources": [{"name": "freeze", "pre": [{"exec": {"command": ["touch", "/data/frozen"]}}]}]});
     ark.create("Backup", "just-in-time", spec);
@@ -39,21 +54,21 @@ fn node_a_claim_that_is_being_deleted_is_saved_with_its_pod_and_nothing_is_froze
     assert!(runner.wait().status.success());
 
     remove(lab, "pods", &ns, "app");
-    lab.wait_gone(CLAIMS, &ns, "data");
+    lab.wait_gone(PVCS, &ns, "data");
     lab.add_disk(&class);
     let _server = ark.server_command(0, "").spawn();
     ark.cli("restore create --from-backup just-in-time --wait").ok();
-    assert!(lab.get(CLAIMS, &ns, "data")["metadata"]["deletionTimestamp"].is_null());
+    assert!(lab.get(PVCS, &ns, "data")["metadata"]["deletionTimestamp"].is_null());
     assert_eq!(shell(lab, &ns, "app", "ls /data"), "frozen");
     lab.delete("namespaces", "", &ns);
 }
 
 #[test]
-fn node_a_half_filled_claim_is_not_saved_as_good_and_keeps_its_mark() {
+fn node_a_half_filled_pvc_is_not_saved_as_good_and_keeps_its_mark() {
     const AWAITS_DATA: &str = "ark.heptio.com/awaits-data";
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let ((ns, class, _, spec), copy) = (one_claim(lab), unique("copy"));
-    lab.patch(CLAIMS, &ns, "data", json!({"metadata": {"annotations": {AWAITS_DATA: "failed"}}}));
+    let ((ns, class, _, spec), copy) = (one_pvc(lab), unique("copy"));
+    lab.patch(PVCS, &ns, "data", json!({"metadata": {"annotations": {AWAITS_DATA: "failed"}}}));
     let backup = ark.backup("half", spec);
     assert_phase(&backup, "PartiallyFailed");
     assert_problem(&backup, &[&format!("{ns}/data"), "half filled"]);
@@ -62,13 +77,13 @@ fn node_a_half_filled_claim_is_not_saved_as_good_and_keeps_its_mark() {
         &ark.restore("half", json!({"backupName": "half", "namespaceMapping": {&ns: copy}})),
         &["half filled when it was saved"],
     );
-    assert_eq!(lab.get(CLAIMS, &copy, "data")["metadata"]["annotations"][AWAITS_DATA], "failed");
+    assert_eq!(lab.get(PVCS, &copy, "data")["metadata"]["annotations"][AWAITS_DATA], "failed");
 }
 
 #[test]
 fn node_a_pod_fits_its_limit_range_and_waits_until_its_empty_dir_is_filled() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let (ns, class, _, spec) = one_claim(lab);
+    let (ns, class, _, spec) = one_pvc(lab);
     let copy = lab.namespace("copy");
     for namespace in [&ns, &copy] {
         let limits = json!([{"type": "Container", "min": {"memory": "128Mi"}}]);

@@ -17,15 +17,15 @@ fn write_as(path: &Path, content: &[u8], owner: u32, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }
 
-fn holders(lab: &Lab, namespace: &str) -> Vec<Value> {
+fn helper_pods(lab: &Lab, namespace: &str) -> Vec<Value> {
     let pods = lab.list("pods", namespace).into_iter();
-    pods.filter(|pod| pod["metadata"]["labels"]["ark.heptio.com/component"] == "holder").collect()
+    pods.filter(|pod| pod["metadata"]["labels"]["ark.heptio.com/component"] == "helper").collect()
 }
 
 #[test]
 fn node_direct_mode_keeps_owners_encrypts_and_leaves_no_key_in_the_cluster() {
     let (lab, bucket) = (Lab::node(), Bucket::create());
-    let ((ns, class, folder, _), home, copy) = (one_claim(lab), lab.scratch(), lab.namespace("copy"));
+    let ((ns, class, folder, _), home, copy) = (one_pvc(lab), lab.scratch(), lab.namespace("copy"));
     [&ns, &copy].iter().for_each(|namespace| restrict(lab, namespace, "baseline"));
     let (content, key) = (noise(3 << 20), home.join("ark.key"));
     write_as(&folder.join("table"), &content, 70, 0o4600);
@@ -43,7 +43,7 @@ fn node_direct_mode_keeps_owners_encrypts_and_leaves_no_key_in_the_cluster() {
     direct(&format!("backup create forgetful --include-namespaces {ns}")).fails().says("holds encrypted backups");
     direct(&format!("backup create second --include-namespaces {ns} --recipient {public}")).ok();
     assert_eq!(bucket.keys().iter().filter(|key| key.ends_with("/config")).count(), 1, "one repository serves both");
-    assert_eq!((lab.list("secrets", &ns), holders(lab, &ns)), (vec![], vec![]));
+    assert_eq!((lab.list("secrets", &ns), helper_pods(lab, &ns)), (vec![], vec![]));
     assert!(lab.get("pods", &ns, "app")["spec"]["ephemeralContainers"].is_null());
 
     let disk = lab.add_disk(&class).path;
@@ -64,11 +64,12 @@ fn node_direct_mode_keeps_owners_encrypts_and_leaves_no_key_in_the_cluster() {
 #[test]
 fn node_under_the_restricted_level_the_helper_is_the_workloads_user_and_names_what_it_cannot_read() {
     let (lab, store) = (Lab::node(), Lab::node().scratch());
-    let ((ns, class, folder, _), copy) = (one_claim(lab), lab.namespace("copy"));
+    let ((ns, class, folder, _), copy) = (one_pvc(lab), lab.namespace("copy"));
     [&ns, &copy].iter().for_each(|namespace| restrict(lab, namespace, "restricted"));
     write_as(&folder.join("own"), b"own", 999, 0o600);
     let backup = |name: &str| lab.cli(&format!("backup create {name} --include-namespaces {ns} --store")).arg(&store);
     write_as(&folder.join("holes"), &[&b"start"[..], &[0; 1 << 20]].concat(), 999, 0o600);
+    write_as(&folder.join("shared"), b"shared", 999, 0o664);
     // With no pod to go by, it becomes the owner of the files.
     backup("idle").ok();
 
@@ -86,6 +87,7 @@ fn node_under_the_restricted_level_the_helper_is_the_workloads_user_and_names_wh
     lab.cli(&format!("restore create --from-backup idle --namespace-mappings {ns}:{copy} --store")).arg(&store).ok();
     let restored = fs::metadata(disk.join("own")).unwrap();
     assert_eq!((read(disk.join("own")).as_str(), restored.uid(), restored.mode() & 0o777), ("own", 999, 0o600));
+    assert_eq!(fs::metadata(disk.join("shared")).unwrap().mode() & 0o777, 0o664);
 
     write_as(&disk.join("holes"), &noise(1 << 20), 999, 0o600);
     fs::create_dir(disk.join("locked")).unwrap();
@@ -130,37 +132,61 @@ fn node_a_volume_that_only_its_pod_can_mount_is_streamed_from_inside_it() {
 }
 
 #[test]
-fn node_ctrl_c_removes_the_helpers_and_those_of_a_killed_run_end_by_themselves() {
+fn node_ctrl_c_removes_the_helpers_and_those_of_a_killed_run_go_by_themselves() {
     let (lab, store) = (Lab::node(), Lab::node().scratch());
-    let (ns, _, folder, _) = one_claim(lab);
+    let (ns, _, folder, _) = one_pvc(lab);
     // It takes no room, and far longer to read than the test waits.
     fs::File::create(folder.join("endless")).unwrap().set_len(1 << 40).unwrap();
     let backup = |name: &str| {
         let command = lab.cli(&format!("backup create {name} --include-namespaces {ns} --store")).arg(&store);
         command.env("ARK_HEARTBEAT_PERIOD", "2s").env("ARK_HEARTBEAT_TIMEOUT", "15s")
     };
-    let has_holder = |wanted: &str| holders(lab, &ns).iter().any(|pod| phase(pod) == wanted);
+    let has_helper_pod = |wanted: &str| helper_pods(lab, &ns).iter().any(|pod| phase(pod) == wanted);
 
     let mut interrupted = backup("interrupted").spawn();
-    wait_until("a helper to run", || has_holder("Running"));
+    wait_until("a helper to run", || has_helper_pod("Running"));
     interrupted.signal(Signal::INT);
     assert!(interrupted.wait().text().contains("Cancelled"));
-    assert_eq!(holders(lab, &ns).len(), 0);
+    assert_eq!(helper_pods(lab, &ns).len() + lab.list("jobs", &ns).len(), 0);
 
     let killed = backup("killed").spawn();
-    wait_until("a helper to run", || has_holder("Running"));
+    wait_until("a helper to run", || has_helper_pod("Running"));
+    let deadline = || lab.list("jobs", &ns)[0]["spec"]["activeDeadlineSeconds"].as_u64().unwrap();
+    wait_until("the helper to outlive its first deadline", || deadline() > 15 + 20);
+    assert!(has_helper_pod("Running"));
     killed.signal(Signal::KILL);
-    wait_until("it to end", || has_holder("Succeeded"));
+    lab.delete(PVCS, &ns, "data");
+    lab.wait_gone(PVCS, &ns, "data");
+    wait_until("its pod and Job to go", || helper_pods(lab, &ns).len() + lab.list("jobs", &ns).len() == 0);
+    fs::remove_file(folder.join("endless")).unwrap();
+}
+
+#[test]
+fn node_without_jobs_the_next_run_removes_the_helper_pod_of_a_killed_one() {
+    let (lab, store) = (Lab::node(), Lab::node().scratch());
+    let (ns, _, folder, _) = one_pvc(lab);
+    let (metadata, spec) = (json!({"namespace": ns, "name": "no-jobs"}), json!({"hard": {"count/jobs.batch": "0"}}));
+    lab.create(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec}));
+    fs::File::create(folder.join("endless")).unwrap().set_len(1 << 40).unwrap();
+    let backup = |name: &str| {
+        let command = lab.cli(&format!("backup create {name} --include-namespaces {ns} --store")).arg(&store);
+        command.env("ARK_HEARTBEAT_PERIOD", "2s").env("ARK_HEARTBEAT_TIMEOUT", "15s")
+    };
+    let has_helper_pod = |wanted: &str| helper_pods(lab, &ns).iter().any(|pod| phase(pod) == wanted);
+    let killed = backup("killed").spawn();
+    wait_until("a helper to run", || has_helper_pod("Running"));
+    killed.signal(Signal::KILL);
+    wait_until("it to end", || has_helper_pod("Succeeded"));
     fs::remove_file(folder.join("endless")).unwrap();
     backup("next").ok();
-    assert_eq!(holders(lab, &ns).len(), 0, "the next run removes it");
+    assert_eq!(helper_pods(lab, &ns).len(), 0);
 }
 
 #[test]
 fn node_the_server_streams_where_host_paths_are_forbidden() {
     let lab = Lab::node();
     let (ark, (ns, class, folder, _), copy) =
-        (lab.ark_installed("--helper-image localhost/busybox:lab"), one_claim(lab), unique("copy"));
+        (lab.ark_installed("--helper-image localhost/busybox:lab"), one_pvc(lab), unique("copy"));
     restrict(lab, &ark.ns, "baseline");
     let content = noise(2 << 20);
     write_as(&folder.join("table"), &content, 70, 0o600);
@@ -183,7 +209,7 @@ fn node_a_sandboxed_pod_is_streamed_from_and_a_disk_that_two_namespaces_share_is
     volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"] = json!([{"matchExpressions": [rule]}]);
     for namespace in [&ns, &other] {
         (volume["metadata"], volume["spec"]["storageClassName"]) = (json!({"name": unique("twin")}), json!(class));
-        claim(lab, namespace, "data", &class, lab.create(volume.clone())["metadata"]["name"].as_str());
+        pvc(lab, namespace, "data", &class, lab.create(volume.clone())["metadata"]["name"].as_str());
     }
     // The node has only runc. A class of that name that is changed afterwards stands in for a sandbox.
     let class_with = |handler| json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": runtime}, "handler": handler});

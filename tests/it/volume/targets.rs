@@ -34,13 +34,13 @@ impl Drop for Immutable {
 #[test]
 fn node_a_volume_that_holds_files_is_refused_until_it_is_named_unused_and_large_enough() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let ((ns, class, folder, spec), copy) = (one_claim(lab), unique("copy"));
+    let ((ns, class, folder, spec), copy) = (one_pvc(lab), unique("copy"));
     fs::write(folder.join("table"), noise(300_000)).unwrap();
     start_app(lab, &ns);
     assert_phase(&ark.backup("b", spec), "Completed");
     let restore = |flags: &str| ark.cli(&format!("restore create {} --from-backup b {flags}", unique("restore")));
 
-    // The claim exists, so it is left alone, and that is said.
+    // The PVC exists, so it is left alone, and that is said.
     let (overwrite, kept) = (format!("--overwrite-claims {ns}/data"), "its data was not restored");
     for mode in ["--wait", "--dry-run"] {
         restore(mode).ok().says(kept).says(&overwrite);
@@ -71,9 +71,9 @@ fn node_a_volume_that_holds_files_is_refused_until_it_is_named_unused_and_large_
 }
 
 #[test]
-fn node_a_claim_has_one_writer_whose_users_are_checked_again_before_it_writes() {
+fn node_a_pvc_has_one_writer_whose_users_are_checked_again_before_it_writes() {
     let (lab, mut ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let ((ns, class, folder, spec), copy) = (one_claim(lab), unique("copy"));
+    let ((ns, class, folder, spec), copy) = (one_pvc(lab), unique("copy"));
     fs::write(folder.join("table"), "saved").unwrap();
     assert_phase(&ark.backup("b", spec), "Completed");
     ark.server = None;
@@ -104,19 +104,19 @@ fn node_a_claim_has_one_writer_whose_users_are_checked_again_before_it_writes() 
 fn node_a_static_volume_comes_back_whether_it_is_released_or_deleted() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
     let (ns, disk) = (lab.namespace("static"), lab.add_disk(""));
-    claim(lab, &ns, "data", "", Some(&disk.name));
+    pvc(lab, &ns, "data", "", Some(&disk.name));
     fs::write(disk.path.join("table"), "saved").unwrap();
     assert_phase(&ark.backup("b", json!({"includedNamespaces": [ns], "defaultVolumesToFsBackup": true})), "Completed");
 
     fs::write(disk.path.join("table"), "newer").unwrap();
-    remove(lab, CLAIMS, &ns, "data");
+    remove(lab, PVCS, &ns, "data");
     lab.wait_for(VOLUMES, "", &disk.name, |volume| phase(volume) == "Released");
     let released = ark.restore("released", json!({"backupName": "b"}));
     assert_phase(&released, "Completed");
     assert_problem(&released, &["whose files were kept", "--overwrite-claims"]);
     assert_eq!(read(folder_of(lab, &ns, "data").join("table")), "newer");
 
-    remove(lab, CLAIMS, &ns, "data");
+    remove(lab, PVCS, &ns, "data");
     remove(lab, VOLUMES, "", &disk.name);
     fs::remove_file(disk.path.join("table")).unwrap();
     assert_phase(&ark.restore("deleted", json!({"backupName": "b"})), "Completed");
@@ -127,9 +127,42 @@ fn node_a_static_volume_comes_back_whether_it_is_released_or_deleted() {
 }
 
 #[test]
+fn node_a_half_filled_static_volume_is_not_taken_for_the_workloads_own_when_its_pvc_is_gone() {
+    let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
+    let (ns, disk, content) = (lab.namespace("static"), lab.add_disk(""), noise(300_000));
+    pvc(lab, &ns, "data", "", Some(&disk.name));
+    fs::write(disk.path.join("a"), "").unwrap();
+    fs::write(disk.path.join("table"), &content).unwrap();
+    assert_phase(&ark.backup("b", json!({"includedNamespaces": [ns]})), "Completed");
+    let release = || {
+        remove(lab, PVCS, &ns, "data");
+        lab.wait_for(VOLUMES, "", &disk.name, |volume| phase(volume) == "Released");
+    };
+    let is_marked =
+        || lab.get(VOLUMES, "", &disk.name)["metadata"]["annotations"]["ark.heptio.com/awaits-data"] == "failed";
+
+    release();
+    ["a", "table"].iter().for_each(|name| fs::remove_file(disk.path.join(name)).unwrap());
+    let packs = ark.bucket.keys().into_iter().filter(|key| key.contains("/data/"));
+    let (bytes, pack) = packs.map(|key| (ark.bucket.get(&key), key)).max_by_key(|(bytes, _)| bytes.len()).unwrap();
+    ark.bucket.delete(&pack);
+    assert_phase(&ark.restore("interrupted", json!({"backupName": "b"})), "PartiallyFailed");
+    assert!(is_marked() && disk.path.join("a").exists());
+
+    ark.bucket.put(&pack, bytes);
+    release();
+    let again = ark.restore("again", json!({"backupName": "b"}));
+    assert_phase(&again, "PartiallyFailed");
+    assert_problem(&again, &["it holds", "--overwrite-claims"]);
+    let overwrite = json!({"backupName": "b", "overwriteClaims": [format!("{ns}/data")]});
+    assert_phase(&ark.restore("overwrite", overwrite), "Completed");
+    assert!(!is_marked() && fs::read(disk.path.join("table")).unwrap() == content);
+}
+
+#[test]
 fn node_a_wait_for_a_volume_that_fails_quotes_the_kubelet() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let (ns, class, _, spec) = one_claim(lab);
+    let (ns, class, _, spec) = one_pvc(lab);
     assert_phase(&ark.backup("b", spec), "Completed");
     fs::remove_dir(lab.add_disk(&class).path).unwrap();
     let metadata =

@@ -1,0 +1,121 @@
+//! What is installed in a namespace, read once for all the checks.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result};
+use clap::{Args, FromArgMatches};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{ConfigMap, Container, Pod, PodSpec};
+use kube::ResourceExt;
+
+use crate::api::Duration;
+use crate::cli::context::Context;
+use crate::cli::objects::ServerState;
+use crate::cluster::{Api, Cluster};
+use crate::controller::{self, Hosting, Options};
+use crate::install::{HELM_RELEASE, SERVER};
+use crate::platform::openshift::AssignedIds;
+use crate::run::Settings;
+
+pub(super) const TEMPLATES: &str = "ark-job-templates";
+pub(super) const RUN: &str = "run.yaml";
+pub(super) const MAINTENANCE: &str = "upkeep.yaml";
+pub(super) const MOVER: &str = "mover.yaml";
+
+pub(super) struct Installation {
+    pub(super) cluster: Cluster,
+    pub(super) namespace: String,
+    pub(super) deployment: Deployment,
+    /// What the Deployment's flags come to.
+    pub(super) settings: Settings,
+    /// The period of locations that set none, if the flags could be read.
+    pub(super) sync_period: Option<Duration>,
+    /// The Job that each template gives, by the template's file name.
+    pub(super) jobs: Vec<(&'static str, Result<Job>)>,
+    /// The version that the last leader noted.
+    pub(super) server_version: Option<String>,
+    /// The quoted command that repairs Ark's own objects, and keeps the settings.
+    pub(super) reinstall: String,
+}
+
+impl Installation {
+    /// `None` if the namespace has no Deployment of Ark.
+    pub(super) async fn read(cx: &Context) -> Result<Option<Self>> {
+        let (cluster, namespace) = (cx.cluster().await?, cx.namespace().to_owned());
+        let deployment = cluster.api::<Deployment>(&namespace).get(SERVER).await;
+        let Some(deployment) =
+            deployment.context("cannot look for the server; check --kubeconfig and --kubecontext")?
+        else {
+            return Ok(None);
+        };
+        let custom = cluster.api::<ConfigMap>(&namespace).get(TEMPLATES).await?.and_then(|map| map.data);
+        let container = server_pod(&deployment).and_then(|pod| pod.containers.first());
+        let (settings, sync_period) = settings_of(&container.cloned().unwrap_or_default());
+        let reinstall = match deployment.annotations().contains_key(HELM_RELEASE) {
+            true => "`helm upgrade`".to_owned(),
+            false => cx.advice("install"),
+        };
+        let jobs = sample_jobs(custom.unwrap_or_default(), &settings, AssignedIds::read(&cluster, &namespace).await?);
+        let server_version = ServerState::find(cx).await?.version;
+        Ok(Some(Self { cluster, namespace, deployment, settings, sync_period, jobs, server_version, reinstall }))
+    }
+
+    /// The Job of a template, unless that is invalid.
+    pub(super) fn job(&self, file: &str) -> Option<&Job> {
+        self.jobs.iter().find(|(name, _)| *name == file)?.1.as_ref().ok()
+    }
+
+    pub(super) fn pods(&self) -> Api<Pod> {
+        self.cluster.api(&self.namespace)
+    }
+}
+
+pub(super) fn server_pod(deployment: &Deployment) -> Option<&PodSpec> {
+    deployment.spec.as_ref()?.template.spec.as_ref()
+}
+
+pub(super) fn job_pod(job: &Job) -> Option<&PodSpec> {
+    job.spec.as_ref()?.template.spec.as_ref()
+}
+
+fn sample_jobs(
+    custom: BTreeMap<String, String>,
+    settings: &Settings,
+    ids: Option<AssignedIds>,
+) -> Vec<(&'static str, Result<Job>)> {
+    let typed =
+        |file, job| serde_json::from_value(job).with_context(|| format!("the Job template {file} is not valid"));
+    let samples = controller::sample_jobs(&custom, settings, ids);
+    samples.into_iter().map(|(file, job)| (file, job.and_then(|job| typed(file, job)))).collect()
+}
+
+/// A server of another version may have flags that this program lacks, which is no reason to check nothing.
+fn settings_of(container: &Container) -> (Settings, Option<Duration>) {
+    let command = clap::Command::new("server").no_binary_name(true).ignore_errors(true);
+    let args = container.args.iter().flatten();
+    let matches = Hosting::augment_args(Options::augment_args(command)).try_get_matches_from(args);
+    let options = matches.and_then(|matches| Options::from_arg_matches(&matches));
+    let sync_period = options.as_ref().ok().map(|options| options.backup_sync_period);
+    let mut settings = options.map(|options| options.settings).unwrap_or_default();
+    if let Some(own) = container.image.as_ref().filter(|_| settings.image == Settings::default().image) {
+        own.clone_into(&mut settings.image);
+    }
+    (settings, sync_period)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jobs_get_the_servers_image_unless_a_flag_names_another() {
+        let settings = |args: &[&str]| {
+            let args = Some(args.iter().map(ToString::to_string).collect());
+            settings_of(&Container { image: Some("own:1".into()), args, ..Container::default() }).0
+        };
+        let plain = settings(&["--job-templates=/etc/ark/jobs", "--plugins=a:1,b:2", "--from-the-future"]);
+        assert_eq!((plain.image.as_str(), plain.plugin_images.len()), ("own:1", 2));
+        assert_eq!(settings(&["--image", "other:2"]).image, "other:2");
+    }
+}

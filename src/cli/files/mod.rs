@@ -1,0 +1,65 @@
+//! The files in a backup's volume copies, as data. Nothing here prints.
+//!
+//! It reads from this machine where it can, and else through a download Job. Either way only stored bytes travel, in
+//! the ranges that are needed, and are decrypted on this side.
+
+use anyhow::{Context as _, Result};
+
+use super::context::Context;
+use super::download::stores;
+use super::objects::{Objects, backups, runs};
+use super::output::did_you_mean;
+use crate::api::Backup;
+use crate::store::{Store, StoredBackup};
+use crate::volume::browse;
+/// `SavedVolume` is in `volume/browse.rs`, and the others are in `volume/repository/browse.rs`.
+pub(crate) use crate::volume::browse::{FileInfo, FileKind, SavedVolume, VolumeFiles};
+
+/// The volumes of one backup. It may be kept for as long as the backup exists.
+pub(crate) struct Volumes {
+    /// By name. Those whose files cannot be read say why.
+    pub list: Vec<SavedVolume>,
+    name: String,
+    store: Store,
+    backup: StoredBackup,
+}
+
+impl Volumes {
+    pub(crate) async fn of(cx: &Context, backup: &str) -> Result<Self> {
+        let (store, stored) = stores::find(cx, backup).await?;
+        Ok(Self { list: browse::saved_volumes(&stored).await?, name: backup.to_owned(), store, backup: stored })
+    }
+
+    /// Why a restore would refuse the backup, if it would.
+    pub(crate) async fn distrust(&self, cx: &Context) -> Result<Option<String>> {
+        if !cx.direct() {
+            let backup = Objects::<Backup>::new(cx).await?.get(&self.name).await?;
+            return Ok(runs::status_of(&backup).distrust().map(str::to_owned));
+        }
+        if !self.store.verdict(&self.backup).await?.is_refused() {
+            return Ok(None);
+        }
+        backups::share_keys(cx, &self.store).await;
+        let verdict = self.store.verdict(&self.backup).await?;
+        Ok(verdict.is_refused().then(|| verdict.to_string()))
+    }
+
+    /// Opens the volume with this [`SavedVolume::name`]. That takes about a second, so keep the result to read more.
+    pub(crate) async fn open(&self, cx: &Context, volume: &str) -> Result<VolumeFiles> {
+        let found = self.list.iter().find(|saved| saved.name == volume).with_context(|| {
+            let readable = self.list.iter().filter(|saved| saved.unreadable.is_none()).map(|saved| &saved.name);
+            format!("there is no copy of {volume:?} in backup {:?}{}", self.name, did_you_mean(volume, readable))
+        })?;
+        // With --store the cluster may be gone. It is only asked for a password that nothing else gives.
+        let cluster = if cx.direct() { None } else { Some(cx.cluster().await?) };
+        let mut opened = found.open(&self.store, &self.backup, cluster.as_ref(), cx.namespace()).await;
+        if cx.direct()
+            && opened.as_ref().is_err_and(browse::lacks_password)
+            && let Ok(cluster) = cx.cluster().await
+        {
+            let again = found.open(&self.store, &self.backup, Some(&cluster), cx.namespace()).await;
+            opened = again.or(opened);
+        }
+        opened.with_context(|| format!("cannot read {volume} in backup {:?}", self.name))
+    }
+}

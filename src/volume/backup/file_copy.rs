@@ -1,0 +1,315 @@
+//! Copies the files of one volume. All that may have to queue comes first, so that no application is frozen for it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Affinity, PersistentVolumeClaim, Pod, PodSpec, Toleration};
+use kube::ResourceExt;
+use tokio::sync::OnceCell;
+
+use crate::api::{PodVolumeBackup, PodVolumeBackupSpec, labels};
+use crate::platform::windows;
+use crate::run::{Outcome, Run};
+use crate::volume::file_copy::mover::StartedCopy;
+use crate::volume::file_copy::stream::{HelperContainer, Host, Purpose, Streams};
+use crate::volume::file_copy::{ATTEMPT_TAG, BACKUP_TAG, Copier};
+use crate::volume::helper_pod::{HelperPod, beside_users};
+use crate::volume::record::{Files, VolumeData, VolumeKey};
+use crate::volume::repository::SNAPSHOT_TIME;
+use crate::volume::repository_access::{Passwords, register_repository};
+use crate::volume::workload::{PodExt, PodPhase, PodSummary, PodVolume, PvcExt, User, pods_mounting};
+
+pub(super) struct FileCopier {
+    run: Run,
+    copier: Copier<PodVolumeBackup>,
+    password_file: String,
+    is_safety_backup: bool,
+    /// The folder of the location's repositories, known once their password is ensured.
+    repositories: OnceCell<String>,
+}
+
+/// A volume that some pod has mounted. It must end in [`FileCopier::finish`].
+pub(super) struct Mounted {
+    key: VolumeKey,
+    pod: PodSummary,
+    /// Set if that pod is Ark's own.
+    helper_pod: Option<HelperPod>,
+    /// Set if the files are streamed, and no mover is needed.
+    container: Option<HelperContainer>,
+    spec: PodVolumeBackupSpec,
+    /// Its mover, once one has been asked for.
+    started: Option<Result<StartedCopy<PodVolumeBackup>>>,
+}
+
+impl Mounted {
+    pub fn node(&self) -> &str {
+        &self.pod.node
+    }
+}
+
+impl FileCopier {
+    pub fn new(run: &Run, password_file: String, is_safety_backup: bool) -> Self {
+        let copier = Copier::new(run);
+        Self { run: run.clone(), copier, password_file, is_safety_backup, repositories: OnceCell::new() }
+    }
+
+    /// Any running pod that mounts the PVC will do, whether or not it is among the saved `pods`.
+    pub async fn mount_pvc(
+        &self,
+        key: &VolumeKey,
+        pvc: &PersistentVolumeClaim,
+        pods: &[PodSummary],
+    ) -> Result<Mounted> {
+        let (name, limit) = (pvc.name_any(), self.run.settings.restic_timeout.get());
+        // An ephemeral container leaves its trace in the workload's pod, so a helper pod is used if it may mount the PVC.
+        let is_exclusive = pvc.is_being_deleted() || pvc.has_access_mode("ReadWriteOncePod");
+        let copies_from = async |pod: &PodSummary, volume: &PodVolume| {
+            anyhow::Ok(
+                is_exclusive || !self.copier.must_stream(pod, volume).await? || self.copier.is_sandboxed(pod).await?,
+            )
+        };
+        for pod in pods.iter().filter(|pod| pod.is_running() && pod.namespace == key.namespace()) {
+            if let Some(volume) = pod.volume_of(&name)
+                && copies_from(pod, volume).await?
+                && pod.require_alive(&self.run).await.is_ok()
+            {
+                return Box::pin(self.in_pod(key, pod, volume, limit)).await;
+            }
+        }
+        let mut users = pods_mounting(&self.run, key.namespace(), &name).await?;
+        let is_steady = |pod: &Pod| pod.metadata.deletion_timestamp.is_none() && pod.phase() == PodPhase::Running;
+        users.sort_by_key(|pod| !is_steady(pod));
+        let first = users.first().map(PodSummary::new).unwrap_or_default();
+        let volume = first.volume_of(&name);
+        let running = volume.filter(|_| users.first().is_some_and(is_steady));
+        if let Some(volume) = running
+            && copies_from(&first, volume).await?
+        {
+            return Box::pin(self.in_pod(key, &first, volume, limit)).await;
+        }
+        ensure!(
+            !pvc.is_being_deleted(),
+            "it is being deleted and no running pod mounts it, so no new pod may mount it either"
+        );
+        let helper_pod = Box::pin(beside_users(&self.run, pvc, &users)).await?;
+        let user = volume.map(|volume| volume.user.clone()).unwrap_or_default();
+        let streamed_as = (running.is_some() || pvc.is_block() || self.copier.must_stream_all().await).then_some(user);
+        self.in_helper_pod(key, helper_pod, streamed_as, HelperPod::start_limit(&self.run), limit).await
+    }
+
+    /// Copies a PVC that was made from a snapshot, which was asked for at `asked`. `node` is set if only that one has it.
+    pub async fn copy_clone(
+        &self,
+        key: &VolumeKey,
+        clone: &PersistentVolumeClaim,
+        node: Option<&str>,
+        asked: Timestamp,
+        limit: Duration,
+    ) -> Result<VolumeData> {
+        let original = key.item().name;
+        let workload = pods_mounting(&self.run, key.namespace(), &original).await?.into_iter().next();
+        if let Some(node) = workload.as_ref().and_then(PodExt::node) {
+            windows::refuse_node(&self.run.ark, node).await?;
+        }
+        let like = on_the_same_nodes(workload.as_ref(), node.is_some());
+        let mut helper_pod = HelperPod::new(&self.run, key.namespace(), &[clone], Some(&like));
+        if let Some(node) = node {
+            helper_pod.pin_to_node(node);
+        }
+        let user = workload.and_then(|pod| PodSummary::new(&pod).volume_of(&original).map(|it| it.user.clone()));
+        let streamed_as = (clone.is_block() || self.copier.must_stream_all().await).then(|| user.unwrap_or_default());
+        let mut mounted = self.in_helper_pod(key, helper_pod, streamed_as, limit, limit).await?;
+        mounted.spec.tags.insert(SNAPSHOT_TIME.to_owned(), asked.to_string());
+        self.finish(mounted, Ok(())).await
+    }
+
+    /// With a user to be `streamed_as`, the helper pod streams the files itself.
+    async fn in_helper_pod(
+        &self,
+        key: &VolumeKey,
+        helper_pod: HelperPod,
+        streamed_as: Option<User>,
+        start: Duration,
+        limit: Duration,
+    ) -> Result<Mounted> {
+        let mounted = async {
+            let Some(user) = streamed_as else {
+                let pod = helper_pod.start(&self.run, start).await?;
+                return self.in_pod(key, &pod, own_volume(&pod)?, limit).await;
+            };
+            let (host, purpose) = (Host::HelperPod(&helper_pod, start), Purpose { writes: false, user });
+            // The repository takes about as long to open as the pod to start.
+            let (started, _) = tokio::join!(host.start_reading(&self.run, purpose), self.open(key.namespace()));
+            let (pod, container) = started?;
+            self.mounted(key, &pod, own_volume(&pod)?, Some(container), limit).await
+        };
+        match Box::pin(mounted).await {
+            Ok(mounted) => Ok(Mounted { helper_pod: Some(helper_pod), ..mounted }),
+            Err(error) => {
+                helper_pod.remove(&self.run).await;
+                Err(error)
+            }
+        }
+    }
+
+    pub async fn in_pod(
+        &self,
+        key: &VolumeKey,
+        pod: &PodSummary,
+        volume: &PodVolume,
+        limit: Duration,
+    ) -> Result<Mounted> {
+        let mut container = None;
+        if self.copier.must_stream(pod, volume).await? {
+            let purpose = Purpose { writes: false, user: volume.user.clone() };
+            container = Some(Host::Workload(pod, &volume.name).start_reading(&self.run, purpose).await?.1);
+        }
+        self.mounted(key, pod, volume, container, limit).await
+    }
+
+    /// The path of a namespace's repository.
+    pub async fn repository(&self, of: &str) -> Result<String> {
+        let Run { ark: cluster, namespace, store, .. } = &self.run;
+        let ensure_key = || async { Passwords::new(cluster, namespace, store).ensure(&self.password_file).await };
+        Ok(format!("{}/{of}", self.run.until_cancelled(self.repositories.get_or_try_init(ensure_key)).await?))
+    }
+
+    /// Has the server maintain a repository that was written to.
+    pub async fn register(&self, repository: &str) {
+        let Run { ark: cluster, namespace, store, report, .. } = &self.run;
+        if !self.run.direct
+            && let Err(error) = register_repository(cluster, namespace, store.name(), repository).await
+        {
+            report.warn(format!("repository {repository} will not be pruned until the next sync: {error:#}"));
+        }
+    }
+
+    pub fn streams(&self) -> &Streams {
+        &self.copier.streams
+    }
+
+    async fn open(&self, namespace: &str) -> Result<()> {
+        self.copier.streams.open(&self.repository(namespace).await?, "").await.map(drop)
+    }
+
+    async fn mounted(
+        &self,
+        key: &VolumeKey,
+        pod: &PodSummary,
+        volume: &PodVolume,
+        container: Option<HelperContainer>,
+        limit: Duration,
+    ) -> Result<Mounted> {
+        let (Run { name, attempt, .. }, repository) = (&self.run, self.repository(&pod.namespace).await?);
+        if container.is_some() {
+            self.open(&pod.namespace).await?;
+        }
+        let tags = labels::map([
+            (BACKUP_TAG, name),
+            (ATTEMPT_TAG, attempt),
+            ("ns", &pod.namespace),
+            ("pod", &pod.name),
+            ("volume", &volume.name),
+        ]);
+        let spec = PodVolumeBackupSpec {
+            copy: self.copier.describe(pod, volume, &repository, limit, container.is_some()).await?,
+            snapshot_path: key.snapshot_path(),
+            tags,
+        };
+        Ok(Mounted { key: key.clone(), pod: pod.clone(), helper_pod: None, container, spec, started: None })
+    }
+
+    /// Starts a mover that gets ready and then waits. Says whether it now has a slot on its node.
+    pub async fn take_slot(&self, mounted: &mut Mounted) -> bool {
+        if mounted.container.is_some() {
+            return false;
+        }
+        mounted.spec.copy.paused = true;
+        let started = self.copier.movers.start(&mounted.pod, mounted.spec.clone()).await;
+        let prepared = match &started {
+            Ok(copy) => self.copier.movers.until_prepared(copy).await,
+            Err(_) => Ok(false),
+        };
+        let has_slot = matches!(prepared, Ok(true));
+        mounted.started = Some(match (started, prepared) {
+            (Ok(copy), Err(error)) => Err(self.copier.movers.abandon(copy, error).await),
+            (started, _) => started,
+        });
+        has_slot
+    }
+
+    /// Asks for a mover ahead of all that no application is frozen for, unless one has been asked for.
+    pub async fn start_urgently(&self, mounted: &mut Mounted) {
+        if mounted.started.is_none() && mounted.container.is_none() {
+            mounted.spec.copy.urgent = true;
+            mounted.started = Some(self.copier.movers.start(&mounted.pod, mounted.spec.clone()).await);
+        }
+    }
+
+    /// Has the files copied unless `allowed` is an error. Either way its mover and its helper pod are gone afterwards.
+    pub async fn finish(&self, mut mounted: Mounted, allowed: Result<()>) -> Result<VolumeData> {
+        let copied = self.copy(&mut mounted, allowed).await;
+        match (mounted.helper_pod, mounted.container) {
+            (Some(helper_pod), _) => helper_pod.remove(&self.run).await,
+            (None, Some(container)) => container.end().await,
+            (None, None) => {}
+        }
+        copied
+    }
+
+    async fn copy(&self, mounted: &mut Mounted, allowed: Result<()>) -> Result<VolumeData> {
+        let Mounted { key, pod, spec, started, container, .. } = mounted;
+        let status = match (started.take().transpose()?, allowed) {
+            (Some(copy), Ok(())) => self.copier.movers.finish(copy).await?,
+            (Some(copy), Err(error)) => return Err(self.copier.movers.abandon(copy, error).await),
+            (None, Err(error)) => return Err(error),
+            (None, Ok(())) => match container {
+                Some(container) => self.copier.streams.backup(container, spec).await?,
+                None => {
+                    let _permit = self.copier.permit().await?;
+                    self.copier.movers.finish(self.copier.movers.start(pod, spec.clone()).await?).await?
+                }
+            },
+        };
+        let changing = status.changing_file_count;
+        if self.is_safety_backup && changing > 0 && changing == status.failed_file_count {
+            self.run.report.item(&key.item(), Outcome::Warning, format!("{changing} files kept changing"));
+        } else {
+            self.copier.report(key, &status)?;
+        }
+        let (report, repository) = (&self.run.report, spec.copy.repo_identifier.clone());
+        self.register(&repository).await;
+        let (bytes, snapshot, changing_files) =
+            (status.progress.bytes_done, status.snapshot_id, status.changing_file_count);
+        report
+            .info(format!("{key}: saved {bytes} bytes as snapshot {snapshot}, uploading {}", status.incremental_bytes));
+        let missing_files = status.failed_file_count.saturating_sub(changing_files);
+        let is_block = container.as_ref().is_some_and(|container| container.is_device(&spec.copy.volume));
+        Ok(VolumeData::Files(Files { repository, snapshot, bytes, missing_files, changing_files, is_block }))
+    }
+}
+
+/// A pod that may run on the nodes that `workload` may, which are known to reach its storage. Rules about other pods are
+/// left out, as the workload itself would be in the way.
+fn on_the_same_nodes(workload: Option<&Pod>, is_pinned: bool) -> Pod {
+    let PodSpec { mut tolerations, node_selector, affinity, security_context, image_pull_secrets, .. } =
+        workload.and_then(|pod| pod.spec.clone()).unwrap_or_default();
+    if is_pinned {
+        let any_taint = Toleration { operator: Some("Exists".to_owned()), ..Toleration::default() };
+        tolerations.get_or_insert_default().push(any_taint);
+    }
+    let affinity = affinity.map(|all| Affinity { node_affinity: all.node_affinity, ..Affinity::default() });
+    let spec =
+        PodSpec { tolerations, node_selector, affinity, security_context, image_pull_secrets, ..PodSpec::default() };
+    Pod { spec: Some(spec), ..Pod::default() }
+}
+
+/// A backup's helper pod mounts one PVC. A webhook may have added other volumes.
+fn own_volume(helper_pod: &PodSummary) -> Result<&PodVolume> {
+    helper_pod
+        .volumes
+        .iter()
+        .find(|volume| volume.name == HelperPod::volume_name(0))
+        .context("its helper pod does not mount it")
+}

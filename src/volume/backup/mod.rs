@@ -1,0 +1,18 @@
+//! The volume side of a backup: note the saved pods and PVCs, choose a method for each volume, then work through the
+//! pods group by group, between their hooks.
+
+mod disk_snapshot;
+mod dumps;
+mod file_copy;
+mod group_planner;
+mod guests;
+mod hook_groups;
+mod planner;
+mod safety;
+mod saver;
+mod summary;
+mod task;
+mod volume_group;
+mod worker;
+
+pub(crate) use self::saver::Saver;

@@ -1,0 +1,129 @@
+//! What the backup pipeline calls: it shows each saved object to the [`Saver`], and then has it save the volumes.
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use serde_json::Value;
+
+use super::dumps::{Dumps, summarise_dumps};
+use super::hook_groups::HookGroup;
+use super::planner::{Plan, Planner};
+use super::summary::{summarise, to_records};
+use super::worker::{Begun, Worker};
+use crate::api::{Backup, BackupSpec, PvcSummary, SavedDump, VolumeCounts};
+use crate::archive::ItemKey;
+use crate::hook::BackupHooks;
+use crate::kinds::{PODS, PVCS, PVS, VIRTUAL_MACHINE_INSTANCES};
+use crate::run::{Locations, Run};
+use crate::volume::record::{VolumeData, VolumeKey};
+
+/// Groups without hooks freeze nothing, so several run at once.
+const BLOCKS_IN_FLIGHT: usize = 8;
+
+pub(crate) struct Saver {
+    run: Run,
+    planner: Planner,
+    worker: Worker,
+    hooks: BackupHooks,
+    dumps: Dumps,
+    /// Whether the backup asks for an order, which its pods then keep.
+    is_ordered: bool,
+}
+
+pub(crate) struct Saved {
+    /// The list of volumes, to be stored beside the archive.
+    pub file: Bytes,
+    pub status: VolumeCounts,
+    pub claims: PvcSummary,
+    pub dumps: Vec<SavedDump>,
+}
+
+impl Saver {
+    /// Fails if the volume policies or the snapshot location cannot be used.
+    pub async fn new(run: &Run, backup: &Backup, locations: &Locations) -> Result<Self> {
+        Ok(Self {
+            run: run.clone(),
+            planner: Planner::new(run, backup, locations).await?,
+            worker: Worker::new(run, backup),
+            hooks: BackupHooks::new(run, &backup.spec),
+            dumps: Dumps::default(),
+            is_ordered: !backup.spec.ordered_resources.is_empty(),
+        })
+    }
+
+    /// The four scoped resource lists of the policy ConfigMap, if it has them. No other field is set.
+    pub fn scoped_lists(&self) -> Option<&BackupSpec> {
+        self.planner.rules.policies.scoped_lists.as_deref()
+    }
+
+    /// Takes note of an object that the backup has saved. Pods are worked through in the order they come.
+    pub fn observe(&mut self, key: &ItemKey, object: &Value) {
+        match key.resource.as_str() {
+            PODS if self.planner.safety.is_some() => self.planner.observe_pod(key, object, None),
+            PODS => {
+                let hooks = self.hooks.for_pod(object);
+                self.dumps.observe_pod(&self.run, key, object, hooks.is_some());
+                self.planner.observe_pod(key, object, hooks);
+            }
+            PVCS => self.planner.observe_pvc(key, object),
+            PVS => self.planner.disks.iter_mut().for_each(|disks| disks.observe_pv(&key.name)),
+            VIRTUAL_MACHINE_INSTANCES => self.planner.guests.observe_instance(key, object),
+            _ => {}
+        }
+    }
+
+    /// Runs every hook and saves every volume. A volume's failure is reported, and is not this call's.
+    pub async fn save(self) -> Result<Saved> {
+        let Self { run, planner, worker, hooks, mut dumps, is_ordered } = self;
+        let Plan { groups, mut records, choices, duplicates } = planner.plan().await?;
+        let mut status = VolumeCounts::default();
+        groups.iter().flat_map(|group| &group.tasks).for_each(|task| task.work.count_attempt(&mut status));
+        records.extend(dumps.save(&run, &worker.files, &mut status).await);
+
+        let (serial, parallel): (Vec<_>, Vec<_>) =
+            groups.into_iter().partition(|group| is_ordered || !group.hooks.is_empty());
+        let mut begun = Vec::new();
+        for group in serial {
+            begun.extend(Box::pin(run_group(&run, &worker, &hooks, group)).await);
+        }
+        let parallel: Vec<_> = parallel.into_iter().map(|group| run_group(&run, &worker, &hooks, group)).collect();
+        begun.extend(stream::iter(parallel).buffer_unordered(BLOCKS_IN_FLIGHT).concat().await);
+
+        // Snapshots become ready only now, with every application running again.
+        let endings = stream::iter(begun).map(|begun| worker.finish(begun));
+        let mut results = endings.buffer_unordered(BLOCKS_IN_FLIGHT).collect::<Vec<_>>().await;
+        Box::pin(worker.end_groups(&mut results)).await;
+        ensure!(!run.cancel.is_cancelled(), "the run was cancelled");
+        for (task, result) in &results {
+            result.iter().for_each(|data| task.work.count_success(data, &mut status));
+            result.iter().for_each(|_| dumps.warn_of_live_copy(&run, task));
+        }
+        records.extend(to_records(&run, results, duplicates));
+        records.sort_by(|a, b| a.key.cmp(&b.key));
+
+        let is_pvc = |key: &VolumeKey| matches!(key, VolumeKey::Pvc { .. }) || choices.contains_key(key);
+        let lacks_data = |data: &VolumeData| matches!(data, VolumeData::Unusable { .. } | VolumeData::NotSaved { .. });
+        status.claims_without_data = records.iter().filter(|it| is_pvc(&it.key) && lacks_data(&it.data)).count() as u64;
+        let (claims, dumps) = (summarise(&run, &records, &choices), summarise_dumps(&records));
+        Ok(Saved { file: serde_json::to_vec(&records)?.into(), status, claims, dumps })
+    }
+}
+
+async fn run_group(run: &Run, worker: &Worker, hooks: &BackupHooks, group: HookGroup) -> Vec<Begun> {
+    if run.cancel.is_cancelled() {
+        return Vec::new();
+    }
+    let mut prepared = join_all(group.tasks.into_iter().map(|task| worker.prepare(task)).collect::<Vec<_>>()).await;
+    let freezes = !group.hooks.is_empty();
+    if freezes {
+        Box::pin(worker.take_slots(&mut prepared)).await;
+    }
+    let work = |failed: Vec<ItemKey>| async move {
+        if freezes {
+            worker.queue_behind_slots(&mut prepared, &failed).await;
+        }
+        join_all(prepared.into_iter().map(|task| worker.begin(task, &failed)).collect::<Vec<_>>()).await
+    };
+    Box::pin(hooks.around(&group.hooks, work)).await
+}

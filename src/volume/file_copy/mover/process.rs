@@ -1,0 +1,180 @@
+//! The mover itself, `ark-run volume-backup` and `volume-restore`: one volume, on the node where it is mounted.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::ResourceExt;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use super::mount_check::Mounted;
+use crate::api::{BackupStorageLocation, PodVolumeBackup, PodVolumeRestore, VolumeCopyPhase, VolumeCopyStatus};
+use crate::run::{Env, Lease, LeaseState, StatusWriter};
+use crate::store::Store;
+use crate::volume::file_copy::request::{ATTEMPT_TAG, BACKUP_TAG, CopyRequest, backup_options, restore_options};
+use crate::volume::file_copy::status::{bytes_copied, final_status};
+use crate::volume::record::Journal;
+use crate::volume::repository::{Mount, Progress, forget};
+use crate::volume::repository_access::Access;
+
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+
+pub(crate) async fn backup(env: &Env, namespace: &str, name: &str) -> Result<()> {
+    let mover = Mover::<PodVolumeBackup>::start(env, namespace, name).await?;
+    let spec = &mover.request.spec;
+    let (repository, store, mut written) = (&spec.copy.repo_identifier, OnceCell::new(), None);
+    let journal = |store| Some(Journal::new(store, spec.tags.get(BACKUP_TAG)?, Some(spec.tags.get(ATTEMPT_TAG)?)));
+    let saved = mover.supervise(async {
+        let folder = mover.folder();
+        let mounted = Mounted::prove(&folder, &spec.copy)?;
+        let store = store.get_or_try_init(|| mover.connect()).await?;
+        let opened = mover.access(store, "").open_or_create().await?;
+        let (options, resumed) = (backup_options(spec, Mount::Local(folder)), mover.until_resumed(&mounted));
+        let snapshot = written.insert(opened.backup(options, mover.progress.clone(), Box::pin(resumed)).await?);
+        mounted.confirm()?;
+        if let Some(journal) = journal(store) {
+            journal.add_file_copy(repository, &snapshot.id).await?;
+        }
+        Ok((snapshot.id.clone(), snapshot.uploaded))
+    });
+    let saved = saved.await;
+    let mut status = mover.final_status(&saved);
+    (status.snapshot_id, status.incremental_bytes) = saved.unwrap_or_default();
+    let is_wanted = mover.release(&status).await?;
+    // Nothing will ever refer to the snapshot of a copy that failed at its end, or that the run gave up on meanwhile.
+    if let Some((store, snapshot)) = store.get().zip(written).filter(|_| !is_wanted || status.snapshot_id.is_empty()) {
+        forget(store.objects().as_ref(), repository, &snapshot.id).await?;
+        if let Some(journal) = journal(store) {
+            journal.remove_file_copy(repository, &snapshot.id).await?;
+        }
+    }
+    exit_result(is_wanted, &status)
+}
+
+pub(crate) async fn restore(env: &Env, namespace: &str, name: &str) -> Result<()> {
+    let mover = Mover::<PodVolumeRestore>::start(env, namespace, name).await?;
+    let spec = &mover.request.spec;
+    let loaded = mover.supervise(async {
+        let folder = mover.folder();
+        let mounted = Mounted::prove(&folder, &spec.copy)?;
+        let store = mover.connect().await?;
+        let opened = mover.access(&store, &spec.password_file).open().await?;
+        let (options, resumed) = (restore_options(spec, Mount::Local(folder)), mover.until_resumed(&mounted));
+        opened.restore(options, mover.progress.clone(), Box::pin(resumed)).await?;
+        mounted.confirm()
+    });
+    let status = mover.final_status(&loaded.await);
+    exit_result(mover.release(&status).await?, &status)
+}
+
+fn exit_result(is_wanted: bool, status: &VolumeCopyStatus) -> Result<()> {
+    ensure!(is_wanted, "the copy was cancelled");
+    ensure!(status.phase == VolumeCopyPhase::Completed, "{}", status.message);
+    Ok(())
+}
+
+struct Mover<'a, K> {
+    env: &'a Env,
+    namespace: &'a str,
+    /// As it was when the lease was acquired.
+    request: K,
+    lease: Lease<K>,
+    progress: Arc<Progress>,
+    stop: CancellationToken,
+}
+
+impl<'a, K: CopyRequest> Mover<'a, K> {
+    /// Fails for all but one of several pods that were started for the same copy.
+    async fn start(env: &'a Env, namespace: &'a str, name: &str) -> Result<Self> {
+        let seen: K = env.ark.api(namespace).require(name).await?;
+        let (lease, request) = Lease::acquire(StatusWriter::in_cluster(&env.ark, namespace), &seen, |_| {}).await?;
+        let Some(lease) = lease else {
+            anyhow::ensure!(
+                request.is_final() || !request.attempt().is_empty(),
+                "the API server dropped status.attempt, so Ark's CRDs are older than its image; run `ark install`, or apply manifests/crds.yaml"
+            );
+            bail!("{name} is {} already", request.status().map(|status| status.phase).unwrap_or_default())
+        };
+        Ok(Self { env, namespace, request, lease, progress: Arc::default(), stop: env.cancel.child_token() })
+    }
+
+    /// A Job mounts the volume somewhere; a child process of the server is on the node itself.
+    fn folder(&self) -> PathBuf {
+        self.env.settings.volume_mount.clone().unwrap_or_else(|| self.request.copy().host_path.clone().into())
+    }
+
+    async fn connect(&self) -> Result<Store> {
+        let locations = self.env.ark.api::<BackupStorageLocation>(self.namespace);
+        let location = locations.require(&self.request.copy().backup_storage_location).await?;
+        Store::connect(&self.env.ark, &location, &self.env.settings.store_options()).await
+    }
+
+    fn access<'b>(&'b self, store: &'b Store, password_file: &'b str) -> Access<'b> {
+        let path = &self.request.copy().repo_identifier;
+        Access { cluster: &self.env.ark, namespace: self.namespace, store, path, password_file, stop: &self.stop }
+    }
+
+    /// Ends when the mover may touch the volume. The Job's deadline is the limit of this wait.
+    async fn until_resumed(&self, mounted: &Mounted) -> Result<()> {
+        if !self.request.copy().paused {
+            return Ok(());
+        }
+        let resumed = async {
+            self.renew(|status| status.prepared = true).await?;
+            let requests = self.env.ark.api::<K>(self.namespace);
+            loop {
+                let live = requests.require(&self.request.name_any()).await?;
+                if !live.copy().paused {
+                    return mounted.confirm();
+                }
+                requests.await_change(&live, REPORT_EVERY).await;
+            }
+        };
+        self.stop.run_until_cancelled(resumed).await.context("the copy was stopped")?
+    }
+
+    /// Reports progress while `work` runs.
+    async fn supervise<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let report = async {
+            loop {
+                tokio::time::sleep(REPORT_EVERY).await;
+                if let Err(error) = self.renew(|status| status.progress = bytes_copied(&self.progress)).await {
+                    tracing::warn!("cannot report progress: {error:#}");
+                }
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            never = report => never,
+        }
+    }
+
+    /// Edits the status, and stops the work if the copy has been cancelled, ended or deleted.
+    async fn renew(&self, edit: impl Fn(&mut VolumeCopyStatus) + Send + Sync) -> Result<()> {
+        match self.lease.renew(|live| edit(live.status_mut().get_or_insert_default())).await? {
+            LeaseState::Held(live) if !live.cancel_requested() => {}
+            _ => self.stop.cancel(),
+        }
+        Ok(())
+    }
+
+    fn final_status<T>(&self, result: &Result<T>) -> VolumeCopyStatus {
+        let stopped = "the mover was stopped: it was cancelled or evicted, or ran past --restic-timeout";
+        final_status(&self.progress, result, self.stop.is_cancelled().then_some(stopped))
+    }
+
+    /// Writes the final status. Returns `false`, and writes nothing, if somebody else has ended the copy.
+    async fn release(&self, status: &VolumeCopyStatus) -> Result<bool> {
+        let finish = |live: &mut K| {
+            let VolumeCopyStatus { attempt, start_timestamp, prepared, .. } =
+                live.status_mut().take().unwrap_or_default();
+            *live.status_mut() = Some(VolumeCopyStatus { attempt, start_timestamp, prepared, ..status.clone() });
+        };
+        let is_written =
+            |live: &K| live.status().is_some_and(|it| it.phase == status.phase && it.snapshot_id == status.snapshot_id);
+        let state = self.lease.release(finish, is_written).await.context("cannot write the status")?;
+        Ok(matches!(state, LeaseState::Held(_)))
+    }
+}

@@ -1,0 +1,4 @@
+//! A volume that is mounted in this process. Every call blocks.
+
+pub(crate) mod folder;
+pub(crate) mod metadata;

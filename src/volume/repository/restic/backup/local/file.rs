@@ -1,0 +1,98 @@
+//! Saves the content of one file as it was at one moment, although it may be written to meanwhile.
+//!
+//! Time stamps that were old when the backup began and are the same after the read prove that. Otherwise the file is read once
+//! more: bytes that are equal both times were so in between.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::ops::{Range, RangeInclusive};
+use std::os::unix::fs::FileExt;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use rustic_core::repofile::Metadata;
+use rustic_core::{DataId, Id};
+
+use crate::volume::repository::local::metadata::Target;
+use crate::volume::repository::restic::backup::saver::{Saver, max_reads};
+use crate::volume::repository::restic::format::chunker::cut;
+use crate::volume::repository::restic::format::files::id_of;
+use crate::volume::repository::restic::format::node::{is_same, metadata_of, metadata_with};
+use crate::volume::repository::stat::Stat;
+
+/// A larger file gets all threads to itself.
+pub(crate) const LARGE_FILE: u64 = 8 << 20;
+const READS: RangeInclusive<u64> = 3..=30;
+
+pub(crate) struct SavedFile {
+    pub meta: Metadata,
+    pub content: Vec<DataId>,
+    /// False if the file never held still, so that this may be a state that it never had.
+    pub consistent: bool,
+}
+
+struct Chunk {
+    offset: u64,
+    length: usize,
+    id: Id,
+}
+
+pub(crate) fn save(saver: &Saver, file: &File) -> Result<SavedFile> {
+    let mut reads = 0;
+    loop {
+        let saved = read(saver, file)?;
+        reads += 1;
+        if saved.consistent || reads >= max_reads(saved.meta.size, READS) {
+            return Ok(saved);
+        }
+        saver.progress.remove_bytes(saved.meta.size);
+    }
+}
+
+fn read(saver: &Saver, file: &File) -> Result<SavedFile> {
+    let before = Stat::of(&file.metadata()?);
+    // Reading stops at that size, or a log that grows faster than the upload would never end.
+    let mut chunks = save_range(saver, file, 0..before.size)?;
+    let mut meta = metadata_with(&Stat::of(&file.metadata()?), Target::Open(file).attributes()?)?;
+    let end = |chunks: &[Chunk]| chunks.last().map_or(0, |last| last.offset + last.length as u64);
+    let is_proven = is_same(&metadata_of(&before), &meta) && saver.is_settled(&before);
+    // A header may already count what was appended during the read.
+    if end(&chunks) == before.size && meta.size > before.size {
+        chunks.extend(save_range(saver, file, before.size..meta.size)?);
+    }
+    let consistent = end(&chunks) == meta.size && (is_proven || reads_the_same(saver, file, &chunks)?);
+    meta.size = end(&chunks);
+    Ok(SavedFile { meta, content: chunks.into_iter().map(|chunk| chunk.id.into()).collect(), consistent })
+}
+
+fn save_range(saver: &Saver, mut file: &File, range: Range<u64>) -> Result<Vec<Chunk>> {
+    let size = range.end - range.start;
+    file.seek(SeekFrom::Start(range.start))?;
+    let cuts = cut(file, size, saver.reader.key.chunker_seed);
+    let save = |cut: io::Result<(u64, Vec<u8>)>| {
+        let (offset, blob) = cut?;
+        saver.check()?;
+        let id = saver.save_blob(&blob)?;
+        saver.progress.add_bytes(blob.len() as u64);
+        Ok(Chunk { offset: range.start + offset, length: blob.len(), id })
+    };
+    let mut chunks: Vec<_> = match size > LARGE_FILE {
+        true => cuts.par_bridge().map(save).collect::<Result<_>>()?,
+        false => cuts.map(save).collect::<Result<_>>()?,
+    };
+    chunks.sort_unstable_by_key(|chunk| chunk.offset);
+    Ok(chunks)
+}
+
+fn reads_the_same(saver: &Saver, file: &File, chunks: &[Chunk]) -> Result<bool> {
+    let compare = |buffer: &mut Vec<u8>, chunk: &Chunk| {
+        saver.check()?;
+        buffer.resize(chunk.length, 0);
+        match file.read_exact_at(buffer, chunk.offset) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+            read => Ok(read.map(|()| id_of(buffer) == chunk.id)?),
+        }
+    };
+    let differing = chunks.par_iter().map_init(Vec::new, compare).find_any(|same| !matches!(same, Ok(true)));
+    differing.unwrap_or(Ok(true))
+}

@@ -1,0 +1,87 @@
+//! Reads a volume that is mounted in this process.
+
+mod file;
+mod measure;
+mod search;
+mod walk;
+
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use rustic_core::repofile::SnapshotFile;
+
+use self::measure::measure;
+use self::search::ListedFolders;
+use super::parent::Parent;
+use super::passes::{self, Pass, Source, Stored};
+use super::saver::Saver;
+use super::unsaved::Search;
+use crate::volume::repository::local::folder::Folder;
+use crate::volume::repository::local::metadata::Target;
+use crate::volume::repository::progress::Progress;
+use crate::volume::repository::restic::blobs::reader::Reader;
+use crate::volume::repository::restic::format::tags;
+
+/// Measuring a volume is a third of the work if little has changed. Until then the last snapshot's size will do.
+const MEASURE_AFTER: Duration = Duration::from_secs(5);
+
+pub(crate) fn copy(
+    reader: Reader,
+    folder: &Path,
+    snapshot: &mut SnapshotFile,
+    parent: Option<SnapshotFile>,
+    progress: &Progress,
+) -> Result<Stored> {
+    let root = &Folder::root(folder).with_context(|| format!("cannot open {folder:?}"))?;
+    // A write through `mmap` moves the time stamps only if its page is clean, so all pages are made so first.
+    let trusts_times = !root.is_in_memory() && rustix::fs::syncfs(&root.0).is_ok();
+    if trusts_times {
+        tags::set_trusts_times(snapshot);
+    }
+    let mut describe_top = || tags::set_top_folder(snapshot, &root.stat()?, Some(Target::Open(&root.0).attributes()?));
+    describe_top().context("cannot read the volume's top folder")?;
+    let flushed = trusts_times.then_some(snapshot.time.timestamp());
+
+    let (estimate, (reading, ended)) = (parent.as_ref().and_then(tags::bytes), mpsc::channel::<()>());
+    progress.set_total(estimate.unwrap_or_default());
+    let parent = parent.filter(|parent| trusts_times && tags::trusts_times(parent));
+    let parent =
+        parent.map_or(Parent::None, |old| Parent::Backup { tree: old.tree, began: tags::complete_until(&old) });
+    std::thread::scope(|scope| {
+        let _reading = reading;
+        scope.spawn(move || {
+            if estimate.is_none() || ended.recv_timeout(MEASURE_AFTER) == Err(RecvTimeoutError::Timeout) {
+                measure(root, progress, || ended.try_recv() == Err(TryRecvError::Empty));
+            }
+        });
+        passes::run(&mut Volume { root, flushed, listed: ListedFolders::default() }, reader, parent, progress)
+    })
+}
+
+struct Volume<'a> {
+    root: &'a Folder,
+    flushed: Option<Timestamp>,
+    listed: ListedFolders,
+}
+
+impl Source for Volume<'_> {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn flushed(&self) -> Option<Timestamp> {
+        self.flushed
+    }
+
+    fn read(&mut self, saver: &Saver, parent: &Parent) -> Result<Pass> {
+        self.listed = ListedFolders::default();
+        walk::read(self.root, saver, parent, &mut self.listed)
+    }
+
+    fn search(&mut self, search: &mut Search) -> Result<bool> {
+        Ok(self.listed.search(self.root, search)?)
+    }
+}

@@ -1,0 +1,100 @@
+//! Takes a snapshot of a volume. Every call blocks.
+//!
+//! `passes` goes over the volume until it has all of its files. `local` and `streamed` are the two ways to read it.
+//! `device` saves a raw block volume.
+
+mod device;
+mod local;
+mod merge;
+mod moving_files;
+mod parent;
+mod passes;
+mod saver;
+mod single_file;
+mod streamed;
+mod unsaved;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::{Timestamp, tz::TimeZone};
+use rayon::prelude::*;
+use rustic_core::repofile::SnapshotFile;
+
+use self::passes::Stored;
+use super::blobs::packer::put_file;
+use super::blobs::reader::Reader;
+use super::format::tags;
+use super::storage::backend::{FileType, hex};
+use crate::store::{Damage, SigningKey};
+use crate::volume::repository::options::{BackupOptions, Mount};
+use crate::volume::repository::progress::Progress;
+use crate::volume::repository::results::NewSnapshot;
+use crate::volume::repository::single_file::NewFile;
+
+/// The same for every mover, so that restic groups a volume's snapshots whichever node they came from.
+const HOST: &str = "ark";
+
+/// The newest snapshot of the same volume, of those that `key` has signed.
+pub(crate) fn find_parent(reader: &Reader, identity: &str, key: Option<&SigningKey>) -> Result<Option<SnapshotFile>> {
+    let serves = |old: &SnapshotFile| {
+        old.hostname == HOST && old.paths.iter().eq([identity]) && key.is_none_or(|key| tags::is_signed_by(old, key))
+    };
+    let read = reader.backend.list(FileType::Snapshot)?.into_par_iter().map(|(id, _)| match reader.snapshot(&id) {
+        Err(error) if error.is::<Damage>() => Ok(None),
+        old => Ok(Some(old?).filter(serves)),
+    });
+    read.try_reduce(|| None, |one, other| Ok(one.into_iter().chain(other).max_by_key(|old| old.time.timestamp())))
+}
+
+pub(crate) fn take(
+    reader: Reader,
+    options: &BackupOptions,
+    parent: Option<SnapshotFile>,
+    key: Option<&SigningKey>,
+    progress: &Progress,
+) -> Result<NewSnapshot> {
+    let mut snapshot = begin(&options.identity, &options.tags);
+    snapshot.parent = parent.as_ref().map(|parent| parent.id);
+    let stored = match &options.mount {
+        Mount::Local(folder) => local::copy(reader, folder, &mut snapshot, parent, progress)?,
+        Mount::Streamed(shell) => streamed::copy(reader, shell, &mut snapshot, parent, progress)?,
+        Mount::Device(source) => {
+            device::copy(reader, source, options.tags.contains_key(tags::SNAPSHOT_TIME), progress)?
+        }
+    };
+    finish(snapshot, stored, key, progress)
+}
+
+pub(crate) fn take_file(reader: Reader, file: NewFile, progress: &Progress) -> Result<NewSnapshot> {
+    let snapshot = begin(&file.identity, &file.tags);
+    finish(snapshot, single_file::copy(reader, &file.name, file.content, progress)?, None, progress)
+}
+
+fn begin(identity: &str, tags: &BTreeMap<String, String>) -> SnapshotFile {
+    let mut snapshot = SnapshotFile {
+        time: Timestamp::now().to_zoned(TimeZone::UTC),
+        hostname: HOST.to_owned(),
+        program_version: format!("ark {}", crate::VERSION),
+        ..SnapshotFile::default()
+    };
+    snapshot.paths.add(identity.to_owned());
+    tags.iter().for_each(|(key, value)| snapshot.tags.add(format!("{key}={value}")));
+    snapshot
+}
+
+fn finish(
+    mut snapshot: SnapshotFile,
+    stored: Stored,
+    key: Option<&SigningKey>,
+    progress: &Progress,
+) -> Result<NewSnapshot> {
+    let (Stored { reader, tree, uploaded }, (bytes, _)) = (stored, progress.bytes());
+    progress.set_total(bytes);
+    snapshot.tree = tree;
+    tags::set_bytes(&mut snapshot, bytes);
+    if let Some(key) = key {
+        tags::sign(&mut snapshot, key)?;
+    }
+    Ok(NewSnapshot { id: hex(&put_file(&reader, FileType::Snapshot, &snapshot)?), uploaded })
+}

@@ -1,0 +1,6 @@
+//! Blobs in packs: finding, reading and writing them. Every call blocks.
+
+pub(crate) mod index;
+pub(crate) mod packer;
+mod ranges;
+pub(crate) mod reader;

@@ -1,0 +1,8 @@
+//! Restic's data structures, as bytes.
+
+pub(crate) mod chunker;
+pub(crate) mod cipher;
+pub(crate) mod files;
+pub(crate) mod node;
+pub(crate) mod tags;
+pub(crate) mod tree;

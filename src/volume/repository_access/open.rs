@@ -1,0 +1,93 @@
+//! Opens a repository with whichever password fits.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio_util::sync::CancellationToken;
+
+use super::passwords::{self, NoPassword, Passwords};
+use super::paths::{is_arks, is_kopias};
+use crate::cluster::Cluster;
+use crate::store::Store;
+use crate::volume::repository::{Repository, Storage, WrongPassword};
+
+pub(crate) const NEEDS_BUILT_IN_STORE: &str =
+    "files cannot be copied through a plugin's store; use a snapshot, or a location with a built-in provider";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a> {
+    pub cluster: &'a Cluster,
+    /// Ark's namespace.
+    pub namespace: &'a str,
+    pub store: &'a Store,
+    pub path: &'a str,
+    pub password_file: &'a str,
+    pub stop: &'a CancellationToken,
+}
+
+impl Access<'_> {
+    pub async fn open(self) -> Result<Arc<dyn Repository>> {
+        self.unlock(false).await
+    }
+
+    pub async fn open_or_create(self) -> Result<Arc<dyn Repository>> {
+        self.unlock(true).await
+    }
+
+    async fn unlock(self, create: bool) -> Result<Arc<dyn Repository>> {
+        let Self { cluster, namespace, store, path, password_file, stop } = self;
+        let storage = Storage::new(store.objects(), path, store.read_only() || !is_arks(path), stop);
+        let mut storage = Storage { lock_period: store.lock_period(), ..storage };
+        // The password may be public. A planted parent would then put its files into a signed backup.
+        if create && !store.encrypted() {
+            storage.signing_key = store.signing_key().await?;
+        }
+        unlock(storage, path, Passwords::new(cluster, namespace, store), password_file, create).await
+    }
+}
+
+/// For a user who reads single files, and may have no cluster or no right to its Secrets. It never writes.
+pub(crate) async fn open_to_read(
+    store: &Store,
+    path: &str,
+    password_file: &str,
+    (cluster, namespace): (Option<&Cluster>, &str),
+    stop: &CancellationToken,
+) -> Result<Arc<dyn Repository>> {
+    ensure!(!store.through_plugin(), NEEDS_BUILT_IN_STORE);
+    let storage = Storage::new(store.objects(), path, true, stop);
+    unlock(storage, path, Passwords::of_user(cluster, namespace, store), password_file, false).await
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}; {}", WrongPassword, passwords::advice())]
+struct NoneFits;
+
+/// Whether a repository failed to open for want of its password.
+pub(crate) fn lacks_password(error: &anyhow::Error) -> bool {
+    error.is::<NoneFits>() || error.is::<NoPassword>()
+}
+
+async fn unlock(
+    storage: Storage,
+    path: &str,
+    passwords: Passwords<'_>,
+    password_file: &str,
+    create: bool,
+) -> Result<Arc<dyn Repository>> {
+    let opened = async {
+        let passwords = passwords.candidates(path, password_file).await?;
+        if is_kopias(path) {
+            return storage.open_kopia(&passwords).await;
+        }
+        if let Some(password) = passwords.first().filter(|_| create) {
+            storage.create(password).await?;
+        }
+        storage.open(&passwords).await
+    };
+    match opened.await {
+        Err(error) if error.is::<WrongPassword>() => Err(anyhow!(NoneFits)),
+        opened => opened,
+    }
+    .with_context(|| format!("repository {path}"))
+}
