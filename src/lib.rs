@@ -37,6 +37,7 @@ mod platform;
 mod restore_test;
 mod run;
 mod store;
+mod tenant;
 mod text;
 mod threads;
 mod volume;

@@ -14,6 +14,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         edit_schema(Restore::crd(), freeze_started_spec),
         edit_schema(RestoreTest::crd(), freeze_started_spec),
         Schedule::crd(),
+        Tenant::crd(),
         BackupStorageLocation::crd(),
         VolumeSnapshotLocation::crd(),
         DeleteBackupRequest::crd(),

@@ -32,6 +32,10 @@ pub const KEEP: &str = "ark.heptio.com/keep";
 pub const EXCLUDE_FROM_BACKUP: &str = "ark.heptio.com/exclude-from-backup";
 /// Label on a Backup that a rollback took before it changed anything: the namespace.
 pub const SAFETY_BACKUP_OF: &str = "ark.heptio.com/safety-backup-of";
+/// Label on what Ark's namespace holds for a tenant: the tenant's namespace. Whatever has it runs with that one's rights.
+pub const TENANT: &str = "ark.heptio.com/tenant";
+/// Label beside [`TENANT`]: the UID of that namespace.
+pub const TENANT_UID: &str = "ark.heptio.com/tenant-uid";
 /// Label on a workload that a rollback has stopped: what its `replicas` or `suspend` was.
 pub const STOPPED: &str = "ark.heptio.com/stopped";
 /// Label on a StatefulSet that a rollback has stopped: what its policy `whenScaled` was.
@@ -63,6 +67,14 @@ pub const RETAINED: &str = "ark.heptio.com/retained";
 pub const TICK: &str = "ark.heptio.com/tick";
 /// Annotation, `"true"`, on a Backup that bears a Schedule's label but was made by hand. It expires by its TTL.
 pub const AD_HOC: &str = "ark.heptio.com/ad-hoc";
+/// Annotation on a tenant's object: its copy in Ark's namespace, as `namespace/name`.
+pub const COPY: &str = "ark.heptio.com/copy";
+/// Annotation on that copy: the UID of the tenant's object.
+pub const COPY_OF: &str = "ark.heptio.com/copy-of";
+/// Annotation on that copy: the generation of the tenant's object that its spec was made from.
+pub const COPY_OF_GENERATION: &str = "ark.heptio.com/copy-of-generation";
+/// Annotation, `"true"`, on a tenant's Backup in Ark's namespace: the tenant set [`KEEP`], and so may remove it.
+pub const KEPT_BY_TENANT: &str = "ark.heptio.com/kept-by-tenant";
 /// Annotation on a pod: the post hooks that a backup has yet to run in it. A label of the same name finds such pods.
 pub const PENDING_HOOKS: &str = "ark.heptio.com/owed-hooks";
 

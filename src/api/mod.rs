@@ -22,6 +22,7 @@ mod restore_test;
 mod rollback;
 mod run;
 mod schedule;
+mod tenant;
 mod volume;
 
 pub use backup::*;
@@ -38,6 +39,7 @@ pub use restore_test::*;
 pub use rollback::*;
 pub use run::*;
 pub use schedule::*;
+pub use tenant::*;
 pub use volume::*;
 
 /// The API group of every Ark kind.

@@ -52,13 +52,15 @@ pub(crate) struct Connection {
 #[derive(Clone)]
 pub(crate) struct Cluster {
     client: kube::Client,
+    /// What the client was made from, unless it was handed in.
+    config: Option<Arc<kube::Config>>,
     throttle: Arc<Throttle>,
     retries: bool,
 }
 
 impl Cluster {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, throttle: Arc::new(Throttle::new(0, 0)), retries: true }
+        Self { client, config: None, throttle: Arc::new(Throttle::new(0, 0)), retries: true }
     }
 
     /// Caps the rate of requests. Zero means no cap.
@@ -68,7 +70,14 @@ impl Cluster {
 
     /// Another identity in the same cluster, under the same cap.
     pub fn with_client(&self, client: kube::Client) -> Self {
-        Self { client, ..self.clone() }
+        Self { client, config: None, ..self.clone() }
+    }
+
+    /// The same, as another user and in no group but `system:authenticated`.
+    pub fn impersonating(&self, user: &str) -> Result<Self> {
+        let mut config = self.config.as_deref().context("only ark-run can act as another user")?.clone();
+        (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (Some(user.to_owned()), None);
+        Ok(self.with_client(config.try_into()?))
     }
 
     /// Sends each request once, for a caller that has other work to do and tries again later by itself.
@@ -89,7 +98,8 @@ impl Cluster {
         config.disable_compression |= in_pod();
         let agent = format!("{}/{}", connection.program, crate::VERSION);
         config.headers.push((http::header::USER_AGENT, agent.parse()?));
-        Ok(Self::new(config.try_into().context("the kubeconfig's certificates or credentials cannot be used")?))
+        let client = config.clone().try_into().context("the kubeconfig's certificates or credentials cannot be used")?;
+        Ok(Self { config: Some(Arc::new(config)), ..Self::new(client) })
     }
 
     pub fn client(&self) -> kube::Client {
