@@ -6,6 +6,8 @@ resources:
   - crds.yaml
   - namespace.yaml
   - rbac.yaml
+  # Before Kubernetes 1.30, leave this one out:
+  - tenants.yaml
   - deployment.yaml
   # On OpenShift, add:
   # - openshift/scc.yaml

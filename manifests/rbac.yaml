@@ -44,6 +44,42 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ark-server}
 subjects:
   - {kind: ServiceAccount, name: ark-server, namespace: heptio-ark}
 ---
+# The objects that tenants create in their own namespaces. Locations tell another installation's namespace from those.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ark-server-heptio-ark
+  labels: {ark.heptio.com/component: server}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [ark.heptio.com]
+    resources: [backupstoragelocations]
+    verbs: [list, watch]
+  - apiGroups: [ark.heptio.com]
+    resources: [backups, restores, restoretests, schedules, deletebackuprequests, downloadrequests, tenants]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [ark.heptio.com]
+    resources:
+      - backups/status
+      - restores/status
+      - restoretests/status
+      - schedules/status
+      - deletebackuprequests/status
+      - downloadrequests/status
+      - tenants/status
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ark-server-heptio-ark
+  labels: {ark.heptio.com/component: server}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ark-server-heptio-ark}
+subjects:
+  - {kind: ServiceAccount, name: ark-server, namespace: heptio-ark}
+---
 # A backup reads everything and a restore may create anything, RBAC included.
 apiVersion: v1
 kind: ServiceAccount
@@ -81,6 +117,16 @@ rules:
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [""]
     resources: [secrets]
+    verbs: [get]
+  # A tenant's download lets its user port-forward to that one pod. Only who has a right can grant it.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  - apiGroups: [""]
+    resources: [configmaps] # the log and results of a restore from a read-only location
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

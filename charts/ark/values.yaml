@@ -31,6 +31,12 @@ schedules: {}
 #    retention: {keepDaily: 7}
 #    template: {excludedNamespaces: [scratch]}
 
+# Tenants: each key is a namespace whose own users may back it up and restore it. See docs/tenants.md.
+tenants: {}
+#  shop:
+#    storageLocation: default
+#    limits: {backups: 30, ttl: 2160h}
+
 # The provider's credentials file, for locations that name no `credential` of their own.
 credentials:
   # A Secret of yours, and the key in it that holds the file.
@@ -46,7 +52,7 @@ serviceAccounts:
 server:
   # One works, and the others stand by.
   replicas: 1
-  # Flags of `ark server` without their dashes, as {max-concurrent-jobs: 8, restore-only: true, plugins: [IMAGE]}.
+  # Flags of `ark server` without their dashes, as {max-concurrent-jobs: 8, max-tenant-jobs: 8, plugins: [IMAGE]}.
   flags: {}
   # Merged into those of manifests/deployment.yaml.
   resources: {}

@@ -57,9 +57,8 @@ async fn write(cluster: &Cluster, object: &Manifest) -> Result<Outcome> {
     );
     let written = match (object, &live) {
         (Manifest::Crd(_) | Manifest::Deployment(_) | Manifest::Role(_) | Manifest::RoleBinding(_), _)
-        | (Manifest::ClusterRole(_) | Manifest::ClusterRoleBinding(_) | Manifest::Scc(_), _) => {
-            api.apply(&cast(object)?, FIELD_MANAGER).await?
-        }
+        | (Manifest::ClusterRole(_) | Manifest::ClusterRoleBinding(_) | Manifest::Scc(_), _)
+        | (Manifest::Policy(_) | Manifest::PolicyBinding(_), _) => api.apply(&cast(object)?, FIELD_MANAGER).await?,
         (_, None) => {
             let options = WriteOptions { field_manager: FIELD_MANAGER, ..WriteOptions::default() };
             api.create_with(&cast(object)?, options).await?

@@ -12,7 +12,7 @@ use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::api::{BackupStorageLocationSpec, Duration, ScheduleSpec, VolumeSnapshotLocationSpec};
+use crate::api::{BackupStorageLocationSpec, Duration, ScheduleSpec, TenantSpec, VolumeSnapshotLocationSpec};
 use crate::controller::Options;
 
 fn object(properties: Value) -> Value {
@@ -89,6 +89,7 @@ fn values(types: &mut SchemaGenerator) -> Value {
         "locations": map_of(of::<BackupStorageLocationSpec>(types)),
         "snapshotLocations": map_of(of::<VolumeSnapshotLocationSpec>(types)),
         "schedules": map_of(of::<ScheduleSpec>(types)),
+        "tenants": map_of(of::<TenantSpec>(types)),
         "credentials": object(json!({"existingSecret": text, "existingKey": text, "contents": text})),
         "serviceAccounts": object(json!({"annotations": map_of(text.clone())})),
         "server": pod_settings(types, server),
@@ -118,6 +119,7 @@ fn schema() -> Schema {
         definitions[location]["properties"]["config"] = map_of(json!({"type": ["string", "boolean", "number"]}));
     }
     definitions["ScheduleSpec"]["required"] = json!(["schedule"]);
+    definitions["TenantSpec"]["required"] = json!(["storageLocation"]);
     root["definitions"] = definitions;
     root["$schema"] = json!("http://json-schema.org/draft-07/schema#");
     root["$comment"] = json!("Generated from src/install/chart_schema.rs by `make generate`.");

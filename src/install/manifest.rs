@@ -3,6 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
@@ -16,9 +17,10 @@ use crate::api::{self, BackupStorageLocation, DEFAULT_NAMESPACE, VolumeSnapshotL
 use crate::cluster::{Api, Cluster, ResourceType};
 use crate::platform::openshift::Scc;
 
-const FILES: [&str; 3] = [
+const FILES: [&str; 4] = [
     include_str!("../../manifests/namespace.yaml"),
     include_str!("../../manifests/rbac.yaml"),
+    include_str!("../../manifests/tenants.yaml"),
     include_str!("../../manifests/deployment.yaml"),
 ];
 const MOVER_SCC: &str = include_str!("../../manifests/openshift/scc.yaml");
@@ -33,6 +35,8 @@ pub(crate) enum Manifest {
     RoleBinding(RoleBinding),
     ClusterRole(ClusterRole),
     ClusterRoleBinding(ClusterRoleBinding),
+    Policy(Box<ValidatingAdmissionPolicy>),
+    PolicyBinding(Box<ValidatingAdmissionPolicyBinding>),
     Deployment(Box<Deployment>),
     #[serde(skip_deserializing)]
     Scc(Box<Scc>),
@@ -58,6 +62,8 @@ impl Manifest {
             Self::RoleBinding(object) => of(object),
             Self::ClusterRole(object) => of(object),
             Self::ClusterRoleBinding(object) => of(object),
+            Self::Policy(object) => of(&**object),
+            Self::PolicyBinding(object) => of(&**object),
             Self::Deployment(object) => of(&**object),
             Self::Scc(object) => of(&**object),
             Self::Crd(object) => of(&**object),
@@ -86,6 +92,10 @@ impl fmt::Display for Manifest {
 
 pub(crate) fn crds() -> Vec<Manifest> {
     api::crds().into_iter().map(|crd| Manifest::Crd(Box::new(crd))).collect()
+}
+
+pub(super) fn custom_resources() -> impl Iterator<Item = ResourceType> {
+    api::crds().into_iter().map(|crd| ResourceType::from_kind(&format!("{}/v1", api::GROUP), &crd.spec.names.kind))
 }
 
 /// The objects of `manifests/`, moved to `namespace`, in the order of creation.

@@ -11,6 +11,7 @@ mod manifest;
 mod plan;
 mod server;
 mod stop;
+mod tenants;
 mod uninstall;
 mod wait;
 
@@ -19,5 +20,6 @@ pub(crate) use self::chart_hook::Hook;
 pub(crate) use self::manifest::{Manifest, crds, to_yaml};
 pub(crate) use self::plan::{Plan, carry_over, has_default_location, is_installed};
 pub(crate) use self::server::{HELM_RELEASE, SERVER};
+pub(crate) use self::tenants::{has_admission_policy, installation_of, serves_admission_policies};
 pub(crate) use self::uninstall::Removal;
 pub(crate) use self::wait::{await_location, await_server};

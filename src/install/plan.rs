@@ -21,6 +21,8 @@ pub(crate) struct Plan {
     pub image: Option<String>,
     /// The cluster serves SecurityContextConstraints.
     pub is_openshift: bool,
+    /// The cluster does not serve ValidatingAdmissionPolicies.
+    pub lacks_admission_policies: bool,
     /// Flags of `ark server`, each as `--name` or `--name=value`.
     pub server_args: Vec<String>,
     /// Names of flags that were switched off, and so are not carried over from an earlier installation.
@@ -38,6 +40,9 @@ impl Plan {
     pub fn objects(&self) -> Result<Vec<Manifest>> {
         let mut objects = shipped(&self.namespace)?;
         objects.iter_mut().for_each(|object| self.customise(object));
+        if self.lacks_admission_policies {
+            objects.retain(|object| !matches!(object, Manifest::Policy(_) | Manifest::PolicyBinding(_)));
+        }
         if self.is_openshift {
             objects.push(mover_scc(&self.namespace)?);
         }

@@ -10,10 +10,11 @@ use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
 use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
 
-use super::manifest::{Manifest, crds, mover_scc, shipped};
+use super::manifest::{Manifest, crds, custom_resources, mover_scc, shipped};
 use super::server::{self, APP_NAME};
 use super::stop::{await_pods_gone, empty_if_not_served, refuse_while_running, remove_run_finalizers};
-use crate::api::{self, labels};
+use super::tenants::Tenants;
+use crate::api::labels;
 use crate::cluster::{Cluster, ListOptions, ResourceType};
 use crate::platform::openshift::Scc;
 use crate::wait::{Wait, poll};
@@ -23,6 +24,7 @@ pub(crate) struct Removal {
     namespace: String,
     /// The objects of `manifests/` that exist.
     installed: Vec<Manifest>,
+    tenants: Tenants,
     /// The namespace and the CRDs, as far as they exist and are to be deleted.
     deleted_last: Vec<Manifest>,
     pub keeps_namespace: Option<String>,
@@ -46,15 +48,21 @@ impl Removal {
             keeps_namespace = why_keep_namespace(cluster, &live).await?;
             deleted_last.extend(keeps_namespace.is_none().then_some(Manifest::Namespace(live)));
         }
-        let keeps_crds = why_keep_crds(cluster, namespace).await?;
+        let tenants = Tenants::find(cluster, namespace).await?;
+        let keeps_crds = why_keep_crds(cluster, namespace, &tenants).await?;
         for crd in crds().into_iter().filter(|_| keeps_crds.is_none()) {
             deleted_last.extend(crd.api(cluster).get(crd.name()).await?.map(|_| crd));
         }
-        Ok(Self { namespace: namespace.to_owned(), installed, deleted_last, keeps_namespace, keeps_crds })
+        Ok(Self { namespace: namespace.to_owned(), installed, tenants, deleted_last, keeps_namespace, keeps_crds })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.installed.is_empty() && self.deleted_last.is_empty()
+        self.installed.is_empty() && self.deleted_last.is_empty() && self.tenant_count() == 0
+    }
+
+    /// How many other namespaces lose their Ark objects.
+    pub fn tenant_count(&self) -> usize {
+        self.tenants.namespaces.len()
     }
 
     /// Deletes, and tells `report` of each object that is gone.
@@ -68,6 +76,7 @@ impl Removal {
             }
             report(object);
         }
+        self.tenants.remove(cluster).await?;
         remove_run_finalizers(cluster, namespace).await?;
         if self.keeps_namespace.is_some() {
             for resource in custom_resources() {
@@ -84,10 +93,6 @@ impl Removal {
     }
 }
 
-fn custom_resources() -> impl Iterator<Item = ResourceType> {
-    api::crds().into_iter().map(|crd| ResourceType::from_kind(&format!("{}/v1", api::GROUP), &crd.spec.names.kind))
-}
-
 async fn why_keep_namespace(cluster: &Cluster, live: &Namespace) -> Result<Option<String>> {
     if live.labels().get(APP_NAME).is_none_or(|app| app != "ark") {
         return Ok(Some("Ark did not create it".to_owned()));
@@ -96,14 +101,14 @@ async fn why_keep_namespace(cluster: &Cluster, live: &Namespace) -> Result<Optio
     Ok(pvcs.first().map(|pvc| format!("its PVC {} may hold backups", pvc.name_any())))
 }
 
-async fn why_keep_crds(cluster: &Cluster, namespace: &str) -> Result<Option<String>> {
+async fn why_keep_crds(cluster: &Cluster, namespace: &str, tenants: &Tenants) -> Result<Option<String>> {
     let servers = (ResourceType::of::<Deployment>(true), server::selector());
     for (resource, label_selector) in [servers].into_iter().chain(custom_resources().map(|it| (it, String::new()))) {
         let field_selector = format!("metadata.namespace!={namespace}");
         let elsewhere = ListOptions { label_selector, field_selector, ..ListOptions::default() };
         let found =
             empty_if_not_served(cluster.dynamic_api(resource, "").list_map(elsewhere, |it| it.namespace()).await)?;
-        if let Some(other) = found.first() {
+        if let Some(other) = found.iter().find(|other| !tenants.namespaces.contains(*other)) {
             return Ok(Some(format!("namespace {other} uses them too")));
         }
     }

@@ -61,6 +61,7 @@ rules:
       - restores.ark.heptio.com
       - restoretests.ark.heptio.com
       - schedules.ark.heptio.com
+      - tenants.ark.heptio.com
       - volumesnapshotlocations.ark.heptio.com
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -16,6 +16,7 @@ mod server;
 mod shared;
 mod snapshot_location;
 mod status;
+mod tenant;
 mod uninstall;
 mod version;
 
@@ -40,6 +41,9 @@ pub(super) enum Command {
     #[command(subcommand, alias = "schedules")]
     #[command(after_help = "Example:\n  ark schedule create nightly --schedule '0 3 * * *' --keep-daily 7")]
     Schedule(schedule::Command),
+    /// Let teams back up and restore their own namespaces
+    #[command(subcommand, alias = "tenants", after_help = "Example:\n  ark tenant enable shop")]
+    Tenant(tenant::Command),
     /// Manage the buckets and folders that hold backups
     #[command(subcommand, aliases = ["backup-locations", "bsl"], after_help = "Example:\n  ark backup-location get")]
     BackupLocation(backup_location::Command),
@@ -104,6 +108,7 @@ impl Command {
             Self::Restore(command) => command.run(cx).await,
             Self::Rollback(rollback) => Box::pin(rollback.run(cx)).await,
             Self::Schedule(command) => command.run(cx).await,
+            Self::Tenant(command) => command.run(cx).await,
             Self::BackupLocation(command) => command.run(cx).await,
             Self::SnapshotLocation(command) => command.run(cx).await,
             Self::Repo(command) => command.run(cx).await,

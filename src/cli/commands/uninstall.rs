@@ -35,7 +35,11 @@ impl Uninstall {
         if !self.confirm {
             let scope =
                 if removal.keeps_namespace.is_some() { "Ark's objects in" } else { "everything, Secrets too, in" };
-            output::confirm(format!("Delete {scope} namespace {namespace}? Stored backups stay."))?;
+            let tenants = match removal.tenant_count() {
+                0 => String::new(),
+                count => format!(", and Ark's objects in {}", output::count(count, "tenant namespace")),
+            };
+            output::confirm(format!("Delete {scope} namespace {namespace}{tenants}? Stored backups stay."))?;
         }
         removal.execute(&cluster, self.timeout.get(), |object| out!("{object} deleted")).await?;
         if let Some(why) = &removal.keeps_namespace {

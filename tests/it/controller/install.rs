@@ -35,14 +35,47 @@ fn kustomize_and_install_agree_and_the_last_uninstall_takes_the_crds() {
         lab.kubectl("create --dry-run=server --validate=strict -f -").stdin(text).ok();
     }
 
+    let shop = tenant_without_a_server(&lab);
     lab.cli("install -n default --no-default-backup-location").ok();
     lab.patch(BACKUPS, "heptio-ark", "shop", json!({"metadata": {"finalizers": ["ark.heptio.com/run"]}}));
     lab.cli("uninstall").fails().says("--confirm");
     lab.cli("uninstall --confirm").ok().says("The CRDs stay: namespace default");
     assert!(lab.find("namespaces", "", "heptio-ark").is_none());
+    for resource in ["tenants.ark.heptio.com", BACKUPS] {
+        assert!(lab.list(resource, &shop).is_empty(), "{resource}");
+    }
+    assert!(lab.find("rolebindings", &shop, "ark-tenant").is_none());
     lab.cli("uninstall -n default --force").ok().says("Namespace default stays");
     assert!(lab.list(CRDS, "").is_empty() && lab.list("deployments", "default").is_empty());
     assert!(!lab.list("clusterrolebindings", "").iter().any(|binding| name(binding).starts_with("ark-")));
+    assert!(lab.list("validatingadmissionpolicies", "").is_empty());
+}
+
+/// A namespace with what a server and a run would have put there for a tenant, once the policy guards it.
+fn tenant_without_a_server(lab: &Lab) -> String {
+    let shop = lab.namespace("shop");
+    lab.cli("tenant enable heptio-ark").fails().says("own namespace");
+    lab.cli("tenant enable absent").fails().says("does not exist");
+    lab.cli(&format!("tenant enable {shop} --location absent")).fails().says("no backup-location");
+    let mut copy = lab.cli(&format!("tenant enable {shop} -o json")).ok().json();
+    assert_eq!(copy["spec"], json!({"storageLocation": "default"}));
+    copy["metadata"] = json!({
+        "name": shop, "namespace": shop, "labels": {"ark.heptio.com/component": "tenant"},
+        "annotations": {"ark.heptio.com/copy": format!("heptio-ark/{shop}")},
+    });
+    lab.create(copy);
+    let kubectl = |words: &str| lab.kubectl(&format!("-n {shop} {words}"));
+    kubectl("create rolebinding ark-tenant --clusterrole admin --user run").ok();
+    kubectl("create rolebinding weak --clusterrole ark-edit-heptio-ark --user weak").ok();
+    let backup = json!({"apiVersion": "ark.heptio.com/v1", "kind": "Backup", "metadata": {"name": "b"}, "spec": {}});
+    eventually("the policy to be in force", || {
+        let said = kubectl("create --as weak --dry-run=server -f -").stdin(backup.to_string()).run().text();
+        if said.contains("may read Secrets") { Ok(()) } else { Err(said) }
+    });
+    kubectl("create -f -").stdin(backup.to_string()).ok();
+    kubectl("--as weak label backups.ark.heptio.com b a=b").fails().says("may read Secrets");
+    kubectl("--as weak patch backups.ark.heptio.com b --type merge -p").arg(r#"{"metadata":{"finalizers":[]}}"#).ok();
+    shop
 }
 
 #[test]

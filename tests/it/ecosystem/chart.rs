@@ -66,6 +66,13 @@ fn by_default_the_chart_is_what_ark_install_applies() {
 }
 
 #[test]
+fn a_cluster_without_admission_policies_gets_none_and_no_tenants() {
+    let old = "--set image.repository=r --api-versions apps/v1/Deployment";
+    assert!(!template("n", old).ok().stdout.contains("ValidatingAdmissionPolicy"));
+    template("n", &format!("{old} --set tenants.a.storageLocation=l")).fails().says("Kubernetes 1.30");
+}
+
+#[test]
 fn a_release_packs_the_chart_with_its_image_and_a_checksum() {
     let package = packaged_chart(Lab::shared(), "registry.example.com/ark");
     Cmd::new("sha256sum", "--check --strict SHA256SUMS").dir(package.parent().unwrap()).ok().says(".tgz: OK");
@@ -202,6 +209,7 @@ fn check_storage(chart: &Rendered, values: &Value) {
     let disks = &chart.get("VolumeSnapshotLocation", "disks")["spec"];
     assert_eq!(disks, &json!({"provider": "example.com/disks", "credential": keys}));
     assert_eq!(chart.get("Schedule", "nightly")["spec"], values["schedules"]["nightly"]);
+    assert_eq!(chart.get("Tenant", "shop")["spec"], values["tenants"]["shop"]);
 }
 
 fn check_monitoring(chart: &Rendered) {
@@ -234,6 +242,7 @@ fn mistaken_values_are_refused_by_name() {
         ("locations.a.objectStorage.bucket=b", "provider"),
         ("locations.a.provider=aws,locations.a.objectStorage.bucket=b", "ark key generate"),
         ("schedules.a.schedule=@daily,schedules.a.template.includeNamespaces={a}", "includeNamespaces"),
+        ("tenants.a.storageLocation=l,tenants.a.limits.bakups=1", "bakups"),
         ("credentials.contents=a,credentials.existingSecret=b", "only one of"),
     ] {
         template("n", "--set image.repository=r --set").arg(values).fails().says(cause);

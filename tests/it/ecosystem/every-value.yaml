@@ -17,6 +17,8 @@ snapshotLocations:
   disks: {provider: example.com/disks}
 schedules:
   nightly: {schedule: "0 3 * * *", retention: {keepDaily: 7}, template: {snapshotVolumes: false}}
+tenants:
+  shop: {storageLocation: default, clusterRole: edit, limits: {backups: 30, ttl: 720h, jobResources: {memory: 1Gi}}}
 credentials: {existingSecret: keys, existingKey: file}
 serviceAccounts:
   annotations: {eks.amazonaws.com/role-arn: role}

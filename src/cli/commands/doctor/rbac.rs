@@ -10,11 +10,12 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessRevie
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
 
 use super::finding::{Finding, some_of};
 use super::installation::{Installation, MAINTENANCE, MOVER, RUN, job_pod, server_pod};
 use crate::api;
-use crate::install::{Manifest, Plan};
+use crate::install::{Manifest, Plan, has_admission_policy};
 
 const PARALLEL_REVIEWS: usize = 16;
 
@@ -48,6 +49,11 @@ pub(super) async fn check(installation: &Installation) -> Result<Vec<Finding>> {
             [] => complete.push(name.to_owned()),
             lacking => findings.push(Finding::failed(format!("{name} may not {}", some_of(lacking, "; ")), fix)),
         }
+    }
+    let tenants = cluster.api::<PartialObjectMeta<api::Tenant>>(namespace).list_if_served("").await?;
+    if !tenants.is_empty() && !has_admission_policy(cluster, namespace).await? {
+        let message = "the admission policy is missing, so whoever may create a tenant's Backup can read its Secrets";
+        findings.push(Finding::failed(message, format!("run {reinstall}, on Kubernetes 1.30 or later")));
     }
     if findings.is_empty() {
         findings.push(Finding::ok(format!("{} have the permissions that they need", complete.join(", "))));

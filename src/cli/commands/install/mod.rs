@@ -196,6 +196,7 @@ impl Install {
                 "say where backups go with --provider and --bucket, or pass --no-default-backup-location"
             );
             plan.is_openshift = Scc::is_served(&cluster).await?;
+            plan.lacks_admission_policies = !install::serves_admission_policies(&cluster).await?;
             install::carry_over(&cluster, &mut plan).await?;
             if plan.image.is_none() {
                 let image = crate::Settings::default().image;
