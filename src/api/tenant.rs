@@ -17,7 +17,7 @@ api_struct! {
     #[kube(printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"))]
     #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
     pub struct TenantSpec {
-        /// The BackupStorageLocation that its backups go to.
+        /// The BackupStorageLocation that its backups go to. Defaults to the default location.
         pub storage_location: String,
         /// The ClusterRole that its runs have in the namespace. Defaults to `admin`.
         pub cluster_role: String,
@@ -59,6 +59,12 @@ api_struct! {
 impl TenantSpec {
     pub(crate) fn cluster_role(&self) -> &str {
         if self.cluster_role.is_empty() { "admin" } else { &self.cluster_role }
+    }
+}
+
+impl TenantLimits {
+    pub(crate) fn longest_ttl(&self) -> Option<Duration> {
+        self.ttl.filter(|ttl| !ttl.get().is_zero())
     }
 }
 

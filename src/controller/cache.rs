@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::key::{Key, Kind};
 use super::metadata::Metadata;
 use super::summary::{JobSummary, LocationSummary, PodSummary, RunSummary, Summarize, Summary};
+use crate::api::TenantLimits;
 
 /// What a watch or a child process reports to the cache.
 pub(super) enum Change {
@@ -172,6 +173,13 @@ impl Cache {
             Summary::Location(location) => Some((key.name.as_str(), location)),
             _ => None,
         })
+    }
+
+    pub fn limits_of(&self, tenant: &str) -> Option<&TenantLimits> {
+        match self.summary(&Kind::Tenant.named(tenant))? {
+            Summary::Tenant(limits) => Some(limits),
+            _ => None,
+        }
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = (&str, &JobSummary)> {

@@ -63,7 +63,7 @@ impl Context {
 
     fn after_change(&mut self, key: &Key, pool: Option<Pool>) {
         self.gauges_stale = true;
-        if let Some(pool) = pool {
+        if let Some(pool) = pool.or_else(|| (key.kind == Kind::Tenant).then(|| Pool::Tenant(key.name.clone()))) {
             self.wake_waiting(&pool);
         }
         if key.kind == Kind::Config {

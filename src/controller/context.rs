@@ -79,7 +79,11 @@ impl Context {
 
     /// Whether `key` may launch a Job in `pool` now. If not, it is reconciled again when a slot is free for it.
     pub fn request_slot(&mut self, key: &Key, pool: &Pool, urgent: bool) -> bool {
-        let admitted = self.waiting.admit(key, pool, urgent, self.free_slots(pool));
+        self.waiting.join(key, pool, urgent);
+        let admitted = self.next_in_line(pool).contains(key);
+        if admitted {
+            self.waiting.note_turn(pool);
+        }
         (self.waits_for_slot, self.gauges_stale) = (!admitted, true);
         admitted
     }
@@ -93,18 +97,29 @@ impl Context {
 
     /// Wakes as many waiting objects as `pool` has free slots.
     pub fn wake_waiting(&mut self, pool: &Pool) {
-        let next: Vec<_> = self.waiting.of(pool).take(self.free_slots(pool)).cloned().collect();
-        next.iter().for_each(|key| self.wake(key, Duration::ZERO));
+        self.next_in_line(pool).iter().for_each(|key| self.wake(key, Duration::ZERO));
     }
 
-    fn free_slots(&self, pool: &Pool) -> usize {
-        let limit = match pool {
+    /// The waiting objects that there are slots for. For a tenant's pool, those of all tenants.
+    fn next_in_line(&self, pool: &Pool) -> Vec<Key> {
+        let busy = self.cache.jobs().filter(|(name, job)| job.end.is_none() && !self.cache.is_held_by_sidecar(name));
+        let busy: Vec<_> = busy.filter_map(|(_, job)| job.pool.as_ref()).collect();
+        let free = |pool: &Pool| self.limit(pool).saturating_sub(busy.iter().filter(|other| **other == pool).count());
+        if !matches!(pool, Pool::Tenant(_)) {
+            return self.waiting.of(pool).take(free(pool)).cloned().collect();
+        }
+        let taken = busy.iter().filter(|pool| matches!(pool, Pool::Tenant(_))).count();
+        let shared = usize::from(self.options.max_tenant_jobs).saturating_sub(taken);
+        self.waiting.of_tenants(free).into_iter().take(shared).cloned().collect()
+    }
+
+    fn limit(&self, pool: &Pool) -> usize {
+        usize::from(match pool {
             Pool::Runs | Pool::Maintenance => self.options.max_concurrent_jobs,
             Pool::Tests => 1,
             Pool::Node(_) => self.options.max_movers_per_node,
-        };
-        let busy = self.cache.jobs().filter(|(_, job)| job.end.is_none() && job.pool.as_ref() == Some(pool));
-        usize::from(limit).saturating_sub(busy.filter(|(name, _)| !self.cache.is_held_by_sidecar(name)).count())
+            Pool::Tenant(name) => self.cache.limits_of(name).map_or(1, |limits| limits.concurrent_runs.max(1)),
+        })
     }
 
     pub fn compute_gauges(&mut self) {

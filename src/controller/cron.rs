@@ -84,10 +84,19 @@ impl Timetable {
 
     /// The longest wait between ticks in the near future, such as the weekend of a weekday schedule.
     pub(crate) fn longest_gap(&self, from: Timestamp) -> Option<SignedDuration> {
+        self.gaps(from).max()
+    }
+
+    /// The waits between ticks, were the clocks never changed.
+    pub(crate) fn usual_gaps(&self) -> impl Iterator<Item = SignedDuration> + use<> {
+        Self { zone: TimeZone::UTC, ..self.clone() }.gaps(Timestamp::UNIX_EPOCH)
+    }
+
+    fn gaps(&self, from: Timestamp) -> impl Iterator<Item = SignedDuration> + use<> {
         const TICKS: usize = 400;
         let ticks = std::iter::successors(self.next_after(from), |tick| self.next_after(*tick));
         let ticks: Vec<_> = ticks.take(TICKS).collect();
-        ticks.windows(2).map(|pair| pair[1].duration_since(pair[0])).max()
+        (1..ticks.len()).map(move |index| ticks[index].duration_since(ticks[index - 1]))
     }
 }
 

@@ -33,6 +33,7 @@ pub(super) enum Kind {
     PodVolumeBackup,
     PodVolumeRestore,
     BackupRepository,
+    Tenant,
     Job,
     Pod,
     /// Written for a Config, and not watched.

@@ -29,6 +29,7 @@ mod reconcile;
 mod retention;
 mod startup;
 mod summary;
+mod tenant;
 mod watch;
 mod write_through;
 
@@ -116,7 +117,12 @@ async fn run(
     }
     let mut election =
         if hosting.leader_elect { Election::join(&cx.cluster, &cx.namespace).await? } else { Election::disabled() };
-    main_loop::run(&mut cx, &mut changes, &mut election, stop).await;
+    let job_timeout = cx.options.settings.job_timeout;
+    let tenants = tenant::serve(cx.cluster.clone(), cx.namespace.clone(), job_timeout, election.leading.clone());
+    tokio::select! {
+        () = main_loop::run(&mut cx, &mut changes, &mut election, stop) => {}
+        () = Box::pin(tenants) => {}
+    }
     election.release().await;
     Ok(())
 }

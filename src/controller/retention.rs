@@ -1,6 +1,6 @@
 //! Which backups have expired. A pure function of the Backups, their Schedules and the time.
 //!
-//! Backups are compared in series: those of one schedule in one location. Only good backups fill retention rules, so
+//! Backups are compared in series: those of one schedule and owner in one location. Only good backups fill retention rules, so
 //! a run of failures never pushes a good one out. Nor does a backup made by hand, which is in a series of its own.
 
 use std::collections::{BTreeMap, HashSet};
@@ -28,12 +28,13 @@ pub(super) fn find_expired<'a>(
     for (name, run) in backups.filter(|(_, run)| run.phase.is_final() && !run.foreign) {
         // A backup that would not be restored must not displace one that would.
         let schedule = if run.untrusted { "" } else { run.schedule.as_str() };
-        series.entry((schedule, run.ad_hoc, run.location.as_str())).or_default().push((name, run));
+        series.entry((schedule, run.ad_hoc, run.location.as_str(), &run.owner)).or_default().push((name, run));
     }
     let mut expiries = Expiries::default();
-    for ((label, ad_hoc, _), mut backups) in series {
+    for ((label, ad_hoc, _, owner), mut backups) in series {
         backups.sort_by_key(|(name, run)| std::cmp::Reverse((run.started, *name)));
-        let schedule = schedules.get(label).copied();
+        // A new namespace's rules must not delete the backups of an earlier one of its name.
+        let schedule = schedules.get(label).copied().filter(|schedule| schedule.owner == *owner);
         // Without a Schedule, the label may be all that marks the backups of somebody's own cron job.
         let (by_ttl, schedule) = (label.is_empty() || (ad_hoc && schedule.is_some()), schedule.filter(|_| !ad_hoc));
         let kept = if by_ttl { HashSet::new() } else { kept(&backups, schedule) };
@@ -135,6 +136,7 @@ mod tests {
     fn schedule(retention: Option<Retention>) -> ScheduleSummary {
         let zone = Some(TimeZone::UTC);
         ScheduleSummary {
+            owner: None,
             paused: false,
             zone,
             interval_seconds: None,

@@ -38,6 +38,7 @@ pub(super) fn start(cx: &Context, changes: &mpsc::Sender<Change>) -> HashSet<Kin
         watch::<DeserializeGuard<api::PodVolumeBackup>>(cx, changes),
         watch::<DeserializeGuard<api::PodVolumeRestore>>(cx, changes),
         watch::<DeserializeGuard<api::BackupRepository>>(cx, changes),
+        watch::<DeserializeGuard<api::Tenant>>(cx, changes),
     ]);
     if matches!(cx.launcher, Launcher::Jobs(_)) {
         kinds.extend([watch::<Job>(cx, changes), watch::<Pod>(cx, changes)]);

@@ -58,7 +58,7 @@ pub(in crate::controller) async fn ensure(cx: &mut Context, task: &Task) -> Resu
 }
 
 async fn launch(cx: &mut Context, task: &Task, name: &str, with_folders: bool) -> Result<TaskState> {
-    if task.pool().is_some_and(|pool| !cx.request_slot(&task.object, &pool, task.copy.urgent)) {
+    if task.pool().is_some_and(|pool| !cx.request_slot(&task.object, &pool, task.is_urgent())) {
         return Ok(TaskState::Queued);
     }
     let folders = if with_folders { folders(cx, task.location.as_deref()).await? } else { Vec::new() };

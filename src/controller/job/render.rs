@@ -142,6 +142,7 @@ fn set_metadata(job: &mut Job, task: &Task, name: &str, namespace: &str, compone
     metadata.name = Some(name.to_owned());
     metadata.namespace = Some(namespace.to_owned());
     metadata.generate_name = None;
+    metadata.labels.get_or_insert_default().extend(task.tenant.clone().map(|name| (labels::TENANT.to_owned(), name)));
     if !task.copy.node.is_empty() {
         metadata.annotations.get_or_insert_default().insert(labels::NODE.to_owned(), task.copy.node.clone());
     }

@@ -17,18 +17,23 @@ pub(in crate::controller) enum Subcommand {
 }
 
 /// Jobs that share a limit. Pools are separate, so that a mover never waits behind the run that needs it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::controller) enum Pool {
     Runs,
     /// One at a time, since each needs room for a copy of the workloads. No backup or restore waits for one.
     Tests,
     Maintenance,
     Node(String),
+    /// All the work that a tenant asks for. Tenants also share one limit, which the admin's Jobs are outside of.
+    Tenant(String),
 }
 
 impl Subcommand {
-    pub fn pool(self, node: &str) -> Option<Pool> {
+    pub fn pool(self, node: &str, tenant: Option<&str>) -> Option<Pool> {
         match self {
+            Self::Backup | Self::Restore | Self::Test | Self::Delete | Self::Verify if tenant.is_some() => {
+                tenant.map(|tenant| Pool::Tenant(tenant.to_owned()))
+            }
             Self::Backup | Self::Restore => Some(Pool::Runs),
             Self::Test => Some(Pool::Tests),
             Self::Delete | Self::Verify | Self::Maintain => Some(Pool::Maintenance),

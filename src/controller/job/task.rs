@@ -9,11 +9,14 @@ use super::{Pool, Subcommand};
 use crate::api;
 use crate::controller::key::{Key, name_prefix};
 use crate::controller::summary::Summarize;
+use crate::tenant::Owner;
 
 pub(in crate::controller) struct Task {
     pub subcommand: Subcommand,
     pub object: Key,
     pub object_uid: String,
+    /// The namespace of the tenant whose object it is.
+    pub tenant: Option<String>,
     /// Tells this request from earlier ones on the same object.
     pub round: String,
     /// The storage location that it needs; `None` if that may be any.
@@ -31,6 +34,7 @@ impl Task {
             subcommand,
             object: object.key(),
             object_uid: object.uid().unwrap_or_default(),
+            tenant: Owner::of(object).map(|owner| owner.namespace),
             round: String::new(),
             location: location.filter(|name| !name.is_empty()),
             options: api::JobOptions::default(),
@@ -54,7 +58,12 @@ impl Task {
     }
 
     pub(super) fn pool(&self) -> Option<Pool> {
-        self.subcommand.pool(&self.copy.node)
+        self.subcommand.pool(&self.copy.node, self.tenant.as_deref())
+    }
+
+    /// Whether it goes ahead in its pool. A tenant has few slots, and its restore is not to wait for all its backups.
+    pub(super) fn is_urgent(&self) -> bool {
+        self.copy.urgent || (self.tenant.is_some() && self.subcommand == Subcommand::Restore)
     }
 
     /// `None` leaves the deadline to the Job template.

@@ -11,6 +11,7 @@ mod restore_test;
 mod run;
 pub(crate) mod schedule;
 mod sync;
+mod tenant_limits;
 mod verify;
 mod volume_copy;
 
@@ -52,7 +53,7 @@ async fn reconcile_object(cx: &mut Context, key: &Key) -> Result<()> {
         Kind::PodVolumeBackup => read_and(cx, key, volume_copy::reconcile_backup).await,
         Kind::PodVolumeRestore => read_and(cx, key, volume_copy::reconcile_restore).await,
         Kind::BackupRepository => read_and(cx, key, repository::reconcile).await,
-        Kind::Job | Kind::Pod | Kind::VolumeSnapshotLocation => Ok(()),
+        Kind::Job | Kind::Pod | Kind::VolumeSnapshotLocation | Kind::Tenant => Ok(()),
     }
 }
 

@@ -13,15 +13,15 @@ use crate::controller::context::Context;
 use crate::controller::job::{self, Subcommand, Task, TaskState};
 use crate::controller::key::{Kind, name_prefix};
 use crate::controller::metadata::Metadata;
-use crate::controller::options::Options;
 use crate::controller::summary::Summarize;
 use crate::run::Locations;
+use crate::tenant::Owner;
 
 impl Run for RestoreTest {
     const RUNNER_SUBCOMMAND: Subcommand = Subcommand::Test;
 
-    fn prepare(&self, locations: &Locations, options: &Options) -> Result<Self, Vec<String>> {
-        crate::restore_test::prepare(self, locations, &options.settings).map(|()| self.clone())
+    fn prepare(&self, locations: &Locations, cx: &Context) -> Result<Self, Vec<String>> {
+        crate::restore_test::prepare(self, locations, &cx.options.settings).map(|()| self.clone())
     }
 }
 
@@ -67,9 +67,11 @@ pub(super) async fn create_if_due(
     let due =
         status.last_test.as_ref().map_or(schedule.created_at(), |last| wanted.every.unwrap_or_default().after(last.0));
     let is_busy = cx.cache.runs(Kind::RestoreTest).any(|(.., run)| run.schedule == label && !run.phase.is_final());
+    let owner = Owner::of(schedule);
     let own = cx
         .cache
         .runs(Kind::Backup)
+        .filter(|(.., run)| run.owner == owner)
         .filter(|(.., run)| run.schedule == label && run.is_stored() && !run.untrusted && run.deleted_at.is_none());
     let newest = own.max_by_key(|(.., run)| run.started).map(|(key, entry, _)| (key.clone(), entry.uid.clone()));
     let Some((backup, uid)) = newest.filter(|_| !is_busy && cx.is_due(&key, due)) else { return Ok(()) };
@@ -82,6 +84,7 @@ pub(super) async fn create_if_due(
     };
     let mut test = RestoreTest::new(&test_name(&label, due), spec);
     test.labels_mut().insert(labels::SCHEDULE_NAME.to_owned(), label);
+    owner.iter().for_each(|owner| owner.mark(&mut test));
     test.owner_references_mut().push(backup.owner_reference(&uid));
     match cx.create(&test).await {
         Ok(true) => cx.event(&key, Normal, "Testing", &format!("created RestoreTest {}", test.name_any())),

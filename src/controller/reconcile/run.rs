@@ -16,7 +16,7 @@ use crate::cluster::{Patch, ResourceType};
 use crate::controller::context::Context;
 use crate::controller::job::{self, JobState, Launcher, Subcommand, Task, TaskState};
 use crate::controller::metadata::Metadata;
-use crate::controller::options::{Options, RESTORE_ONLY};
+use crate::controller::options::RESTORE_ONLY;
 use crate::controller::summary::{RunSummary, Summarize};
 use crate::json;
 use crate::run::Locations;
@@ -29,17 +29,18 @@ pub(super) trait Run: RunObject + Summarize {
     const RUNNER_SUBCOMMAND: Subcommand;
 
     /// Validates as the runner will, so that a bad spec costs no pod. Returns the object with its defaults filled in.
-    fn prepare(&self, locations: &Locations, options: &Options) -> Result<Self, Vec<String>>;
+    fn prepare(&self, locations: &Locations, cx: &Context) -> Result<Self, Vec<String>>;
 }
 
 impl Run for api::Backup {
     const RUNNER_SUBCOMMAND: Subcommand = Subcommand::Backup;
 
-    fn prepare(&self, locations: &Locations, options: &Options) -> Result<Self, Vec<String>> {
-        if options.restore_only {
+    fn prepare(&self, locations: &Locations, cx: &Context) -> Result<Self, Vec<String>> {
+        if cx.options.restore_only {
             return Err(vec![format!("backups are switched off: {RESTORE_ONLY}")]);
         }
-        Ok(Self { spec: crate::backup::prepare(self, locations, &options.settings)?, ..self.clone() })
+        let spec = crate::backup::prepare(self, locations, &cx.options.settings)?;
+        super::tenant_limits::apply(&cx.cache, Self { spec, ..self.clone() })
     }
 }
 
@@ -47,13 +48,13 @@ impl Run for api::Restore {
     const RUNNER_SUBCOMMAND: Subcommand = Subcommand::Restore;
 
     /// The runner writes a Restore's defaults, since only the bucket tells which backup is a schedule's latest.
-    fn prepare(&self, locations: &Locations, options: &Options) -> Result<Self, Vec<String>> {
-        if options.restore_only && self.spec.rollback.is_some() {
+    fn prepare(&self, locations: &Locations, cx: &Context) -> Result<Self, Vec<String>> {
+        if cx.options.restore_only && self.spec.rollback.is_some() {
             return Err(vec![format!(
                 "a rollback takes a safety backup, and backups are switched off: {RESTORE_ONLY}"
             )]);
         }
-        crate::restore::prepare(self, locations, &options.settings).map(|_| self.clone())
+        crate::restore::prepare(self, locations, &cx.options.settings).map(|_| self.clone())
     }
 }
 
@@ -180,7 +181,7 @@ async fn gather_facts(cx: &mut Context, run: &impl Run) -> Result<Facts> {
 }
 
 async fn start<K: Run>(cx: &mut Context, run: &mut K) -> Result<()> {
-    match run.prepare(&Locations::load(&cx.cluster, &cx.namespace).await?, &cx.options) {
+    match run.prepare(&Locations::load(&cx.cluster, &cx.namespace).await?, cx) {
         Ok(mut prepared) => {
             add_finalizer(&mut prepared);
             cx.update(run, |run| *run = prepared).await?;
@@ -193,6 +194,9 @@ async fn start<K: Run>(cx: &mut Context, run: &mut K) -> Result<()> {
         TaskState::Queued => {
             let limit = cx.options.max_concurrent_jobs;
             let message = match K::RUNNER_SUBCOMMAND {
+                _ if run.label(labels::TENANT).is_some() => {
+                    "waiting for an earlier run of this tenant's to end, or for its turn among tenants".to_owned()
+                }
                 Subcommand::Test => "waiting for an earlier restore test to end".to_owned(),
                 _ => format!("waiting for an earlier run to end (--max-concurrent-jobs is {limit})"),
             };

@@ -18,6 +18,7 @@ use crate::controller::key::{Key, Kind, name_prefix};
 use crate::controller::metadata::Metadata;
 use crate::controller::options::RESTORE_ONLY;
 use crate::controller::summary::{SCHEDULE_VERIFY_TOKEN, Summarize};
+use crate::tenant::Owner;
 
 /// Everything that is wrong with a Schedule. Locations may come and go, so each Backup checks its own.
 pub(crate) fn validate(spec: &api::ScheduleSpec) -> Vec<String> {
@@ -45,10 +46,12 @@ pub(crate) fn backup_from(schedule: &api::Schedule, time: Timestamp) -> api::Bac
     let own_labels = &spec.template.metadata.labels;
     *backup.labels_mut() = if own_labels.is_empty() { schedule.labels() } else { own_labels }.clone();
     backup.labels_mut().insert(labels::SCHEDULE_NAME.to_owned(), labels::value(&name));
+    Owner::of(schedule).iter().for_each(|owner| owner.mark(&mut backup));
     let annotations = backup.annotations_mut();
     annotations.clone_from(schedule.annotations());
     // With these, the tool that applied the Schedule would take the Backup for its own, and prune it.
     annotations.retain(|key, _| !key.starts_with("kubectl.kubernetes.io/") && key != "argocd.argoproj.io/tracking-id");
+    annotations.retain(|key, _| ![labels::COPY, labels::COPY_OF, labels::COPY_OF_GENERATION].contains(&key.as_str()));
     if spec.verify {
         annotations.insert(labels::VERIFY.to_owned(), SCHEDULE_VERIFY_TOKEN.to_owned());
     }

@@ -43,12 +43,13 @@ impl JobSummary {
         // A mover that an older server launched has only the second.
         let named = || job.spec.as_ref()?.template.spec.as_ref()?.node_name.as_deref();
         let node = job.annotation(labels::NODE).or_else(named);
+        let tenant = job.label(labels::TENANT);
         let deadline = job.spec.as_ref().and_then(|spec| spec.active_deadline_seconds);
         Self {
             subcommand,
             object: job.annotation(labels::OBJECT).and_then(Key::parse),
             object_uid: job.label(labels::OWNER_UID).unwrap_or_default().to_owned(),
-            pool: subcommand.and_then(|subcommand| subcommand.pool(node.unwrap_or_default())),
+            pool: subcommand.and_then(|subcommand| subcommand.pool(node.unwrap_or_default(), tenant)),
             reason: job.annotation(labels::FINALIZE_REASON).unwrap_or_default().to_owned(),
             deadline_seconds: deadline.unwrap_or_default().unsigned_abs(),
             is_process: false,

@@ -48,6 +48,7 @@ pub(super) enum Summary {
         ready: bool,
     },
     Config(Box<api::ConfigSpec>),
+    Tenant(Box<api::TenantLimits>),
     /// An object on which nothing else depends.
     Other,
     Job(JobSummary),
@@ -72,6 +73,7 @@ impl Summary {
                 run.phase.is_final() && !is_owed
             }
             Self::VolumeCopy { finished, .. } => *finished,
+            Self::Tenant(_) => true,
             _ => false,
         }
     }
@@ -244,6 +246,14 @@ impl Summarize for api::BackupRepository {
 
     fn summary(&self) -> Summary {
         Summary::of_repository(self)
+    }
+}
+
+impl Summarize for api::Tenant {
+    const KIND: Kind = Kind::Tenant;
+
+    fn summary(&self) -> Summary {
+        Summary::Tenant(Box::new(self.spec.limits.clone()))
     }
 }
 

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 
 use crate::api::{self, Phase, RunObject, RunStatus, condition, labels};
 use crate::controller::metadata::Metadata;
+use crate::tenant::Owner;
 
 /// The [`labels::VERIFY`] token with which a Schedule asks for verification.
 pub(in crate::controller) const SCHEDULE_VERIFY_TOKEN: &str = "schedule";
@@ -13,6 +14,7 @@ const DEFAULT_TTL: api::Duration = api::Duration::from_secs(720 * 3600);
 #[derive(Debug, Default, PartialEq)]
 pub(in crate::controller) struct RunSummary {
     pub phase: Phase,
+    pub owner: Option<Owner>,
     pub manual: bool,
     pub synced: bool,
     pub cancel: bool,
@@ -86,6 +88,7 @@ impl RunSummary {
         let ended = status.completion_timestamp.as_ref().map_or(object.created_at(), |time| time.0);
         Self {
             phase: status.phase(),
+            owner: Owner::of(object),
             manual: object.is_marked(labels::MANUAL),
             synced: object.is_marked(labels::SYNCED),
             cancel: object.cancel_requested(),

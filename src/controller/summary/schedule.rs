@@ -3,9 +3,11 @@
 use crate::api::{self, SchedulePhase};
 use crate::controller::cron::Timetable;
 use crate::controller::metadata::Metadata;
+use crate::tenant::Owner;
 
 #[derive(Debug, PartialEq)]
 pub(in crate::controller) struct ScheduleSummary {
+    pub owner: Option<Owner>,
     pub paused: bool,
     /// Absent when the cron line is wrong.
     pub zone: Option<jiff::tz::TimeZone>,
@@ -22,6 +24,7 @@ impl ScheduleSummary {
         let timetable = Timetable::parse(&spec.schedule, Some(&spec.time_zone)).ok();
         let created = schedule.created_at();
         Self {
+            owner: Owner::of(schedule),
             paused: spec.paused,
             interval_seconds: timetable.as_ref().and_then(|ticks| ticks.longest_gap(created)).map(|gap| gap.as_secs()),
             zone: timetable.map(|ticks| ticks.zone().clone()),
