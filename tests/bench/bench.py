@@ -11,7 +11,20 @@ from tempfile import NamedTemporaryFile
 import figures
 
 HERE = Path(__file__).resolve().parent
-PARTS = ["small", "volumes", "direct", "flat", "incidents", "workload", "latency", "peer", "kopia", "wide", "large"]
+PARTS = [
+    "small",
+    "volumes",
+    "direct",
+    "flat",
+    "incidents",
+    "workload",
+    "latency",
+    "tenants",
+    "peer",
+    "kopia",
+    "wide",
+    "large",
+]
 WITH_VELERO = {"peer", "kopia"}
 
 
@@ -39,6 +52,7 @@ def main() -> None:
     parser.add_argument("--write-runs", type=int, default=3, help="runs of each slow one that creates or copies")
     parser.add_argument("--files", type=int, default=200_000, help="files in the volume of `incidents`")
     parser.add_argument("--backups", type=int, default=100, help="backups in the history of `incidents`")
+    parser.add_argument("--tenants", type=int, default=200, help="enabled namespaces in `tenants`")
     parser.add_argument("--velero", type=Path, help="a velero binary, to measure as a peer")
     archives = "image archives of Velero and of velero-plugin-for-aws"
     parser.add_argument("--velero-images", type=Path, nargs=2, metavar=("SERVER", "PLUGIN"), help=archives)

@@ -17,6 +17,7 @@ import kopia
 import objects
 import peer
 import rig
+import tenants
 import volumes
 from figures import BySize, Figure
 
@@ -46,6 +47,8 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
                 for figure in objects.workload(count, *runs, options.backups_only):
                     by_size.setdefault(count, []).append(figure)
                     yield figure
+        case "tenants":
+            yield from tenants.nightly(options.tenants)
         case "large":
             yield from objects.large(2000, options.write_runs)
         case "wide":

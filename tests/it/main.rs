@@ -19,5 +19,6 @@ mod rollback;
 mod spine;
 mod store;
 pub mod support;
+mod tenant;
 mod ui;
 mod volume;

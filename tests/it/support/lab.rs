@@ -71,6 +71,18 @@ impl Lab {
         Self { dir, kubeconfig, client, resources: Arc::default(), has_crds: Arc::default() }
     }
 
+    /// The same cluster with the rights of the user `name`, in requests and in commands.
+    pub fn as_user(&self, name: &str) -> Self {
+        let mut config: serde_json::Value =
+            serde_saphyr::from_str(&std::fs::read_to_string(&self.kubeconfig).unwrap()).unwrap();
+        for user in config["users"].as_array_mut().unwrap() {
+            user["user"]["as"] = name.into();
+        }
+        let kubeconfig = self.scratch().join("kubeconfig");
+        std::fs::write(&kubeconfig, config.to_string()).unwrap();
+        Self { resources: self.resources.clone(), ..Self::connect(self.dir.clone(), kubeconfig) }
+    }
+
     /// The administrator's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
