@@ -33,6 +33,11 @@ pub(crate) struct ActionResult {
 
 impl BackupActions {
     pub(crate) async fn load(run: &Run, backup: &Backup, discovery: &Discovery) -> Result<Self> {
+        let operations = Operations::new(run, serde_json::to_value(backup)?, backup.spec.item_operation_timeout);
+        // A plugin has Ark's rights, and does what the objects tell it.
+        if run.tenant.is_some() {
+            return Ok(Self { actions: Vec::new(), operations });
+        }
         let plugins = run.plugins().backup_actions().await?;
         for (name, kind) in &plugins.unsupported {
             run.report.warn(format!("plugin {name} is not called: Ark has no {kind} plugins"));
@@ -41,7 +46,6 @@ impl BackupActions {
         for found in plugins.found {
             actions.push(Action::new(found.clone(), found.plugin.applies_to(), discovery).await?);
         }
-        let operations = Operations::new(run, serde_json::to_value(backup)?, backup.spec.item_operation_timeout);
         Ok(Self { actions, operations })
     }
 

@@ -28,7 +28,9 @@ impl RestoreActions {
     /// A dry run calls none, since nothing could tell an action to change nothing.
     pub(crate) async fn load(run: &Run, restore: &Restore, discovery: &Discovery) -> Result<Self> {
         let mut actions = Vec::new();
-        for found in run.plugins().restore_actions().await?.found {
+        // A plugin has Ark's rights, and does what the objects tell it.
+        let plugins = if run.tenant.is_some() { Vec::new() } else { run.plugins().restore_actions().await?.found };
+        for found in plugins {
             if restore.spec.dry_run {
                 run.report.warn(format!("a dry run does not call plugin {}, so the restore may differ", found.name));
             } else {

@@ -77,10 +77,15 @@ impl Pipeline {
 
     /// Takes a New Backup to a final phase, and returns it. Check that phase: only Completed means complete.
     ///
+    /// A tenant's Backup fails validation, since only `ark-run` can act as the tenant.
+    ///
     /// Fails if there is no such object, it has already started, or its status cannot be written.
     pub async fn execute(&self, namespace: &str, name: &str) -> Result<Backup, Error> {
         let run = async {
-            let pending = PendingRun::<Backup>::fetch(&self.env, namespace, name).await?;
+            let mut pending = PendingRun::<Backup>::fetch(&self.env, namespace, name).await?;
+            if let Err(error) = pending.confine(|backup| backup.spec.included_namespaces.as_slice()).await {
+                return pending.reject(&[error]).await;
+            }
             let locations = Locations::load(&self.env.ark, namespace).await?;
             let prepared = prepare(pending.object(), &locations, &self.env.settings);
             self.run(pending, prepared, &locations, None).await

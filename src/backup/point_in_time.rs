@@ -30,19 +30,21 @@ impl Pin {
 
 pub(super) struct VersionedReader {
     cluster: Cluster,
+    /// It may list namespaces, which tells the main store's version.
+    clock: Cluster,
     version: Option<u64>,
 }
 
 impl VersionedReader {
-    pub async fn choose(cluster: &Cluster, consistency: Consistency) -> Result<Self> {
+    pub async fn choose(cluster: &Cluster, clock: &Cluster, consistency: Consistency) -> Result<Self> {
         let version = match consistency {
             Consistency::PerResource => None,
             Consistency::PointInTime => {
-                let version = main_store_version(cluster).await.context("cannot choose a point in time")?;
+                let version = main_store_version(clock).await.context("cannot choose a point in time")?;
                 Some(version.context("this API server's resource versions are not numbers; drop PointInTime")?)
             }
         };
-        Ok(Self { cluster: cluster.clone(), version })
+        Ok(Self { cluster: cluster.clone(), clock: clock.clone(), version })
     }
 
     pub fn is_present(&self) -> bool {
@@ -55,9 +57,9 @@ impl VersionedReader {
 
     pub async fn pin(&self, of: &ResourceType, namespace: &str) -> Result<Pin, ApiError> {
         let Some(chosen) = self.version else { return Ok(Pin::Present) };
-        let before = main_store_version(&self.cluster).await?;
+        let before = main_store_version(&self.clock).await?;
         let own = self.cluster.probe(of, namespace).await?.version;
-        let after = main_store_version(&self.cluster).await?;
+        let after = main_store_version(&self.clock).await?;
         Ok(if own.is_some() && before <= own && own <= after { Pin::At(chosen) } else { Pin::SeparateStore })
     }
 

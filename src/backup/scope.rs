@@ -48,6 +48,8 @@ pub(crate) struct Scope {
     cluster_scope: ClusterScope,
     /// Under scoped filters a related item need not be on an include list.
     scoped: bool,
+    /// Nothing cluster-scoped is saved but the Namespace.
+    is_tenants: bool,
     ark_namespace: String,
     /// The Secrets in Ark's namespace that hold a location's keys.
     key_secrets: HashSet<String>,
@@ -81,9 +83,18 @@ impl Scope {
             cluster,
             cluster_scope,
             scoped,
+            is_tenants: false,
             ark_namespace: ark_namespace.into(),
             key_secrets,
         }
+    }
+
+    /// The same for a tenant, whatever its spec or its resource policy asks for.
+    pub(super) fn for_tenant(mut self) -> Self {
+        if self.cluster_scope == ClusterScope::Listed {
+            self.cluster_scope = ClusterScope::RelatedOnly;
+        }
+        Self { is_tenants: true, ..self }
     }
 
     fn filter_for(&self, of: &ResourceType) -> &ResourceFilter {
@@ -110,7 +121,7 @@ impl Scope {
 
     pub fn allows_related(&self, of: &ResourceType) -> bool {
         let (id, filter) = (of.id(), self.filter_for(of));
-        (of.namespaced || self.cluster_scope != ClusterScope::None)
+        (of.namespaced || (self.cluster_scope != ClusterScope::None && !self.is_tenants))
             && if self.scoped { !filter.excludes(&id) } else { filter.allows(&id) }
     }
 
@@ -130,7 +141,7 @@ impl Scope {
             Some("it is labelled exclude-from-backup")
         } else if is_key || filter::is_arks_own(key, &object.labels, &self.ark_namespace) {
             Some("it is Ark's own")
-        } else if SNAPSHOT_TYPES.contains(&&*key.resource) {
+        } else if is_snapshot_type(&key.resource) {
             Some("snapshots that Ark did not take are not saved")
         } else {
             None
@@ -159,6 +170,16 @@ impl Scope {
         lists.iter().all(|list| !list.includes_all()) && !discovery.types().any(is_served)
     }
 
+    /// The entries of a tenant's include lists that name only cluster-scoped types.
+    pub(super) fn out_of_reach(&self, discovery: &Discovery) -> Vec<&String> {
+        let is_out_of_reach = |entry: &&String| {
+            let pattern = NameFilter::new(std::slice::from_ref(*entry), &[]);
+            let mut matching = discovery.types().filter(|of| pattern.allows(&of.id())).peekable();
+            self.is_tenants && matching.peek().is_some() && matching.all(|of| !of.namespaced && of.id() != NAMESPACES)
+        };
+        self.cluster.entries().iter().filter(is_out_of_reach).collect()
+    }
+
     /// Where the filters probably do not do what their author meant.
     pub fn filter_warnings(&self, discovery: &Discovery) -> Vec<String> {
         let mut warnings = Vec::new();
@@ -171,6 +192,7 @@ impl Scope {
             if matching.peek().is_none() {
                 warnings.push(format!("{entry:?} matches no type that can be saved; see `kubectl api-resources`"));
             } else if self.cluster_scope != ClusterScope::Listed
+                && !self.is_tenants
                 && matching.all(|of| !of.namespaced && of.id() != NAMESPACES)
             {
                 warnings.push(format!(
@@ -188,6 +210,10 @@ impl Scope {
         }
         warnings
     }
+}
+
+pub(super) fn is_snapshot_type(resource: &str) -> bool {
+    SNAPSHOT_TYPES.contains(&resource)
 }
 
 /// A type without all of these verbs could not be restored.
@@ -221,6 +247,21 @@ mod tests {
 
     fn scope(spec: Value) -> Scope {
         Scope::new(&serde_json::from_value(spec).unwrap(), &discovery(), "ark", HashSet::new())
+    }
+
+    #[test]
+    fn a_tenant_saves_nothing_cluster_scoped_but_its_namespace() {
+        let discovery = discovery();
+        for (spec, refused) in [
+            (json!({"includeClusterResources": true}), 0),
+            (json!({"includedResources": ["pods", "namespaces", "persistentvolumes"]}), 1),
+            (json!({"includedClusterScopedResources": ["persistent*"]}), 1),
+        ] {
+            let scope = scope(spec).for_tenant();
+            assert!(scope.types(&discovery).iter().all(|of| of.namespaced) && scope.saves_namespaces());
+            assert!(!scope.allows_related(discovery.get("persistentvolumes").unwrap()));
+            assert_eq!(scope.out_of_reach(&discovery).len(), refused);
+        }
     }
 
     #[test]

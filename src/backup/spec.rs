@@ -9,6 +9,7 @@ use crate::{
     api::{Backup, BackupSpec, Duration},
     filter, hook,
     run::Locations,
+    tenant::Owner,
     volume,
 };
 
@@ -20,7 +21,9 @@ pub(crate) fn prepare(backup: &Backup, locations: &Locations, settings: &Setting
         Ok(name) => spec.storage_location = name,
         Err(more) => errors.extend(more),
     }
-    match snapshot_locations(&spec, locations) {
+    // They hold an admin's plugins and credentials.
+    let none = Locations::default();
+    match snapshot_locations(&spec, if Owner::of(backup).is_some() { &none } else { locations }) {
         Ok(names) => spec.volume_snapshot_locations = names,
         Err(more) => errors.extend(more),
     }

@@ -226,14 +226,16 @@ pub(crate) async fn run_expired_post_hooks(run: &Run, namespace: &str) {
     }
 }
 
-/// Runs the pending hooks of a run that is known to be dead.
+/// Runs the pending hooks of a run that is known to be dead, in one namespace or with an empty one in all.
 pub(crate) async fn run_pending_post_hooks(
     workloads: &Cluster,
+    namespace: &str,
     report: &Report,
     settings: &Settings,
     run_uid: &str,
 ) -> Result<()> {
-    let annotated = annotated_pods(workloads, "").await.context("cannot look for pods with pending post hooks")?;
+    let annotated =
+        annotated_pods(workloads, namespace).await.context("cannot look for pods with pending post hooks")?;
     let run = async |(pod, annotation): (Pod, Annotation)| {
         let pending = PendingHooks::found(workloads, report, settings, &pod, annotation);
         pending.run().await.with_context(|| pending.pod.to_string())

@@ -10,10 +10,11 @@ use super::installation::{Installation, is_foreign};
 use super::result::{describe, until_stopped};
 use crate::api::{
     Backup, BackupStorageLocation, DEFAULT_NAMESPACE, DeleteBackupRequest, DeleteBackupRequestStatus, Leasable, Phase,
-    RequestPhase, Restore, RestoreTest, RunObject, labels,
+    RequestPhase, Restore, RestoreTest, RunObject, Tenant, labels,
 };
-use crate::run::Env;
+use crate::run::{Env, Tenancy, advise};
 use crate::store::{Remains, Store, StoredBackup};
+use crate::tenant::Owner;
 use crate::volume;
 
 pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()> {
@@ -21,7 +22,15 @@ pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()
     let request: DeleteBackupRequest = installation.api().require(name).await?;
     let phase = request.status.as_ref().map(|status| status.phase).unwrap_or_default();
     ensure!(phase != RequestPhase::Processed, "request {name} has been processed; create a new one to try again");
-    let deletion = Deletion { installation, request: name, resumed: phase == RequestPhase::InProgress };
+    let tenant = match Owner::of(&request) {
+        Some(owner) => {
+            // With no Tenant it inherits nothing.
+            let tenant = installation.api::<Tenant>().get(&owner.namespace).await?;
+            Some(Tenancy { tenant: tenant.unwrap_or_else(|| Tenant::new(&owner.namespace, Default::default())), owner })
+        }
+        None => None,
+    };
+    let deletion = Deletion { installation, request: name, resumed: phase == RequestPhase::InProgress, tenant };
     let work = async {
         match (request.spec.backup_name.as_str(), request.spec.restore_name.as_str()) {
             (backup, "") if !backup.is_empty() => deletion.backup(backup).await,
@@ -85,11 +94,19 @@ struct Deletion<'a> {
     request: &'a str,
     /// An earlier process passed all the checks, so what is missing now was deleted by it.
     resumed: bool,
+    /// Set if the request is a tenant's.
+    tenant: Option<Tenancy>,
 }
 
 impl Deletion<'_> {
+    /// To a tenant, another's object is one that does not exist.
+    fn may_delete(&self, object: &impl kube::Resource) -> bool {
+        self.tenant.as_ref().is_none_or(|it| it.owner.has(object, &it.tenant))
+    }
+
     async fn backup(&self, name: &str) -> Result<()> {
-        let Some(backup) = self.installation.api::<Backup>().get(name).await? else {
+        let found = self.installation.api::<Backup>().get(name).await?;
+        let Some(backup) = found.filter(|backup| self.may_delete(backup)) else {
             return self.without_object(name).await;
         };
         let phase = backup.phase();
@@ -185,6 +202,11 @@ impl Deletion<'_> {
 
     /// A backup that is damaged or half deleted is not mirrored, so it can only be asked for by name.
     async fn without_object(&self, name: &str) -> Result<()> {
+        // Nothing says whose such files are.
+        if self.tenant.is_some() {
+            ensure!(self.resumed, "there is no Backup {name}; `ark backup get` lists them");
+            return Ok(());
+        }
         let (mut found, mut unsearched) = (false, None);
         let locations = self.installation.api::<BackupStorageLocation>().list_readable().await?;
         for location in locations.iter().filter(|location| !location.spec.is_read_only()) {
@@ -210,7 +232,8 @@ impl Deletion<'_> {
     }
 
     async fn restore(&self, name: &str) -> Result<()> {
-        let Some(restore) = self.installation.api::<Restore>().get(name).await? else {
+        let found = self.installation.api::<Restore>().get(name).await?;
+        let Some(restore) = found.filter(|restore| self.may_delete(restore)) else {
             ensure!(self.resumed, "there is no Restore {name}");
             return Ok(());
         };
@@ -232,7 +255,7 @@ impl Deletion<'_> {
     async fn write_status(&self, phase: RequestPhase, error: Option<String>) -> Result<()> {
         let mut status = DeleteBackupRequestStatus { phase, ..Default::default() };
         if phase == RequestPhase::Processed {
-            status.finish(error);
+            status.finish(error.map(|error| advise(self.tenant.as_ref().map(|it| &it.owner), &error)));
         }
         let write = |request: &mut DeleteBackupRequest| request.status = Some(status.clone());
         self.installation.api().update_status(self.request, write).await?;

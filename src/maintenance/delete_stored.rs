@@ -9,6 +9,7 @@ use crate::action::DeleteActions;
 use crate::api::Backup;
 use crate::archive::Reader;
 use crate::store::{Remains, Store, StoredBackup};
+use crate::tenant::Owner;
 use crate::volume;
 
 const ACTIONS_NEED_ARCHIVE: &str =
@@ -109,6 +110,10 @@ impl Actions {
             let name = stored.backup.name_any();
             tracing::warn!("backup {name} is not trusted, so only its own files go, and any snapshots stay");
             return Ok(Self { plugins: None, is_refused: true });
+        }
+        // No item action sees a tenant's objects.
+        if stored.is_some_and(|stored| Owner::of(&stored.backup).is_some()) {
+            return Ok(Self { plugins: None, is_refused: false });
         }
         let actions =
             DeleteActions::load(store.plugins(), installation.map(|installation| &installation.env.ark)).await?;

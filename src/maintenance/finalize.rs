@@ -16,7 +16,8 @@ use crate::{
         condition::{CLEANED_UP, COMMITTING},
     },
     backup, hook, restore_test,
-    run::{Env, Report, RunKind},
+    run::{self, Env, Report, RunKind},
+    tenant::Owner,
     volume,
 };
 
@@ -111,7 +112,15 @@ async fn take_over<K: RunObject>(installation: Installation<'_>, object: Option<
 async fn clean_up<K: RunObject>(installation: Installation<'_>, object: &K) -> Result<(Report, Result<()>)> {
     let Installation { env, namespace } = installation;
     let (report, uid) = (Report::new()?, object.uid().unwrap_or_default());
-    let hooks = hook::run_pending_post_hooks(&env.workloads, &report, &env.settings, &uid).await;
+    let hooks = async {
+        let (workloads, only) = match Owner::of(object) {
+            None => (Some(env.workloads.clone()), String::new()),
+            Some(owner) => (run::for_post_hooks(env, namespace, &owner).await?, owner.namespace),
+        };
+        let Some(workloads) = workloads else { return Ok(()) };
+        hook::run_pending_post_hooks(&workloads, &only, &report, &env.settings, &uid).await
+    };
+    let hooks: Result<()> = Box::pin(hooks).await;
     let removed = volume::remove_helpers(&env.ark, namespace, &uid).await;
     Ok((report, hooks.and(removed)))
 }

@@ -2,6 +2,7 @@
 //!
 //! The locations themselves are searched, so a new cluster can restore before its first sync.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
@@ -11,7 +12,7 @@ use kube::ResourceExt;
 use super::modifiers::{Changes, SETTINGS_LABEL};
 use crate::api::{Backup, Phase, Restore, RestoreSpec, labels};
 use crate::cluster::ApiError;
-use crate::run::{Env, Locations};
+use crate::run::{Env, Locations, Tenancy};
 use crate::store::{Store, StoredBackup, Verdict};
 use crate::volume;
 
@@ -50,7 +51,7 @@ pub(super) async fn in_store(env: &Env, store: Store, restore: &Restore) -> Resu
     let (spec, namespace) = (&restore.spec, restore.namespace().unwrap_or_default());
     // A run that is cancelled here ends as soon as it has started.
     env.cancel.run_until_cancelled(store.share_keys_with(&env.ark, &namespace)).await.transpose()?;
-    choose(spec, Vec::from_iter(search(store, spec).await?), Vec::new())
+    choose(spec, Vec::from_iter(search(env, store, spec).await?), Vec::new())
 }
 
 pub(super) async fn in_locations(env: &Env, restore: &Restore, locations: &Locations) -> Result<Source, Problem> {
@@ -59,7 +60,10 @@ pub(super) async fn in_locations(env: &Env, restore: &Restore, locations: &Locat
             locations.usable(&name).map_err(|errors| Problem::Invalid(errors.join("; ")))?;
             vec![name]
         }
-        None => locations.storage.iter().map(ResourceExt::name_any).collect(),
+        None => match &env.tenant {
+            Some(tenancy) => locations_of(env, tenancy, locations).await?,
+            None => locations.storage.iter().map(ResourceExt::name_any).collect(),
+        },
     };
     let (mut found, mut failures) = (Vec::new(), Vec::new());
     for name in names {
@@ -71,6 +75,21 @@ pub(super) async fn in_locations(env: &Env, restore: &Restore, locations: &Locat
     choose(&restore.spec, found, failures)
 }
 
+/// The tenant's location, and those that hold its earlier backups. It hears nothing of the others.
+async fn locations_of(env: &Env, tenancy: &Tenancy, locations: &Locations) -> Result<Vec<String>, Problem> {
+    let backups = env.ark.api::<Backup>(&tenancy.tenant.namespace().unwrap_or_default());
+    let mut own = backups.list(&format!("{}={}", labels::TENANT, tenancy.owner.namespace)).await?;
+    own.retain(|backup| tenancy.has(backup) && locations.get(&backup.spec.storage_location).is_some());
+    let mut names: BTreeSet<_> = own.into_iter().map(|backup| backup.spec.storage_location).collect();
+    names.extend(tenancy.location(locations.default_name(&env.settings)).ok());
+    Ok(Vec::from_iter(names))
+}
+
+/// To a tenant, another's backup is one that does not exist.
+fn is_visible(env: &Env, backup: &Backup) -> bool {
+    env.tenant.as_ref().is_none_or(|tenancy| tenancy.has(backup))
+}
+
 /// The location that the Restore's label, or else the Backup object, points at.
 async fn named_location(env: &Env, restore: &Restore) -> Result<Option<String>, Problem> {
     let (chosen, name) = (restore.labels().get(labels::STORAGE_LOCATION), &restore.spec.backup_name);
@@ -78,6 +97,7 @@ async fn named_location(env: &Env, restore: &Restore) -> Result<Option<String>, 
         return Ok(chosen.cloned());
     }
     let backup = env.ark.api::<Backup>(&restore.namespace().unwrap_or_default()).get(name).await?;
+    let backup = backup.filter(|backup| is_visible(env, backup));
     match backup.as_ref().map(Backup::phase) {
         Some(Phase::Completed | Phase::PartiallyFailed) => {
             Ok(backup.map(|backup| backup.spec.storage_location).filter(|name| !name.is_empty()))
@@ -93,12 +113,12 @@ async fn named_location(env: &Env, restore: &Restore) -> Result<Option<String>, 
 
 async fn search_location(env: &Env, locations: &Locations, name: &str, spec: &RestoreSpec) -> Result<Option<Source>> {
     let location = locations.usable(name).map_err(|errors| anyhow!(errors.join("; ")))?;
-    search(Store::connect(&env.ark, location, &env.settings.store_options()).await?, spec).await
+    search(env, Store::connect(&env.ark, location, &env.settings.store_options()).await?, spec).await
 }
 
-async fn search(store: Store, spec: &RestoreSpec) -> Result<Option<Source>> {
+async fn search(env: &Env, store: Store, spec: &RestoreSpec) -> Result<Option<Source>> {
     if !spec.backup_name.is_empty() {
-        let stored = store.find_backup(&spec.backup_name).await?;
+        let stored = store.find_backup(&spec.backup_name).await?.filter(|stored| is_visible(env, &stored.backup));
         return Ok(stored.map(|stored| Source { store, stored, warnings: Vec::new(), is_refused: false }));
     }
     let listing = store.list_backups().await?;
@@ -109,6 +129,7 @@ async fn search(store: Store, spec: &RestoreSpec) -> Result<Option<Source>> {
     let damage = volume::damage::of_backups(&store, &listing).await?;
     let verdicts = if spec.allow_unsigned { Default::default() } else { store.verdicts(&listing).await? };
     let mut own = listing.backups;
+    own.retain(|stored| is_visible(env, &stored.backup));
     own.retain(|stored| {
         stored.backup.phase() == Phase::Completed && is_of_schedule(&stored.backup, &spec.schedule_name)
     });
@@ -179,12 +200,18 @@ fn choose(spec: &RestoreSpec, found: Vec<Source>, failures: Vec<String>) -> Resu
 }
 
 /// The modifiers that the Restore names, the mappings in its namespace, and whatever `files` hold.
+///
+/// A tenant's modifiers are in its own namespace. The admin's mappings hold for every restore.
 pub(super) async fn changes(env: &Env, restore: &Restore, files: &[PathBuf]) -> Result<Changes, Problem> {
     let namespace = restore.namespace().unwrap_or_default();
     let config_maps = env.ark.api::<ConfigMap>(&namespace);
     let mut changes = Changes::default();
     if let Some(name) = restore.spec.resource_modifier.as_ref().map(|modifier| &modifier.name) {
-        let found = config_maps.get(name).await?;
+        let (cluster, namespace) = match &env.tenant {
+            Some(tenancy) => (&env.workloads, &tenancy.owner.namespace),
+            None => (&env.ark, &namespace),
+        };
+        let found = cluster.api::<ConfigMap>(namespace).get(name).await?;
         let missing =
             || Problem::Invalid(format!("resourceModifier: there is no ConfigMap {name} in namespace {namespace}"));
         changes.add_modifiers(&found.ok_or_else(missing)?).map_err(invalid)?;

@@ -94,17 +94,22 @@ impl Pipeline {
 
     /// Runs the Restore `namespace/name`, and returns it with its final status.
     ///
+    /// A tenant's Restore fails validation, since only `ark-run` can act as the tenant.
+    ///
     /// # Errors
     ///
     /// If the object is missing, has already started, or cannot be written. A restore that fails is not an error.
     pub async fn execute(&self, namespace: &str, name: &str) -> Result<Restore, crate::Error> {
         let run = async {
-            let pending = PendingRun::<Restore>::fetch(&self.env, namespace, name).await?;
+            let mut pending = PendingRun::<Restore>::fetch(&self.env, namespace, name).await?;
+            if let Err(error) = pending.confine(|restore| restore.spec.included_namespaces.as_slice()).await {
+                return pending.reject(&[error]).await;
+            }
             let locations = Locations::load(&self.env.ark, namespace).await?;
             if let Err(errors) = prepare(pending.object(), &locations, &self.env.settings) {
                 return pending.reject(&errors).await;
             }
-            let source = inputs::in_locations(&self.env, pending.object(), &locations).await;
+            let source = inputs::in_locations(pending.env(), pending.object(), &locations).await;
             Box::pin(self.run(pending, source)).await
         };
         Ok(run.instrument(tracing::error_span!("restore", object = %format_args!("{namespace}/{name}"))).await?)
@@ -128,9 +133,9 @@ impl Pipeline {
 
     async fn run(&self, pending: PendingRun<Restore>, source: Result<Source, Problem>) -> Result<Restore> {
         let inputs = match source {
-            Ok(source) => {
-                inputs::changes(&self.env, pending.object(), &self.change_files).await.map(|changes| (source, changes))
-            }
+            Ok(source) => inputs::changes(pending.env(), pending.object(), &self.change_files)
+                .await
+                .map(|changes| (source, changes)),
             Err(problem) => Err(problem),
         };
         match inputs {

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::scratch::{COPY_OF, Scratch};
-use super::{checks, cleanup, isolation, ready, spec};
+use super::{checks, cleanup, isolation, ready, spec, tenant};
 use crate::api::{
     self, Backup, Enforcement, LeftOut, Phase, RestoreTest, RestoreTestStatus, RunStatus, TestOptions, TestResult,
     Verdict, labels,
@@ -201,11 +201,19 @@ async fn create_namespaces(run: &Run, scratch: &Scratch, survey: &Survey, backup
     if let Err(error) = cleanup::remove_expired(&run.ark, &run.report).await {
         run.report.warn(error.context("the namespaces of an earlier test are left behind"));
     }
+    let (pod_security, placement) = match &run.tenant {
+        Some(tenancy) => Box::pin(tenant::restrictions(run, tenancy)).await?,
+        None => Default::default(),
+    };
     for (source, annotations) in &survey.chosen {
         let (name, mut annotations) = (scratch.name_for(source), annotations.clone());
         annotations.extend(labels::map([(COPY_OF, source), (labels::BACKUP_NAME, &backup.name_any())]));
-        scratch.create(&name, annotations, &run.settings).await?;
+        annotations.extend(placement.clone());
+        scratch.create(&name, pod_security.clone(), annotations, &run.settings).await?;
         isolation::cut_off(run, &name).await?;
+        if let Some(tenancy) = &run.tenant {
+            Box::pin(tenant::admit(run, tenancy, &name)).await?;
+        }
     }
     Ok(())
 }

@@ -62,7 +62,7 @@ async fn apply_policy(run: &Run, namespace: &str, pods: Value) -> Result<()> {
 /// The gate for the test's pods, or `None` if the policy is not enforced. An error means that it cannot be told.
 pub(super) async fn probe(run: &Run, scratch: &Scratch, namespaces: &BTreeSet<String>) -> Result<Option<Gate>> {
     let namespace = &scratch.stem;
-    scratch.create(namespace, Default::default(), &run.settings).await?;
+    scratch.create(namespace, Default::default(), Default::default(), &run.settings).await?;
     copy_pull_secrets(run, namespace).await?;
     let port = PROBE_PORT.to_string();
     let (listen, idle) = (["httpd", "-f", "-p", &port, "-h", "/tmp"], ["sleep", "2147483647"]);
@@ -140,7 +140,7 @@ async fn refuse_other_policies(run: &Run, namespaces: &BTreeSet<String>) -> Resu
     Ok(())
 }
 
-/// No workload runs in the probe's namespace, so it may have Ark's own.
+/// No workload runs in the probe's namespace, and no tenant has rights there, so it may have Ark's own.
 async fn copy_pull_secrets(run: &Run, namespace: &str) -> Result<()> {
     for name in &run.settings.helper_pull_secrets {
         if let Some(secret) = run.ark.api::<Secret>(&run.namespace).get(name).await? {

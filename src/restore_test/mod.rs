@@ -13,6 +13,7 @@ mod isolation;
 mod ready;
 mod scratch;
 mod spec;
+mod tenant;
 
 use anyhow::{Context, Result, anyhow};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -29,7 +30,11 @@ use crate::store::{Store, StoredBackup};
 
 /// Runs the RestoreTest `namespace/name`, and returns it with its final status.
 pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<RestoreTest> {
-    let pending = PendingRun::<RestoreTest>::fetch(env, namespace, name).await?;
+    let mut pending = PendingRun::<RestoreTest>::fetch(env, namespace, name).await?;
+    if let Err(error) = pending.confine(|test| test.spec.options.included_namespaces.as_slice()).await {
+        return pending.reject(&[error]).await;
+    }
+    let env = &pending.env().clone();
     if let Err(errors) = prepare(pending.object(), &Locations::load(&env.ark, namespace).await?, &env.settings) {
         return pending.reject(&errors).await;
     }

@@ -22,6 +22,8 @@ pub(super) const RESTORED_BY: &str = "ark.heptio.com/restore-test";
 pub(super) const EXPIRES: &str = "ark.heptio.com/expires";
 /// Annotation on a namespace: the namespace in the backup that it is a copy of.
 pub(super) const COPY_OF: &str = "ark.heptio.com/copy-of";
+/// Label on a namespace: its Pod Security level.
+pub(super) const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 const LONGEST_NAME: usize = 63;
 
 pub(super) struct Scratch {
@@ -57,6 +59,7 @@ impl Scratch {
     pub async fn create(
         &self,
         name: &str,
+        pod_security: BTreeMap<String, String>,
         mut annotations: BTreeMap<String, String>,
         settings: &Settings,
     ) -> Result<()> {
@@ -66,8 +69,9 @@ impl Scratch {
             (labels::EXCLUDE_FROM_BACKUP, "true"),
             (&labels::velero_spelling(labels::EXCLUDE_FROM_BACKUP), "true"),
             // This also holds for the pods that a webhook changes or an operator makes.
-            ("pod-security.kubernetes.io/enforce", "baseline"),
+            (ENFORCE, "baseline"),
         ]);
+        own.extend(pod_security);
         own.extend(self.owns(name).then(|| (RESTORED_BY.to_owned(), self.uid.clone())));
         annotations.insert(EXPIRES.to_owned(), next_expiry(settings).to_string());
         let (name, annotations) = (Some(name.to_owned()), Some(annotations));

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
-use super::{Env, Lease, LeaseState, Progress, Report, Run};
+use super::{Env, Lease, LeaseState, Progress, Report, Run, advice::advise};
 use crate::{
     ErrorKind,
     api::{self, Phase, RunObject, RunStatus, condition::COMMITTING, labels},
@@ -100,6 +100,7 @@ impl<K: RunObject> ActiveRun<K> {
         Run {
             ark: shared.env.ark.clone(),
             workloads: shared.env.workloads.clone(),
+            tenant: shared.env.tenant.clone(),
             store,
             settings,
             namespace: shared.object.namespace().unwrap_or_default(),
@@ -121,6 +122,7 @@ impl<K: RunObject> ActiveRun<K> {
         let status = object.run_status_mut();
         shared.copy_counts(status);
         let (phase, reason) = final_phase(shared.stop_reason(), result, status.errors);
+        let reason = advise(shared.env.tenant.as_ref().map(|tenancy| &tenancy.owner), &reason);
         status.finish(phase, &reason);
         shared.report.info(format!(
             "{} ended {phase}{}{reason}",

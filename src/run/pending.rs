@@ -4,10 +4,11 @@ use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use tokio::sync::watch;
 
-use super::{ActiveRun, Env, Lease, Report, StatusWriter, lease::random_id};
+use super::{ActiveRun, Env, Lease, Report, StatusWriter, advice::advise, lease::random_id, tenant};
 use crate::{
     Error, ErrorKind,
     api::{self, Phase, RunObject, labels},
+    tenant::Owner,
 };
 
 /// An object that has not started.
@@ -47,14 +48,29 @@ impl<K: RunObject> PendingRun<K> {
         &self.object
     }
 
+    pub fn env(&self) -> &Env {
+        &self.env
+    }
+
+    /// Gives a tenant's object the rights of that tenant, without which it cannot start. The error is why to reject it.
+    pub async fn confine(&mut self, included_namespaces: fn(&K) -> &[String]) -> Result<(), String> {
+        let Some(owner) = Owner::of(&self.object) else { return Ok(()) };
+        let namespace = self.object.namespace().unwrap_or_default();
+        let entered = Box::pin(tenant::enter(&self.env, &namespace, owner, included_namespaces(&self.object))).await;
+        self.env = entered.map_err(|error| format!("{error:#}"))?;
+        Ok(())
+    }
+
     /// Ends the object as FailedValidation.
     pub async fn reject(self, errors: &[String]) -> Result<K> {
-        for error in errors {
+        let owner = Owner::of(&self.object);
+        let errors: Vec<_> = errors.iter().map(|error| advise(owner.as_ref(), error)).collect();
+        for error in &errors {
             tracing::error!("{error}");
         }
         let reject = |live: &mut K| {
             if self.is_same_and_new(live) {
-                live.run_status_mut().reject(errors);
+                live.run_status_mut().reject(&errors);
             }
         };
         let object = self.writer.update(&self.object.name_any(), reject).await?;
@@ -64,11 +80,18 @@ impl<K: RunObject> PendingRun<K> {
 
     /// Acquires the lease. `prepare` writes the defaulted spec, labels and first status fields.
     pub async fn start(self, prepare: impl Fn(&mut K) + Send + Sync) -> Result<ActiveRun<K>> {
-        let report = Report::new()?;
+        let owner = self.env.tenant.as_ref().map(|tenancy| tenancy.owner.clone());
+        let is_direct = matches!(self.writer, StatusWriter::Direct(_));
+        ensure!(is_direct || owner == Owner::of(&self.object), "a run cannot start with another's rights");
+        let report = Report::new()?.for_owner(owner.clone());
         let prepare = |live: &mut K| {
             let cancel = live.cancel_requested();
             prepare(live);
             live.set_cancel(cancel);
+            // A spec can set labels too.
+            if let Some(owner) = &owner {
+                owner.mark(live);
+            }
         };
         if let StatusWriter::Cluster(api) = &self.writer {
             // The spec goes first: once the phase is InProgress the API server refuses to change it.

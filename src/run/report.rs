@@ -18,9 +18,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tracing::Level;
 
+use super::advice::advise;
 use crate::{
     api::{self, RunStatus},
     archive::ItemKey,
+    tenant::Owner,
     threads::lock,
 };
 
@@ -161,6 +163,8 @@ pub(crate) struct Report {
     dir: Arc<tempfile::TempDir>,
     /// Names the object in the process's log, from whichever task a line comes.
     span: tracing::Span,
+    /// The tenant that reads it.
+    owner: Option<Owner>,
 }
 
 impl Report {
@@ -175,7 +179,11 @@ impl Report {
             warnings: Vec::new(),
             hooks: api::HookStatus::default(),
         };
-        Ok(Self { state: Arc::new(Mutex::new(state)), dir: Arc::new(dir), span: tracing::Span::current() })
+        Ok(Self { state: Arc::new(Mutex::new(state)), dir: Arc::new(dir), span: tracing::Span::current(), owner: None })
+    }
+
+    pub(super) fn for_owner(self, owner: Option<Owner>) -> Self {
+        Self { owner, ..self }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -211,7 +219,10 @@ impl Report {
         hooks.hooks_failed += u64::from(!succeeded);
     }
 
-    pub fn record(&self, record: Record) {
+    pub fn record(&self, mut record: Record) {
+        if self.owner.is_some() {
+            record.message = advise(self.owner.as_ref(), &record.message);
+        }
         let outcome = record.outcome;
         let problem = (outcome.is_error() || outcome.is_warning()).then(|| record.to_string());
         match &problem {

@@ -79,6 +79,10 @@ impl Collector<'_> {
     }
 
     async fn pin(&self, of: &ResourceType, namespace: &str) -> Result<Pin, ApiError> {
+        // Only a list can be pinned, and a tenant may not list namespaces.
+        if self.run.tenant.is_some() && !of.namespaced {
+            return Ok(Pin::Present);
+        }
         if let Some(pin) = self.state.lock().await.pins.get(&of.id()) {
             return Ok(*pin);
         }

@@ -44,13 +44,14 @@ pub(super) async fn collect(
     let discovery = discovery.context("cannot learn which types the API server has")?;
     let spec = with_policy_filters(&backup.spec, saver.scoped_lists())?;
     let scope = Scope::new(&spec, &discovery, &run.namespace, locations.key_secrets());
+    let scope = if run.tenant.is_some() { scope.for_tenant() } else { scope };
     // Before all else, because a pod that a dead backup left frozen is an outage.
     for namespace in few_names(&scope.namespaces).unwrap_or(&[String::new()]) {
         hook::run_expired_post_hooks(run, namespace).await;
     }
     let actions = &run.until_cancelled(BackupActions::load(run, backup, &discovery)).await?;
     let collected = run.until_cancelled(async {
-        let reader = VersionedReader::choose(&run.workloads, spec.consistency).await?;
+        let reader = VersionedReader::choose(&run.workloads, run.for_cluster_scope(), spec.consistency).await?;
         let state = State::new(upload, saver);
         let collector = Collector { run, scope, discovery, reader, actions, state: Mutex::new(state) };
         collector.collect(&spec).await?;
@@ -123,6 +124,9 @@ impl Collector<'_> {
         }
         if self.scope.names_only_unknown_types(&self.discovery) {
             report.error("none of the included resources exists; check their names with `kubectl api-resources`");
+        }
+        for entry in self.scope.out_of_reach(&self.discovery) {
+            report.error(format!("{entry} is cluster-scoped, so a tenant cannot save it; remove it from the filters"));
         }
         self.scope.filter_warnings(&self.discovery).into_iter().for_each(|warning| report.warn(warning));
     }

@@ -68,6 +68,9 @@ impl Collector<'_> {
         let Some(of) = self.discovery.get(&key.resource).filter(|of| self.scope.allows_related(of)) else {
             return Ok(());
         };
+        if self.run.tenant.as_ref().is_some_and(|tenancy| tenancy.owner.namespace != key.namespace) {
+            return Ok(());
+        }
         if related::is_pattern(&key) {
             return self.expand(of, key, by).await;
         }

@@ -6,7 +6,7 @@ use super::collector::Collector;
 use crate::{
     api::BackupSpec,
     archive::ItemKey,
-    backup::spec,
+    backup::{scope::is_snapshot_type, spec},
     cluster::{RawObject, ResourceType},
     run::Outcome,
     wait::{Wait, poll},
@@ -25,7 +25,21 @@ impl Collector<'_> {
             self.run.report.info(format!("{what} is no longer served"));
             return Ok(());
         }
+        if error.code == 403 && self.run.tenant.is_some() {
+            self.report_forbidden(of, namespace).await;
+            return Ok(());
+        }
         self.report_read_error(what, error)
+    }
+
+    /// Every cluster serves types that a tenant's role does not cover, and most namespaces have none of their objects.
+    async fn report_forbidden(&self, of: &ResourceType, namespace: &str) {
+        let id = of.id();
+        if !is_snapshot_type(&id) && !self.run.ark.probe(of, namespace).await.is_ok_and(|probe| probe.size == Some(0)) {
+            self.run
+                .report
+                .warn(format!("{id} are not saved: the tenant's role may not list them; an admin can allow it"));
+        }
     }
 
     /// Whether a type's CRD was deleted, and its objects with it. Discovery learns of that a moment after lists do.

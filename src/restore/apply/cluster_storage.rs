@@ -35,7 +35,7 @@ pub(super) struct Storage {
 impl Storage {
     /// `saved_classes` are those in the backup, which a dry run has not created.
     pub(super) async fn read(run: &Run, saved_classes: Vec<StorageClass>) -> Self {
-        let (nodes, classes, pvs) = (run.ark.api_all(), run.ark.api_all(), run.workloads.api_all());
+        let (nodes, classes, pvs) = (run.ark.api_all(), run.ark.api_all(), run.for_cluster_scope().api_all());
         let identity = |Node { metadata: ObjectMeta { name, uid, labels, .. }, .. }| {
             Some(ObjectMeta { name, uid, labels, ..ObjectMeta::default() })
         };

@@ -12,6 +12,7 @@ use super::item_result::ItemResult;
 use super::pass::{Pass, Round};
 use super::restorer::Restorer;
 use super::skip_unchanged::{Presence, Same};
+use super::tenant::{is_derived, is_forbidden};
 use super::wait::{StillTerminating, deletion_blockers};
 use crate::api::{self, ExistingResourcePolicy};
 use crate::archive::{Entry, ItemKey};
@@ -67,8 +68,18 @@ impl Restorer {
         match result {
             Ok(done) => self.record(&desired.key, done),
             Err(_) if self.run.cancel.is_cancelled() => item.stage,
+            Err(error) if self.is_left_to_controller(&desired, &error) => {
+                let reason = "the tenant's role may not write it, so it is left to its controller";
+                self.record(&desired.key, ItemResult::new(Outcome::Skipped, reason))
+            }
             Err(error) => self.refused(&desired, error, pass),
         }
+    }
+
+    fn is_left_to_controller(&self, desired: &Desired, error: &anyhow::Error) -> bool {
+        self.run.tenant.is_some()
+            && is_derived(desired.resource(), &desired.owners)
+            && is_forbidden(error, &["create", "patch"])
     }
 
     /// Records an object as unchanged, unless its namespace is on its way out.
@@ -214,6 +225,9 @@ impl Restorer {
             (Ok(true), _) => {}
             (Ok(false), _) => {
                 self.run.report.info(format!("{}: not linked to an owner that is not in the cluster", desired.key))
+            }
+            (Err(error), _) if self.is_left_to_controller(&desired, &error) => {
+                self.run.report.info(format!("{}: linking it is left to its controller", desired.key))
             }
             (Err(error), _) => {
                 self.run.report.item(&desired.key, Outcome::Error, error.context("cannot link it to its owners"))

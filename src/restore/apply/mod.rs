@@ -26,6 +26,7 @@ mod restorer;
 mod sandboxed;
 mod skip_unchanged;
 mod target_cluster;
+mod tenant;
 mod wait;
 mod workloads_without_data;
 

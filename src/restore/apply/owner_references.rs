@@ -56,7 +56,12 @@ impl Restorer {
         if let Some(uid) = lock(&self.owners).get(&key) {
             return Ok(uid.clone());
         }
-        let live = self.target.find(&key).await?.filter(|live| live["metadata"]["deletionTimestamp"].is_null());
+        let live = match self.target.find(&key).await {
+            // To a tenant, an owner that it may not read is not there.
+            Err(error) if self.run.tenant.is_some() && api_errors::has_code(&error, 403) => None,
+            found => found?,
+        };
+        let live = live.filter(|live| live["metadata"]["deletionTimestamp"].is_null());
         let uid = live.map(|live| text(&live, "metadata/uid").to_owned());
         let mut cache = lock(&self.owners);
         if cache.len() >= CACHE_LIMIT {

@@ -13,12 +13,13 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::cluster_storage::{
-    Binding, Disk, PROVISIONED_BY, ReclaimPolicy, Storage, binding, class_of, name_of, reclaim_policy,
+    Binding, ClaimRef, Disk, PROVISIONED_BY, ReclaimPolicy, Storage, binding, class_of, name_of, reclaim_policy,
 };
 use super::create::Draft;
 use super::desired_object::Desired;
 use super::restorer::Restorer;
 use super::target_cluster::{Address, WRITE};
+use super::tenant::is_free_for;
 use crate::archive::{Entry, ItemKey};
 use crate::cluster::Involved;
 use crate::json::{self, annotation, remove, set, text};
@@ -44,8 +45,11 @@ impl Restorer {
         self.storage.get_or_init(read).await
     }
 
+    /// A tenant cannot change a PV, and is not told whose one is. So for it, only those exist that are free for it.
     pub(super) async fn live_pv(&self, name: &str) -> Result<Option<PersistentVolume>> {
-        Ok(self.run.workloads.api_all().get(name).await?)
+        let pv = self.run.for_cluster_scope().api_all::<PersistentVolume>().get(name).await?;
+        let tenancy = self.run.tenant.as_ref();
+        Ok(pv.filter(|pv| tenancy.is_none_or(|tenancy| is_free_for(&ClaimRef::of(pv), &tenancy.owner.namespace))))
     }
 
     /// `None` also for one that is malformed.
@@ -161,6 +165,7 @@ impl Restorer {
             _ if desired.is_copy() && is_saved_volume => Binding::New(format!("belongs to PVC {namespace}/{name}")),
             _ if has_data && is_saved_volume && !self.is_static(&desired.source).await? => Binding::New(String::new()),
             None if lock(&self.notes).new.contains(&volume) => Binding::Keep,
+            None if self.run.tenant.is_some() => Binding::New("is gone, or only an admin can free it".to_owned()),
             live => binding(&desired.key, desired.object["spec"]["storageClassName"].as_str(), live.as_ref()),
         };
         self.filler.prepare_pvc(&desired.source, &mut draft.body, !matches!(binding, Binding::New(_)));

@@ -1,23 +1,30 @@
-//! The objects that the restore of a restore test leaves out.
+//! The objects that the restore of a restore test leaves out, and the types that a tenant's does.
 
 use super::desired_object::Desired;
 use super::item_result::ItemResult;
 use super::pass::Pass;
 use super::restorer::Restorer;
 use crate::archive::ItemKey;
-use crate::kinds::NAMESPACES;
+use crate::kinds::{NAMESPACES, QUOTAS};
 use crate::run::Outcome;
 
 impl Restorer {
     /// The outcome of an object whose type decides it. `key` is where it would go.
     pub(super) fn screen_type(&self, source: &ItemKey, key: &ItemKey) -> Option<ItemResult> {
-        let sandbox = self.transformer.sandbox.as_ref()?;
+        let is_tenants = self.run.tenant.is_some();
+        let Some(sandbox) = &self.transformer.sandbox else {
+            return (is_tenants && key.resource == NAMESPACES)
+                .then(|| ItemResult::new(Outcome::Skipped, "a tenant's restore leaves it as it is"));
+        };
         if key.resource == NAMESPACES {
             // The test makes these itself, without the labels by which policies and webhooks select the original.
             self.note_new(key);
             return Some(ItemResult::new(Outcome::Created, ""));
         }
-        let reason = sandbox.refuses_type(&key.resource)?;
+        let reason = match key.resource.as_str() {
+            QUOTAS | "limitranges" if is_tenants => "the test has those that the namespace has now",
+            resource => sandbox.refuses_type(resource)?,
+        };
         sandbox.note_refused(source, key, reason);
         Some(self.left_out(source, reason))
     }

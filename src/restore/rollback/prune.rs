@@ -77,6 +77,7 @@ impl Strays {
                 () if object.is_finished => Some("it has finished, so an undo could not bring it back".to_owned()),
                 () if key.resource == PVCS => strays.user_of(key, live, target).map(|user| format!("{user} uses it")),
                 () if holds_data(&key.resource) => Some("a rollback never deletes an object of its type".to_owned()),
+                () if key.resource == SCHEDULES => Some("it takes backups".to_owned()),
                 () if object.has_operators_finalizer => Some(finalizers::RISK.to_owned()),
                 () => None,
             };

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::inventory::Inventory;
 use super::journal::backup_uid;
-use crate::api::{Backup, BackupSpec, Phase, RestoreSpec, labels};
+use crate::api::{Backup, BackupSpec, Duration, Phase, RestoreSpec, labels};
 use crate::archive::Reader;
 use crate::backup::Pipeline;
 use crate::restore::signature;
@@ -43,28 +43,37 @@ pub(super) struct Safety {
 }
 
 impl Safety {
-    /// Beside `target`, or in the default location if that one's is read-only.
+    /// Beside `target`, or in the default location if that one's is read-only. A tenant's go to its own location.
     pub async fn open(run: &Run, spec: &RestoreSpec, namespace: &str, target: &StoredBackup) -> Result<Self> {
         let mut store = run.store.clone();
         if run.direct && target.locate(File::Archive).is_some_and(|archive| archive.keys().is_some()) {
             store = store.encrypting_to_identities();
-        } else if !run.direct && store.read_only() {
+        } else if !run.direct && (store.read_only() || run.tenant.is_some()) {
             let locations = Locations::load(&run.ark, &run.namespace).await?;
-            let name = locations.default_name(&run.settings).map_err(|error| anyhow!(error))?;
+            let mut name = locations.default_name(&run.settings);
+            if let Some(tenancy) = &run.tenant {
+                name = tenancy.location(name);
+            }
+            let name = name.map_err(|error| anyhow!(error))?;
             let location = locations.usable(&name).map_err(|errors| anyhow!(errors.join("; ")))?;
             store = Store::connect(&run.ark, location, &run.settings.store_options()).await?;
         }
         ensure!(
             !store.read_only(),
-            "location {} is read-only, so no safety backup can be taken; make the default location writable",
-            store.name()
+            "location {} is read-only, so no safety backup can be taken; make {} writable",
+            store.name(),
+            if run.tenant.is_some() { "it" } else { "the default location" }
         );
         Ok(Self { run: run.clone(), spec: spec.clone(), namespace: namespace.to_owned(), store })
     }
 
     /// `types` are the namespaced types to save, or empty for all, and `claims` the PVCs whose files to save.
     pub async fn take_first(&self, types: &[String], claims: &[&str]) -> Result<Saved> {
-        let name = format!("{}-safety-{}-{:04x}", self.namespace, now(), rand::random::<u16>());
+        let name = format!("safety-{}-{:04x}", now(), rand::random::<u16>());
+        let name = match &self.run.tenant {
+            Some(tenancy) => tenancy.owner.full_name(&name),
+            None => format!("{}-{name}", self.namespace),
+        };
         self.take(&name, false, types, claims).await
     }
 
@@ -89,15 +98,23 @@ impl Safety {
             storage_location: if run.direct { String::new() } else { self.store.name().to_owned() },
             // Only files can be put back into a PVC that exists.
             snapshot_volumes: Some(false),
+            ttl: run
+                .tenant
+                .as_ref()
+                .and_then(|it| ttl_within(it.tenant.spec.limits.ttl, run.settings.default_backup_ttl)),
             ..BackupSpec::default()
         };
         let mut backup = Backup::new(name, spec);
         backup.metadata.namespace = Some(run.namespace.clone());
         *backup.labels_mut() = labels::map([(labels::SAFETY_BACKUP_OF, &self.namespace)]);
         *backup.annotations_mut() = labels::map([(labels::MANUAL, "true"), (labels::SAFETY_CLAIMS, &claims.join(","))]);
+        if let Some(tenancy) = &run.tenant {
+            tenancy.owner.mark(&mut backup);
+        }
         let pipeline = Pipeline::from_env(Env {
             ark: run.ark.clone(),
             workloads: run.workloads.clone(),
+            tenant: run.tenant.clone(),
             settings: Arc::clone(&run.settings),
             cancel: run.cancel.clone(),
             terminated: CancellationToken::new(),
@@ -127,7 +144,8 @@ impl Safety {
     /// Reading it proves that an undo has the key to it, and accepts its signature.
     pub async fn read(&self, name: &str) -> Result<Option<Saved>> {
         let read = async {
-            let found = self.store.find_backup(name).await?;
+            // The name may come from the Lease, which a tenant can write.
+            let found = self.store.find_backup(name).await?.filter(|stored| self.run.may_read(&stored.backup));
             let Some(stored) = found.filter(|stored| is_safety_backup(stored, &self.namespace)) else {
                 return Ok(None);
             };
@@ -141,6 +159,11 @@ impl Safety {
     }
 }
 
+/// A tenant's limit, if the default is beyond it.
+fn ttl_within(limit: Option<Duration>, default: Duration) -> Option<Duration> {
+    limit.filter(|limit| limit.get() < default.get())
+}
+
 fn now() -> String {
     Timestamp::now().strftime("%Y%m%d%H%M%S").to_string()
 }
@@ -151,9 +174,11 @@ pub(super) fn is_safety_backup(stored: &StoredBackup, namespace: &str) -> bool {
 }
 
 /// The last backup that was taken after `first` with the workloads stopped and nothing else changed.
-pub(super) async fn second_of(store: &Store, first: &str, namespace: &str) -> Result<Option<StoredBackup>> {
+pub(super) async fn second_of(run: &Run, first: &str, namespace: &str) -> Result<Option<StoredBackup>> {
+    let store = &run.store;
     for name in store.backup_names_from(&format!("{first}{STOPPED}")).await?.iter().rev() {
-        if let Some(stored) = store.find_backup(name).await?.filter(|stored| is_safety_backup(stored, namespace)) {
+        let found = store.find_backup(name).await?.filter(|stored| run.may_read(&stored.backup));
+        if let Some(stored) = found.filter(|stored| is_safety_backup(stored, namespace)) {
             return Ok(Some(stored));
         }
     }

@@ -15,7 +15,7 @@ use super::prune::{Coverage, Strays};
 use super::safety::{is_safety_backup, second_of};
 use crate::api::RestoreSpec;
 use crate::archive::{ItemKey, Reader};
-use crate::cluster::ResourceType;
+use crate::cluster::{ApiError, ResourceType};
 use crate::filter::NameFilter;
 use crate::json;
 use crate::kinds::PODS;
@@ -82,12 +82,16 @@ impl Survey {
         let namespace = Namespace::new(run, name, &discovery);
         let held = reader.resources().iter().map(|(archived, _)| successor(archived).to_owned()).collect();
         let coverage = Coverage::new(&stored.backup, &held, &discovery);
-        let mut types = coverage.types.clone();
-        types.extend(target.iter().map(|(key, _)| key.resource.clone()));
-        let live = namespace.objects(&types).await?;
+        let saved: BTreeSet<_> = target.iter().map(|(key, _)| key.resource.clone()).collect();
+        let types: BTreeSet<_> = coverage.types.union(&saved).cloned().collect();
+        // A tenant's backup passes over the types that its role may not list.
+        let live = namespace.objects(if run.tenant.is_some() { &saved } else { &types }).await?;
 
         let volumes = saved_volumes(run, restore, stored, &reader, name, has_data).await?;
         let mut strays = Strays::find(&live, &target, &coverage);
+        if run.tenant.is_some() {
+            Box::pin(keep_forbidden(&namespace, &live, &mut strays)).await;
+        }
         if !prune && let Some(first) = std::mem::take(&mut strays).removable.first() {
             run.report.warn(format!("objects made since the backup stay, such as {first}; --prune removes them"));
         }
@@ -142,6 +146,18 @@ impl Survey {
     }
 }
 
+/// What a tenant may not delete, such as a quota, is the admin's and stays.
+async fn keep_forbidden(namespace: &Namespace, live: &Inventory, strays: &mut Strays) {
+    for key in strays.removable.clone() {
+        let uid = live.get(&key).map_or("", |object| object.uid.as_str());
+        let refusal = namespace.delete(&key, uid, true).await.err();
+        if refusal.is_some_and(|error| error.downcast_ref::<ApiError>().is_some_and(|error| error.code == 403)) {
+            strays.removable.remove(&key);
+            strays.kept.insert(key, "the tenant may not delete it".to_owned());
+        }
+    }
+}
+
 pub(super) fn how_stopped(key: &ItemKey) -> &'static str {
     if key.resource == PODS { "it is deleted, and created again" } else { "it is started again afterwards" }
 }
@@ -160,7 +176,7 @@ async fn saved_volumes(
         return Ok(volumes);
     }
     let name = stored.backup.name_any();
-    match second_of(&run.store, &name, namespace).await? {
+    match second_of(run, &name, namespace).await? {
         Some(second) => {
             let second = Box::pin(signature::check(run, spec, &second)).await?;
             run.report.info(format!("the volumes are refilled from backup {}", second.backup.name_any()));

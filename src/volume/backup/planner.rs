@@ -93,11 +93,15 @@ impl Planner {
     pub async fn new(run: &Run, backup: &Backup, locations: &Locations) -> Result<Self> {
         let mut policies = Policies::default();
         if let Some(reference) = &backup.spec.resource_policy {
+            let (cluster, namespace) = match &run.tenant {
+                Some(tenancy) => (&run.workloads, &tenancy.owner.namespace),
+                None => (&run.ark, &run.namespace),
+            };
             let read = async {
-                let config_map = run.ark.api::<ConfigMap>(&run.namespace).require(&reference.name).await?;
+                let config_map = cluster.api::<ConfigMap>(namespace).require(&reference.name).await?;
                 Policies::from_config_map(&config_map)
             };
-            policies = read.await.with_context(|| format!("resourcePolicy {}/{}", run.namespace, reference.name))?;
+            policies = read.await.with_context(|| format!("resourcePolicy {namespace}/{}", reference.name))?;
         }
         let folders = locations.storage.iter().filter(|it| it.spec.provider.eq_ignore_ascii_case("filesystem"));
         Ok(Self {
@@ -106,7 +110,7 @@ impl Planner {
             safety: SafetyClaims::of(backup),
             classes: Classes::new(run, backup).await?,
             volume_groups: GroupPlanner::new(backup),
-            disks: DiskFinder::new(run, backup).await?,
+            disks: if run.tenant.is_some() { None } else { DiskFinder::new(run, backup).await? },
             guests: Guests::default(),
             pods: Vec::new(),
             pod_hooks: BTreeMap::new(),

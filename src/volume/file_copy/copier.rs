@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
@@ -72,6 +72,12 @@ impl<K: CopyRequest> Copier<K> {
         let Some(pvc) = &volume.pvc else { return Ok(Some(mover::empty_dir_path(kubelet, &pod.uid, &volume.name))) };
         let pvc = pod.cluster(&self.run).api::<PersistentVolumeClaim>(&pod.namespace).require(pvc).await?;
         let pv = self.run.ark.api_all::<PersistentVolume>().require(pvc.volume_name()).await?;
+        // A PVC can be replaced under its running pod, by one that names another's hostPath volume.
+        ensure!(
+            self.run.tenant.is_none() || pvc.has_volume(&pv),
+            "PVC {} is not bound to the volume that it names",
+            pvc.path()
+        );
         Ok(mover::pv_path(kubelet, &pod.uid, &pv))
     }
 

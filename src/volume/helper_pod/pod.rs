@@ -68,7 +68,7 @@ impl HelperPod {
         spec.image_pull_secrets = workload.and_then(|pod| pod.image_pull_secrets.clone());
         pull_secrets::add(spec, run.settings.helper_pull_secrets.clone());
         Self {
-            pods: run.ark.api(namespace),
+            pods: run.for_helper_pods().api(namespace),
             namespace: namespace.to_owned(),
             name,
             manifest,

@@ -37,6 +37,7 @@ impl Filler {
     pub(super) async fn mark_pv(&self, pvc: &PersistentVolumeClaim, is_half_filled: bool) -> Result<()> {
         let pvs = self.run.ark.api_all::<PersistentVolume>();
         if let Some(pv) = pvs.get(pvc.volume_name()).await?
+            && (self.run.tenant.is_none() || pvc.has_volume(&pv))
             && !pv.annotations().contains_key(PROVISIONED_BY)
             && pv.annotations().contains_key(AWAITS_DATA) != is_half_filled
         {

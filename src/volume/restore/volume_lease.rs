@@ -54,7 +54,7 @@ impl VolumeLease {
         let object = LeaseObject { leases: run.ark.api(&namespace), namespace, name, run_uid: run.uid.clone() };
         let found = object.leases.get_or_create(&wanted).await?;
         if !object.is_own(&found) {
-            object.take_over(&run.ark, &found, wanted).await?;
+            object.take_over(run, &found, wanted).await?;
         }
         let renewed = object.clone();
         let renewals = tokio::spawn(async move {
@@ -97,14 +97,18 @@ impl LeaseObject {
     }
 
     /// Fails unless the other restore's Lease has expired.
-    async fn take_over(&self, cluster: &Cluster, found: &Lease, wanted: Lease) -> Result<()> {
+    async fn take_over(&self, run: &Run, found: &Lease, wanted: Lease) -> Result<()> {
         let LeaseSpec { holder_identity, renew_time, .. } = found.spec.clone().unwrap_or_default();
         let (restore, duration) = (holder_identity.unwrap_or_default(), Duration::from_secs(DURATION_SECONDS.into()));
         let is_alive = renew_time.is_some_and(|renewed| renewed.0 + duration > Timestamp::now());
         ensure!(!is_alive, "restore {restore} is writing to it; wait for that one to end");
         // Its runner is gone, but its mover may not be.
         let old_run = found.labels().get(labels::RUN_UID).map_or("", String::as_str);
-        mover::stop_all(cluster, restore.split('/').next().unwrap_or_default(), old_run).await?;
+        match run.tenant {
+            // A tenant can write a Lease that names any run.
+            Some(_) => mover::stop_writing_to(run, old_run, &self.namespace).await?,
+            None => mover::stop_all(&run.ark, restore.split('/').next().unwrap_or_default(), old_run).await?,
+        }
         let take = |lease: &mut Lease| (lease.metadata.labels, lease.spec) = (wanted.metadata.labels, wanted.spec);
         let taken = self.leases.patch_with(found, Patch::OBJECT.if_unchanged(), take).await;
         taken.map(drop).context("another restore has just taken it over")

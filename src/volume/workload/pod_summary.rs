@@ -99,7 +99,7 @@ impl PodSummary {
 
     /// The client for this pod and its PVCs.
     pub fn cluster<'a>(&self, run: &'a Run) -> &'a Cluster {
-        if self.is_helper { &run.ark } else { &run.workloads }
+        if self.is_helper { run.for_helper_pods() } else { &run.workloads }
     }
 
     /// The pod as it is now. `None` if it is gone, or if another has its name.

@@ -23,6 +23,8 @@ pub(crate) trait PvcExt {
     fn phase(&self) -> Option<PvcPhase>;
     /// Empty until it names a PersistentVolume.
     fn volume_name(&self) -> &str;
+    /// Whether the PersistentVolume names it too. Whoever creates a PVC can have it name any volume.
+    fn has_volume(&self, pv: &PersistentVolume) -> bool;
     fn is_block(&self) -> bool;
     fn has_access_mode(&self, mode: &str) -> bool;
     fn requested_bytes(&self) -> Option<u64>;
@@ -48,6 +50,14 @@ impl PvcExt for PersistentVolumeClaim {
 
     fn volume_name(&self) -> &str {
         self.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).unwrap_or_default()
+    }
+
+    fn has_volume(&self, pv: &PersistentVolume) -> bool {
+        pv.spec.as_ref().and_then(|spec| spec.claim_ref.as_ref()).is_some_and(|claim| {
+            claim.namespace == self.metadata.namespace
+                && claim.name == self.metadata.name
+                && (claim.uid.is_none() || claim.uid == self.metadata.uid)
+        })
     }
 
     fn is_block(&self) -> bool {
@@ -90,4 +100,23 @@ impl PvcExt for PersistentVolumeClaim {
 pub(crate) fn node_selector_terms(pv: &PersistentVolume) -> &[NodeSelectorTerm] {
     let required = pv.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
     required.map_or(&[], |selector| &selector.node_selector_terms)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::json::typed;
+
+    #[test]
+    fn a_pvc_has_only_the_volume_that_names_it() {
+        let own = json!({"namespace": "shop", "name": "data", "uid": "1"});
+        let pvc: PersistentVolumeClaim = typed(&json!({"metadata": own, "spec": {"volumeName": "pv"}})).unwrap();
+        let has = |claim: Value| pvc.has_volume(&typed(&json!({"spec": {"claimRef": claim}})).unwrap());
+        assert!(has(own));
+        assert!(!has(Value::Null));
+        assert!(!has(json!({"namespace": "mail", "name": "data"})));
+        assert!(!has(json!({"namespace": "shop", "name": "data", "uid": "0"})));
+    }
 }

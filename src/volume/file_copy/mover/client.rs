@@ -145,12 +145,23 @@ impl<K: CopyRequest> Movers<K> {
 
 /// Ends the copies of a run, which is in `namespace`.
 pub(crate) async fn stop_all(cluster: &Cluster, namespace: &str, run_uid: &str) -> Result<()> {
-    let backups = stop_all_of::<PodVolumeBackup>(cluster, namespace, run_uid).await;
-    together(vec![backups, stop_all_of::<PodVolumeRestore>(cluster, namespace, run_uid).await])
+    let backups = stop_all_of::<PodVolumeBackup>(cluster, namespace, run_uid, None).await;
+    together(vec![backups, stop_all_of::<PodVolumeRestore>(cluster, namespace, run_uid, None).await])
 }
 
-async fn stop_all_of<K: CopyRequest>(cluster: &Cluster, namespace: &str, run_uid: &str) -> Result<()> {
-    let requests = cluster.api::<K>(namespace).list_if_served(&format!("{}={run_uid}", labels::RUN_UID)).await?;
+/// Ends only those of another run's copies that write to volumes in the namespace `only`.
+pub(crate) async fn stop_writing_to(run: &Run, run_uid: &str, only: &str) -> Result<()> {
+    stop_all_of::<PodVolumeRestore>(&run.ark, &run.namespace, run_uid, Some(only)).await
+}
+
+async fn stop_all_of<K: CopyRequest>(
+    cluster: &Cluster,
+    namespace: &str,
+    run_uid: &str,
+    only: Option<&str>,
+) -> Result<()> {
+    let mut requests = cluster.api::<K>(namespace).list_if_served(&format!("{}={run_uid}", labels::RUN_UID)).await?;
+    requests.retain(|request| only.is_none() || request.copy().pod.namespace.as_deref() == only);
     let stops: Vec<_> = requests.iter().map(|request| stop(cluster, request, Some("its run has ended"))).collect();
     together(join_all(stops).await)
 }

@@ -9,7 +9,7 @@ pub(crate) mod process;
 
 pub(super) use self::admission::are_refused;
 pub(crate) use self::admission::streams_instead;
-pub(crate) use self::client::{Movers, StartedCopy, stop_all};
+pub(crate) use self::client::{Movers, StartedCopy, stop_all, stop_writing_to};
 pub(super) use self::empty_dir::empty_dir_id;
 pub(super) use self::host_path::{empty_dir_path, pv_path};
 pub(crate) use self::mount_check::folder_id;

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Container, EphemeralContainer, Pod, PodSpec};
 use tokio::time::Instant;
 
 use super::container::{HelperContainer, Purpose, RunAs};
+use crate::cluster::WriteOptions;
 use crate::run::Run;
 use crate::volume::helper_pod::{
     HelperPod, attach_volume, is_refusal, restricted_container, run_as_assigned, size, still_starting,
@@ -126,12 +127,16 @@ async fn in_workload(run: &Run, pod: &PodSummary, volume: &str, purpose: &Purpos
         "pod {} has {MAX_EPHEMERAL} ephemeral containers, and each copy adds one; restart it, or use a snapshot",
         pod.name
     );
-    let pods = pod.cluster(run).api::<Pod>(&pod.namespace);
+    // The role `admin` may not add ephemeral containers. The commands in this one still run as the tenant.
+    let pods = if run.tenant.is_some() { &run.ark } else { pod.cluster(run) }.api::<Pod>(&pod.namespace);
     let (name, mut refusal) = (format!("ark-{:08x}", rand::random::<u32>()), anyhow!("it was not tried"));
     for who in RunAs::ALL {
         let mut container = restricted_container(&name, "", "");
         attach_volume(&mut container, volume, pod.volumes.iter().any(|it| it.name == volume && it.is_device));
         who.apply(&mut container, run, purpose, OWN_HEARTBEAT);
+        if who == RunAs::Root && run.tenant.is_some() && !Box::pin(is_admitted(run, pod, &container)).await? {
+            continue;
+        }
         match pods.add_ephemeral_container(&pod.name, &pod.uid, to_ephemeral(container)).await {
             Err(error) if error.is_refused_by_admission() && who == RunAs::Assigned => {}
             Err(error) if error.is_refused_by_admission() => refusal = error.into(),
@@ -143,6 +148,23 @@ async fn in_workload(run: &Run, pod: &PodSummary, volume: &str, purpose: &Purpos
         }
     }
     Err(refusal.context(format!("pod {} admits no helper container", pod.name)))
+}
+
+/// Whether the tenant could run such a container itself. Admission may allow Ark more, as OpenShift's does.
+async fn is_admitted(run: &Run, beside: &PodSummary, container: &Container) -> Result<bool> {
+    let live = beside.require_alive(run).await?.spec.unwrap_or_default();
+    let spec = PodSpec {
+        containers: vec![Container { volume_mounts: None, volume_devices: None, ..container.clone() }],
+        security_context: live.security_context,
+        service_account_name: live.service_account_name,
+        ..PodSpec::default()
+    };
+    let mut trial = Pod { spec: Some(spec), ..Pod::default() };
+    trial.metadata.name = Some(container.name.clone());
+    let dry_run = WriteOptions { dry_run: true, ..WriteOptions::default() };
+    let tried = run.workloads.api::<Pod>(&beside.namespace).create_with(&trial, dry_run).await;
+    // Quotas are checked last, and an ephemeral container counts towards none.
+    Ok(tried.err().is_none_or(|error| ["exceeded quota", "failed quota"].iter().any(|it| error.message.contains(it))))
 }
 
 /// An ephemeral container may have no resources.

@@ -69,17 +69,20 @@ impl ClonePvc {
     async fn have_disk_deleted(&self, limit: Duration) -> Result<()> {
         let pvcs = self.cluster.api::<PersistentVolumeClaim>(&self.pvc.namespace().unwrap_or_default());
         let awaited = format!("the disk of PVC {}, which its storage class would retain", self.pvc.path());
-        let volume = poll(&awaited, limit, &CancellationToken::new(), || async {
+        let live = poll(&awaited, limit, &CancellationToken::new(), || async {
             Ok(match pvcs.get(&self.pvc.name_any()).await? {
                 Some(live) if live.volume_name().is_empty() => Wait::Not("it is pending".to_owned()),
-                live => Wait::Done(live.map(|live| live.volume_name().to_owned()).unwrap_or_default()),
+                live => Wait::Done(live.unwrap_or_default()),
             })
         })
         .await?;
         let delete_with_pvc = |pv: &mut PersistentVolume| {
-            pv.spec.get_or_insert_default().persistent_volume_reclaim_policy = Some("Delete".to_owned());
+            // Whoever may create PVCs there can make one that passes for the clone, and names another's volume.
+            if live.has_volume(pv) {
+                pv.spec.get_or_insert_default().persistent_volume_reclaim_policy = Some("Delete".to_owned());
+            }
         };
-        Ok(self.cluster.api_all().update_if_exists(&volume, delete_with_pvc).await?)
+        Ok(self.cluster.api_all().update_if_exists(live.volume_name(), delete_with_pvc).await?)
     }
 
     /// Deletes it and its disk.

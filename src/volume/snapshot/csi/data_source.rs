@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{Resource, ResourceExt};
 use serde_json::Value;
@@ -68,6 +68,8 @@ impl<'a> DataSource<'a> {
         let mut content = Content::new(&self.run.ark, &self.namespace, name, snapshot).await?;
         content.manifest.labels_mut().insert(labels::RUN_UID.to_owned(), self.run.uid.clone());
         content.manifest.annotations_mut().insert(PVC.to_owned(), self.pvc.name_any());
+        let is_free = content.api.get(name).await?.is_none_or(|live| self.is_own(&live));
+        ensure!(is_free, "its data source {name} is not one that Ark made for it; delete the PVC and restore again");
         content.ensure().await?;
         if let Some(whole) = &snapshot.group {
             Box::pin(group::introduce(&self.run.ark, &content.api.require(name).await?, whole)).await?;
@@ -104,10 +106,16 @@ impl<'a> DataSource<'a> {
 
     /// The snapshot itself stays.
     pub async fn remove(&self) -> Result<()> {
-        match self.run.ark.api_all().get(source_name(self.pvc)).await? {
-            Some(content) => remove_with_snapshot(&self.run.ark, &content).await,
-            None => Ok(()),
+        match self.run.ark.api_all::<VolumeSnapshotContent>().get(source_name(self.pvc)).await? {
+            Some(content) if self.is_own(&content) => remove_with_snapshot(&self.run.ark, &content).await,
+            _ => Ok(()),
         }
+    }
+
+    /// Whoever creates a PVC can have it name any content.
+    fn is_own(&self, content: &VolumeSnapshotContent) -> bool {
+        content.spec.volume_snapshot_ref.namespace.as_ref() == Some(&self.namespace)
+            && labels::get(content.labels(), labels::COMPONENT) == Some(COMPONENT)
     }
 }
 
