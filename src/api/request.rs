@@ -61,6 +61,8 @@ api_struct! {
         /// Have the Job serve the file itself, for a client that cannot reach the store. It always does where the store
         /// cannot sign URLs.
         pub serve: bool,
+        /// A user who may then forward a port to the pod that serves the file.
+        pub user: String,
     }
 }
 
@@ -69,6 +71,7 @@ api_struct! {
     pub struct DownloadTarget {
         /// BackupContents, BackupIndex, BackupLog, BackupResults, RestoreLog or RestoreResults. With
         /// BackupStorageLocation, the Job serves all of that location's backups and repositories, as they are stored.
+        /// With TenantBackups and no name, it serves all of a tenant's backups to `ark`.
         pub kind: String,
         /// The Backup, Restore or location.
         pub name: String,
@@ -91,9 +94,11 @@ api_struct! {
         pub served: bool,
         /// The pod to forward the URL's port to, if the Job serves the file from one.
         pub pod: String,
+        /// The namespace of that pod.
+        pub namespace: String,
         /// The file's name. One that ends in `.age` is encrypted.
         pub file_name: String,
-        /// The file's SHA-256, if the backup's commit record gives one.
+        /// The file's SHA-256, if the backup's commit record gives one or the Job has decrypted it.
         pub sha256: String,
         /// Why there is no URL.
         pub errors: Vec<String>,

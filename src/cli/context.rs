@@ -5,24 +5,28 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::ResourceExt;
 use kube::config::Kubeconfig;
 use kube::core::{ObjectMeta, PartialObjectMeta};
 use tokio::sync::OnceCell;
 
 use super::flags;
 use super::output::{clean, did_you_mean, note, with_program_name};
-use crate::api::{BackupStorageLocation, BackupStorageLocationSpec, DEFAULT_NAMESPACE};
+use crate::api::{BackupStorageLocation, BackupStorageLocationSpec, DEFAULT_NAMESPACE, Tenant, labels};
 use crate::cluster::{ApiError, Cluster, Connection};
 use crate::run::{Env, Settings};
 use crate::store::{self, Store};
 
 /// A warning is not worth a long wait.
 const WARNING_TIMEOUT: Duration = Duration::from_secs(5);
+/// After this long the command goes on as an admin's, and its own requests say what is wrong.
+const TENANT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Globals {
-    /// The namespace that Ark is installed in [default: heptio-ark]
+    /// The namespace that Ark is installed in, or a tenant's own [default: heptio-ark]
     #[arg(short, long, global = true, env = "ARK_NAMESPACE", hide_env_values = true, value_parser = flags::name)]
     namespace: Option<String>,
     /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
@@ -59,6 +63,7 @@ pub(crate) struct Context {
     cluster: OnceCell<Cluster>,
     store: OnceCell<Store>,
     namespace_checked: OnceCell<()>,
+    tenant: OnceCell<Option<Tenant>>,
     helper_image: OnceCell<String>,
     helper_pull_secrets: OnceCell<Vec<String>>,
 }
@@ -69,8 +74,8 @@ impl Context {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
-        let (cluster, store, namespace_checked, helper_image, helper_pull_secrets) = Default::default();
-        Self { globals, cluster, store, namespace_checked, helper_image, helper_pull_secrets }
+        let (cluster, store, namespace_checked, tenant, helper_image, helper_pull_secrets) = Default::default();
+        Self { globals, cluster, store, namespace_checked, tenant, helper_image, helper_pull_secrets }
     }
 
     pub(crate) fn namespace(&self) -> &str {
@@ -79,6 +84,38 @@ impl Context {
 
     pub(crate) fn explicit_namespace(&self) -> Option<&str> {
         self.globals.namespace.as_deref()
+    }
+
+    /// The Tenant, if `-n` names a tenant's namespace. Its users can see nothing outside that.
+    pub(crate) async fn tenant(&self) -> Result<Option<&Tenant>> {
+        let Some(namespace) = self.explicit_namespace().filter(|it| *it != DEFAULT_NAMESPACE && !self.direct()) else {
+            return Ok(None);
+        };
+        let find = || async move {
+            let tenants = self.cluster().await?.api::<Tenant>(namespace);
+            match tokio::time::timeout(TENANT_TIMEOUT, tenants.get(namespace)).await {
+                // Only the server's copy counts: a Tenant in Ark's namespace may have that one's name.
+                Ok(Ok(found)) => Ok(found.filter(|tenant| tenant.annotations().contains_key(labels::COPY))),
+                Ok(Err(error)) if error.code == 0 => Err(cannot_reach(&error)),
+                _ => Ok(None),
+            }
+        };
+        Ok(self.tenant.get_or_try_init(find).await?.as_ref())
+    }
+
+    /// What [`tenant`](Self::tenant) has found. Every use of Ark's objects asks that first.
+    pub(crate) fn is_tenant(&self) -> bool {
+        self.tenant.get().is_some_and(Option::is_some)
+    }
+
+    /// The user whom a download Job is to let in. Empty for an admin, who needs no such thing.
+    pub(crate) async fn tenant_user(&self) -> Result<String> {
+        if self.tenant().await?.is_none() {
+            return Ok(String::new());
+        }
+        let reviews = self.cluster().await?.api_all::<SelfSubjectReview>();
+        let review = reviews.create(&SelfSubjectReview::default()).await.context("cannot learn your user name")?;
+        review.status.and_then(|status| status.user_info?.username).context("the cluster knows you by no user name")
     }
 
     pub(crate) fn direct(&self) -> bool {
@@ -207,12 +244,21 @@ impl Context {
     ///
     /// With kubectl, `-n` names the application's namespace. Here that would find nothing, or make what no server runs.
     pub(crate) async fn check_namespace(&self) -> Result<()> {
+        if self.tenant().await?.is_some() {
+            return Ok(());
+        }
         let check = async || {
             let locations = self.try_list_metadata::<BackupStorageLocation>().await?.unwrap_or_default();
             let used: BTreeSet<String> = locations.into_iter().filter_map(|location| location.namespace).collect();
             if let Some(other) = used.first().filter(|_| !used.contains(self.namespace())) {
                 let scope = self.scope();
-                note!("warning: {scope} has no backup location, but {other:?} has; -n names Ark's own namespace");
+                let enable = self.explicit_namespace().filter(|it| *it != DEFAULT_NAMESPACE);
+                let enable =
+                    enable.map(|it| format!(", or one that an admin has enabled with `ark tenant enable {it}`"));
+                note!(
+                    "warning: {scope} has no backup location, but {other:?} has; -n names Ark's own namespace{}",
+                    enable.unwrap_or_default()
+                );
             }
             Ok(())
         };

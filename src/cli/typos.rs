@@ -27,7 +27,7 @@ pub(crate) fn namespace_flag(cx: &Context, filter: &[String]) {
 /// A schedule would otherwise show its mistake only at its first tick.
 pub(crate) async fn namespaces(cx: &Context, spec: &BackupSpec) {
     let named: Vec<&String> = spec.included_namespaces.iter().filter(|entry| !is_glob(entry)).collect();
-    if named.is_empty() {
+    if named.is_empty() || cx.is_tenant() {
         return;
     }
     let Ok(Some(all)) = cx.try_list_metadata::<Namespace>().await else { return };
@@ -40,7 +40,8 @@ pub(crate) async fn namespaces(cx: &Context, spec: &BackupSpec) {
 /// A backup that has not been synced can still be restored.
 pub(crate) async fn restore_source(cx: &Context, spec: &RestoreSpec) -> Result<()> {
     let (name, backups) = (&spec.backup_name, Objects::<Backup>::new(cx).await?);
-    if !name.is_empty() && backups.find(name).await?.is_none() {
+    // A tenant's must be there already, and the server says if it is not.
+    if !name.is_empty() && !cx.is_tenant() && backups.find(name).await?.is_none() {
         let known = backups.list().await?;
         let warning = missing::<Backup>(name, &backups.scope(), known.iter().map(Backup::name_any));
         note!("warning: {warning}\nThe restore will look for it in the backup locations.");

@@ -1,4 +1,6 @@
 //! `download`: gives a DownloadRequest an expiring URL. The store signs it, or else this process serves it.
+//!
+//! A tenant's is always served, and decrypted: a key or a signed URL would open more than is the tenant's.
 
 use std::time::Duration;
 
@@ -7,13 +9,16 @@ use futures::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
-use super::download_target::{LOCATION, Owner, Target};
+use super::download_access;
+use super::download_target::{LOCATION, Owner, TENANT_BACKUPS, Target};
+use super::download_tenant::Holdings;
 use super::installation::Installation;
 use super::result::{describe, until_stopped};
 use super::serve::Server;
 use crate::api::{self, Backup, DownloadRequest, DownloadRequestSpec, DownloadRequestStatus, RequestPhase, Restore};
 use crate::run::Env;
 use crate::store::StoredFile;
+use crate::tenant;
 
 const LIFETIME: Duration = Duration::from_secs(600);
 /// A relay ends sooner once it is idle.
@@ -24,11 +29,11 @@ pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()
     let request: DownloadRequest = installation.api().require(name).await?;
     let processed = request.status.as_ref().is_some_and(|status| status.phase == RequestPhase::Processed);
     ensure!(!processed, "request {name} has been processed; create a new one");
-    let is_relay = request.spec.target.kind == LOCATION;
+    let is_relay = [LOCATION, TENANT_BACKUPS].contains(&request.spec.target.kind.as_str());
     let lifetime = if is_relay { RELAY_LIFETIME } else { LIFETIME };
     let expiration = Time(api::Duration::from(lifetime).after(api::now().0));
     let mut status = DownloadRequestStatus { expiration: Some(expiration), ..Default::default() };
-    let outcome = until_stopped(env, offer(installation, &request.spec, &mut status)).await?;
+    let outcome = until_stopped(env, Box::pin(offer(installation, &request, &mut status))).await?;
     status.finish(outcome.as_ref().err().map(describe));
     installation
         .api()
@@ -50,14 +55,55 @@ pub(crate) async fn execute(env: &Env, namespace: &str, name: &str) -> Result<()
 }
 
 /// Fills in the URL, and returns the server behind it if the store cannot be asked directly.
-async fn offer(
-    installation: Installation<'_>,
+async fn offer<'a>(
+    installation: Installation<'a>,
+    request: &DownloadRequest,
+    status: &mut DownloadRequestStatus,
+) -> Result<Option<Server<'a>>> {
+    let server = match tenant::Owner::of(request) {
+        Some(owner) => Some(for_tenant(Holdings::new(installation, owner), &request.spec, status).await?),
+        None => for_admin(installation, &request.spec, status).await?,
+    };
+    let Some(server) = server else { return Ok(None) };
+    let pod = own_pod();
+    if !pod.is_empty() {
+        if !request.spec.user.is_empty() {
+            download_access::grant(installation, request, &pod).await?;
+        }
+        installation.namespace.clone_into(&mut status.namespace);
+    }
+    (status.download_url, status.served, status.pod) = (server.url()?, true, pod);
+    Ok(Some(server))
+}
+
+async fn for_tenant<'a>(
+    holdings: Holdings<'a>,
     spec: &DownloadRequestSpec,
     status: &mut DownloadRequestStatus,
-) -> Result<Option<Server>> {
+) -> Result<Server<'a>> {
+    ensure!(spec.target.kind != LOCATION, "a tenant cannot download a {LOCATION}; name a backup or a restore");
+    if spec.target.kind == TENANT_BACKUPS {
+        ensure!(spec.target.name.is_empty(), "target kind {TENANT_BACKUPS} takes no name");
+        holdings.tenant().await?;
+        return Server::of_tenant(holdings).await;
+    }
+    let file = holdings.file(Target::parse(&spec.target)?).await?;
+    (status.file_name, status.sha256) = (file.name.clone(), file.sha256.clone());
+    Server::of_plain_file(file).await
+}
+
+async fn for_admin<'a>(
+    installation: Installation<'a>,
+    spec: &DownloadRequestSpec,
+    status: &mut DownloadRequestStatus,
+) -> Result<Option<Server<'a>>> {
+    ensure!(
+        spec.target.kind != TENANT_BACKUPS,
+        "target kind {TENANT_BACKUPS} is for a request in a tenant's namespace"
+    );
     if spec.target.kind == LOCATION {
         let store = installation.open(&installation.api().require(&spec.target.name).await?).await?;
-        return announce(Server::of_location(&store).await?, status);
+        return Server::of_location(&store).await.map(Some);
     }
     let file = locate(installation, Target::parse(&spec.target)?).await?;
     let size = file.size().await?;
@@ -72,12 +118,7 @@ async fn offer(
             Err(error) => tracing::warn!("serving the file instead: {error:#}"),
         }
     }
-    announce(Server::of_file(file, size).await?, status)
-}
-
-fn announce(server: Server, status: &mut DownloadRequestStatus) -> Result<Option<Server>> {
-    (status.download_url, status.served, status.pod) = (server.url()?, true, own_pod());
-    Ok(Some(server))
+    Server::of_file(file, size).await.map(Some)
 }
 
 async fn locate(installation: Installation<'_>, target: Target<'_>) -> Result<StoredFile> {

@@ -9,6 +9,8 @@ pub(crate) const BACKUP_CONTENTS: &str = "BackupContents";
 pub(crate) const BACKUP_INDEX: &str = "BackupIndex";
 /// No single file: the Job relays all of a location's backups and repositories.
 pub(crate) const LOCATION: &str = "BackupStorageLocation";
+/// No single file, and no name: the Job answers questions about all of a tenant's backups.
+pub(crate) const TENANT_BACKUPS: &str = "TenantBackups";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Owner {
@@ -30,7 +32,7 @@ pub(crate) struct Target<'a> {
     kind: &'a str,
     pub name: &'a str,
     pub owner: Owner,
-    file: File,
+    pub(super) file: File,
 }
 
 impl<'a> Target<'a> {

@@ -7,7 +7,11 @@
 pub(crate) mod delete;
 mod delete_stored;
 pub(crate) mod download;
+mod download_access;
+pub(crate) mod download_browse;
+pub(crate) mod download_plain;
 pub(crate) mod download_target;
+mod download_tenant;
 pub(crate) mod finalize;
 mod installation;
 mod keep_label;

@@ -1,5 +1,5 @@
-//! Serves one stored file, or a location's, as stored, at an unguessable path on the loopback address. In a pod, only a
-//! port-forward reaches that.
+//! Serves one stored file, a location's, or a tenant's backups, at an unguessable path on the loopback address. In a
+//! pod, only a port-forward reaches that.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -9,24 +9,30 @@ use axum::Router;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
+use futures::future::LocalBoxFuture;
 use http::{StatusCode, header};
 use tokio::net::TcpListener;
 
+use super::download_browse;
+use super::download_plain::PlainFile;
+use super::download_tenant::Holdings;
 use crate::store::relay::{self, LastUse};
 use crate::store::{Store, StoredFile};
 
 /// A client that was killed deletes no request, and the Job may hold a location's PVC.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
-pub(super) struct Server {
+pub(super) struct Server<'a> {
     listener: TcpListener,
     path: String,
     routes: Router,
     /// Set if it ends once it is idle.
     used: Option<LastUse>,
+    /// What the routes leave to this task.
+    work: LocalBoxFuture<'a, ()>,
 }
 
-impl Server {
+impl<'a> Server<'a> {
     pub(super) async fn of_file(file: StoredFile, size: u64) -> Result<Self> {
         let respond = axum::routing::get(move || respond(file.clone(), size));
         Self::bind(|path| Router::new().route(path, respond), None).await
@@ -37,11 +43,22 @@ impl Server {
         Self::bind(|path| relay::routes(store, path, &used), Some(used.clone())).await
     }
 
+    pub(super) async fn of_plain_file(file: PlainFile) -> Result<Self> {
+        let respond = axum::routing::get(move || std::future::ready(file.respond(None)));
+        Self::bind(|path| Router::new().route(path, respond), None).await
+    }
+
+    pub(super) async fn of_tenant(holdings: Holdings<'a>) -> Result<Self> {
+        let used = LastUse::now();
+        let (route, work) = download_browse::route(holdings, used.clone());
+        Ok(Self { work, ..Self::bind(|path| Router::new().route(path, route), Some(used)).await? })
+    }
+
     async fn bind(routes: impl FnOnce(&str) -> Router, used: Option<LastUse>) -> Result<Self> {
         let listener =
             TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on the loopback address")?;
         let path = format!("/{:032x}", rand::random::<u128>());
-        Ok(Self { listener, routes: routes(&path), path, used })
+        Ok(Self { listener, routes: routes(&path), path, used, work: Box::pin(std::future::pending::<()>()) })
     }
 
     pub(super) fn url(&self) -> Result<String> {
@@ -49,12 +66,13 @@ impl Server {
     }
 
     pub(super) async fn run(self) -> Result<()> {
-        let Self { listener, routes, used, .. } = self;
+        let Self { listener, routes, used, work, .. } = self;
         // A small response leaves in several writes, which must not wait for each other's acknowledgement.
         let serving = axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), routes).into_future();
         let Some(used) = used else { return Ok(serving.await?) };
         tokio::select! {
             served = serving => Ok(served?),
+            () = work => Ok(()),
             () = used.until_idle_for(IDLE_LIMIT) => Ok(()),
         }
     }

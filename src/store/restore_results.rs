@@ -31,6 +31,21 @@ impl Store {
         }))
     }
 
+    /// Whether the file was written at `time` or later. A plugin's listing has no times, so there any file counts.
+    pub(crate) async fn has_restore_file_since(
+        &self,
+        restore: &str,
+        file: File,
+        time: jiff::Timestamp,
+    ) -> Result<bool> {
+        layout::check_name(restore)?;
+        let (files, names) = (self.bucket.files(&layout::restore(restore)).await?, [file.name(true), file.name(false)]);
+        Ok(files.iter().any(|found| {
+            names.iter().any(|name| found.location.filename() == Some(name.as_str()))
+                && (self.through_plugin || found.last_modified.timestamp() >= time.as_second())
+        }))
+    }
+
     /// Keeps a finished Restore where no cluster does: in direct mode.
     pub(crate) async fn put_restore(&self, restore: &Restore) -> Result<()> {
         self.require_writable()?;

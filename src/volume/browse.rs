@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::record::{self, Files, Journal, VolumeData, VolumeKey, VolumeRecord};
@@ -13,7 +13,7 @@ use super::repository_access::open_to_read;
 use crate::cluster::Cluster;
 use crate::store::{Store, StoredBackup};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "camelCase")]
 pub(crate) enum VolumeKind {
@@ -27,7 +27,7 @@ pub(crate) enum VolumeKind {
 }
 
 /// What a backup has of one volume.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct SavedVolume {
     /// `NS/CLAIM`, `NS/POD/VOLUME` or, for a dump, `NS/POD`.

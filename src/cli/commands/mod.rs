@@ -91,6 +91,24 @@ pub(super) struct Unsupported {
 }
 
 impl Command {
+    /// The words of a command that needs Ark's own namespace.
+    fn for_admins(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Key(key::Command::Generate { .. } | key::Command::Public { .. }) => return None,
+            Self::Key(_) => "key",
+            Self::BackupLocation(_) => "backup-location",
+            Self::SnapshotLocation(_) => "snapshot-location",
+            Self::Repo(_) => "repo",
+            Self::Plugin(_) => "plugin",
+            Self::Doctor(_) => "doctor",
+            Self::Migrate(_) => "migrate",
+            Self::Backup(backup::Command::Sign(_)) => "backup sign",
+            Self::Backup(backup::Command::Adopt(_)) => "backup adopt",
+            Self::Backup(backup::Command::Export(_)) => "backup export",
+            _ => return None,
+        })
+    }
+
     /// `root` is the whole command line, for completion.
     pub(super) async fn run(self, cx: &Context, root: fn() -> clap::Command) -> Result<()> {
         let writes_location = matches!(
@@ -102,6 +120,11 @@ impl Command {
             bail!(
                 "--as-of, --lock-mode and --lock-period go with --store; in a cluster, pass them to `ark backup-location set NAME`"
             );
+        }
+        if let Some(words) = self.for_admins()
+            && cx.tenant().await.is_ok_and(|tenant| tenant.is_some())
+        {
+            bail!("`ark {words}` is for Ark's admin, in Ark's own namespace, and {} is a tenant's", cx.scope());
         }
         match self {
             Self::Backup(command) => command.run(cx).await,

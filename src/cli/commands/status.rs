@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::api::{
     Backup, BackupRepository, BackupSpec, BackupStorageLocation, Phase, Restore, RestoreTest, RunObject, Schedule,
-    SchedulePhase, TestResult, condition, labels,
+    SchedulePhase, Tenant, TenantSpec, TestResult, condition, labels,
 };
 use crate::cli::context::Context;
 use crate::cli::objects::{Kind, Problem, ServerState, backups, list_all, locations, runs, schedules};
@@ -36,6 +36,9 @@ pub(crate) struct Status {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Overview {
+    /// Only for a tenant, who sees no server and no locations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<TenantState>,
     server: Option<ServerState>,
     locations: Vec<Location>,
     schedules: Vec<History>,
@@ -83,6 +86,14 @@ enum Outcome {
 }
 
 #[derive(Serialize)]
+struct TenantState {
+    #[serde(flatten)]
+    spec: TenantSpec,
+    ready: bool,
+    message: String,
+}
+
+#[derive(Serialize)]
 struct Tested {
     schedule: String,
     backup: String,
@@ -108,20 +119,27 @@ struct Coverage {
 
 impl Status {
     pub(crate) async fn run(self, cx: &Context) -> Result<()> {
+        let tenant = cx.tenant().await?.map(TenantState::of);
         let (locations, schedules, backups, restores, repositories) = tokio::try_join!(
-            list_all::<BackupStorageLocation>(cx),
+            list_for_admin::<BackupStorageLocation>(cx),
             list_all::<Schedule>(cx),
             list_all::<Backup>(cx),
             list_all::<Restore>(cx),
-            list_all::<BackupRepository>(cx)
+            list_for_admin::<BackupRepository>(cx)
         )?;
-        let server =
-            ServerState::find(cx).await.inspect_err(|error| note!("warning: cannot look for the server: {error:#}"));
-        let namespaces = namespaces(cx).await.inspect_err(|error| note!("warning: {error:#}"));
+        let (server, namespaces) = if tenant.is_some() {
+            (None, Some(vec![cx.namespace().to_owned()]))
+        } else {
+            let server = ServerState::find(cx)
+                .await
+                .inspect_err(|error| note!("warning: cannot look for the server: {error:#}"));
+            (server.ok(), namespaces(cx).await.inspect_err(|error| note!("warning: {error:#}")).ok())
+        };
         // An installation that has yet to be upgraded lacks this kind.
         let tests = list_all::<RestoreTest>(cx).await.unwrap_or_default();
         let overview = Overview {
-            server: server.ok(),
+            tenant,
+            server,
             locations: locations.iter().map(Location::of).collect(),
             schedules: schedules.iter().map(|schedule| History::of(schedule, &backups)).collect(),
             running: backups
@@ -132,7 +150,7 @@ impl Status {
                 .collect(),
             restore_tests: Tested::latest(&backups),
             problems: Problem::all(&backups, &repositories),
-            coverage: namespaces.ok().map(|namespaces| Coverage::of(namespaces, &schedules)),
+            coverage: namespaces.map(|namespaces| Coverage::of(namespaces, &schedules)),
         };
         match self.output {
             Some(format) => output::print(format.into(), &overview)?,
@@ -144,6 +162,10 @@ impl Status {
     }
 }
 
+async fn list_for_admin<K: Kind>(cx: &Context) -> Result<Vec<K>> {
+    if cx.is_tenant() { Ok(Vec::new()) } else { list_all(cx).await }
+}
+
 /// The namespaces that ought to be backed up: not Ark's own, and none that opts out or is on its way out.
 async fn namespaces(cx: &Context) -> Result<Vec<String>> {
     let list = cx.cluster().await?.api_all::<PartialObjectMeta<Namespace>>().list("").await?;
@@ -153,6 +175,26 @@ async fn namespaces(cx: &Context) -> Result<Vec<String>> {
             && !opt_outs.iter().any(|key| labels::is_set(namespace.labels(), key))
     });
     Ok(wanted.map(|namespace| namespace.name_any()).filter(|name| name != cx.namespace()).collect())
+}
+
+impl TenantState {
+    fn of(tenant: &Tenant) -> Self {
+        let message = tenant.ready().map(|ready| ready.message.clone()).unwrap_or_default();
+        Self { spec: tenant.spec.clone(), ready: tenant.is_ready(), message }
+    }
+
+    fn print(&self, namespace: &str) {
+        let state = if self.ready { String::new() } else { format!("; not ready: {}", self.message) };
+        let text = format!("namespace {namespace}, with backups in location {}{state}", self.spec.storage_location);
+        out!("{} {}", style("Tenant:").bold(), clean(&text));
+        let limits = &self.spec.limits;
+        let mut all = vec![format!("{} at once", output::count(limits.concurrent_runs.max(1), "run"))];
+        all.extend((limits.backups > 0).then(|| output::count(limits.backups, "backup")));
+        all.extend(limits.ttl.map(|ttl| format!("a TTL of {ttl}")));
+        all.extend(limits.schedule_interval.map(|interval| format!("{interval} between scheduled backups")));
+        all.extend(limits.job_resources.iter().map(|(name, amount)| format!("{name}={} for a Job", amount.0)));
+        out!("{} {}", style("Limits:").bold(), clean(&all.join(", ")));
+    }
 }
 
 impl Location {
@@ -278,7 +320,10 @@ impl Overview {
             vec![name, location.phase.clone(), location.access_mode.clone(), synced, location.message.clone()]
         });
         let headings = ["NAME", "PHASE", "ACCESS MODE", "SYNCED", ""];
-        section("Locations", &headings, locations, "none; add one with `ark backup-location create`");
+        match &self.tenant {
+            Some(tenant) => tenant.print(namespace),
+            None => section("Locations", &headings, locations, "none; add one with `ark backup-location create`"),
+        }
         let schedules = self.schedules.iter().map(|history| {
             let good = history.last_good_time.as_ref().map_or("never".to_owned(), |time| output::relative(time.0));
             let marks = or_none(history.recent.iter().map(|outcome| outcome.mark()).collect());

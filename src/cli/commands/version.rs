@@ -39,9 +39,12 @@ impl Version {
     pub(crate) async fn run(self, cx: &Context) -> Result<()> {
         let mut server = None;
         if !self.client_only && !cx.direct() {
-            let found = tokio::time::timeout(self.timeout.get(), ServerState::find(cx)).await;
+            // A tenant cannot see the server.
+            let find =
+                async { if cx.tenant().await?.is_some() { Ok(None) } else { ServerState::find(cx).await.map(Some) } };
+            let found = tokio::time::timeout(self.timeout.get(), find).await;
             match found.ok().with_context(|| format!("no response within {}", self.timeout)).flatten() {
-                Ok(found) => server = Some(found),
+                Ok(found) => server = found,
                 Err(error) => note!("warning: cannot ask the cluster for the server's version: {error:#}"),
             }
         }

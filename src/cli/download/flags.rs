@@ -46,14 +46,16 @@ impl DownloadFlags {
             ca_cert: self.cacert.clone(),
             insecure_skip_tls_verify: self.insecure_skip_tls_verify,
             store: cx.store_options()?,
+            user: cx.tenant_user().await?,
         };
         request(&cx.cluster().await?, cx.namespace(), &target, &options).await
     }
 
     /// A stored file, decrypted and still compressed.
     pub(crate) async fn open(&self, cx: &Context, kind: &str, name: &str) -> Result<Box<dyn Read + Send>> {
-        // A restore from a read-only location keeps its files in the cluster.
+        // A restore from a read-only location keeps its files in the cluster. For a tenant, the Job reads them.
         if !cx.direct()
+            && cx.tenant().await?.is_none()
             && let Some(file) = kind.strip_prefix("Restore")
             && let Ok(Some(kept)) =
                 kept_files::read(&cx.cluster().await?, cx.namespace(), name, file == "Results").await

@@ -1,8 +1,10 @@
 //! A port-forward, offered as a local port so that an ordinary HTTP client can use it.
 
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use backon::{ConstantBuilder, Retryable};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::Portforwarder;
 use tokio::net::{TcpListener, TcpStream};
@@ -10,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::DownloadRequestStatus;
-use crate::cluster::Cluster;
+use crate::cluster::{ApiError, Cluster};
 
 /// It closes when dropped.
 pub(super) struct PortForward {
@@ -25,8 +27,11 @@ pub(super) async fn reach(
     status: &DownloadRequestStatus,
 ) -> Result<(url::Url, Option<PortForward>)> {
     let mut url = url::Url::parse(&status.download_url).context("the request was processed without a URL")?;
+    // A pod in another namespace serves a tenant, who has only just been let in.
+    let is_granted = !status.namespace.is_empty() && status.namespace != namespace;
+    let namespace = if is_granted { status.namespace.as_str() } else { namespace };
     let forward = match url.port().filter(|_| !status.pod.is_empty()) {
-        Some(port) => PortForward::open(cluster, namespace, &status.pod, port).await?,
+        Some(port) => PortForward::open(cluster, namespace, &status.pod, port, is_granted).await?,
         None => None,
     };
     if let Some(forward) = &forward {
@@ -37,8 +42,11 @@ pub(super) async fn reach(
 
 impl PortForward {
     /// `None` if the cluster has no such pod: the runner is then a plain process, on a machine that is itself a pod.
-    async fn open(cluster: &Cluster, namespace: &str, pod: &str, port: u16) -> Result<Option<Self>> {
-        let mut first = match cluster.api::<Pod>(namespace).port_forward(pod, port).await {
+    async fn open(cluster: &Cluster, namespace: &str, pod: &str, port: u16, is_granted: bool) -> Result<Option<Self>> {
+        // The authorizer learns of a new RoleBinding a little later.
+        let (pods, lags) = (cluster.api::<Pod>(namespace), |error: &ApiError| is_granted && error.code == 403);
+        let backoff = ConstantBuilder::new().with_delay(Duration::from_millis(200)).with_max_times(50);
+        let mut first = match (|| pods.port_forward(pod, port)).retry(backoff).when(lags).await {
             Err(error) if error.is_not_found() => return Ok(None),
             opened => Some(opened.context("a download that the Job serves needs access to pods/portforward")?),
         };

@@ -1,4 +1,5 @@
 //! The download Jobs that relay locations to this process: one for each location, however much is read from it.
+//! A tenant has one for all of its backups.
 //!
 //! A Job ends by itself when nothing has been asked of it for a while, and the next request then starts another.
 
@@ -13,7 +14,7 @@ use super::port_forward::{self, PortForward};
 use super::request::await_processed;
 use crate::api::{DownloadRequest, DownloadRequestSpec, DownloadTarget};
 use crate::cluster::Cluster;
-use crate::maintenance::download_target::LOCATION;
+use crate::maintenance::download_target::{LOCATION, TENANT_BACKUPS};
 use crate::store::relay::Route;
 use crate::threads::lock;
 
@@ -22,13 +23,13 @@ pub(super) const START_LIMIT: Duration = Duration::from_secs(120);
 /// A request that is left behind ends with its Job.
 const DELETE_LIMIT: Duration = Duration::from_secs(3);
 
-/// By location. A process works with one installation.
+/// By location, and a tenant's under the empty name. A process works with one installation.
 static RELAYS: Mutex<BTreeMap<String, Arc<Relay>>> = Mutex::new(BTreeMap::new());
 
 struct Relay {
     cluster: Cluster,
     namespace: String,
-    location: String,
+    spec: DownloadRequestSpec,
     job: tokio::sync::Mutex<Option<Job>>,
 }
 
@@ -44,11 +45,21 @@ pub(super) fn is_needed(location: &str) -> bool {
 }
 
 pub(super) async fn open(cluster: &Cluster, namespace: &str, location: &str) -> Result<Arc<dyn Route>> {
-    let (cluster, namespace, job) = (cluster.clone(), namespace.to_owned(), Default::default());
-    let new = Arc::new(Relay { cluster, namespace, location: location.to_owned(), job });
+    let target = DownloadTarget { kind: LOCATION.to_owned(), name: location.to_owned() };
+    share(cluster, namespace, DownloadRequestSpec { target, serve: true, user: String::new() }).await
+}
+
+pub(super) async fn open_tenant(cluster: &Cluster, namespace: &str, user: &str) -> Result<Arc<dyn Route>> {
+    let target = DownloadTarget { kind: TENANT_BACKUPS.to_owned(), name: String::new() };
+    share(cluster, namespace, DownloadRequestSpec { target, serve: true, user: user.to_owned() }).await
+}
+
+async fn share(cluster: &Cluster, namespace: &str, spec: DownloadRequestSpec) -> Result<Arc<dyn Route>> {
+    let (cluster, namespace, name) = (cluster.clone(), namespace.to_owned(), spec.target.name.clone());
+    let new = Arc::new(Relay { cluster, namespace, spec, job: Default::default() });
     // Registered first, so that readers who come at once share one Job.
-    let relay = lock(&RELAYS).entry(location.to_owned()).or_insert(new).clone();
-    relay.url(None).await.inspect_err(|_| drop(lock(&RELAYS).remove(location)))?;
+    let relay = lock(&RELAYS).entry(name.clone()).or_insert(new).clone();
+    relay.url(None).await.inspect_err(|_| drop(lock(&RELAYS).remove(&name)))?;
     Ok(relay)
 }
 
@@ -67,8 +78,7 @@ impl Relay {
     async fn start(&self) -> Result<Job> {
         let (api, request) =
             (self.cluster.api::<DownloadRequest>(&self.namespace), format!("download-{:016x}", rand::random::<u64>()));
-        let target = DownloadTarget { kind: LOCATION.to_owned(), name: self.location.clone() };
-        api.get_or_create(&DownloadRequest::new(&request, DownloadRequestSpec { target, serve: true })).await?;
+        api.get_or_create(&DownloadRequest::new(&request, self.spec.clone())).await?;
         let started = async {
             let status = await_processed(&api, &request, START_LIMIT).await?;
             port_forward::reach(&self.cluster, &self.namespace, &status).await
@@ -99,7 +109,10 @@ impl Route for Relay {
             return Ok(job.url.clone());
         }
         let started = self.start().await;
-        let started = started.with_context(|| format!("cannot read location {} through a Job", self.location))?;
+        let started = started.with_context(|| match self.spec.target.name.as_str() {
+            "" => "cannot read backups through a Job".to_owned(),
+            location => format!("cannot read location {location} through a Job"),
+        })?;
         Ok(job.insert(started).url.clone())
     }
 }

@@ -32,6 +32,8 @@ pub(crate) struct Options {
     pub ca_cert: Option<PathBuf>,
     pub insecure_skip_tls_verify: bool,
     pub store: store::Options,
+    /// Whom the Job is to let in, for a tenant.
+    pub user: String,
 }
 
 pub(crate) async fn request(
@@ -95,7 +97,8 @@ impl Transfer<'_> {
     async fn attempt(&self, serve: bool) -> Result<Result<(DownloadRequestStatus, File)>> {
         let api = self.cluster.api::<DownloadRequest>(self.namespace);
         let name = format!("download-{:016x}", rand::random::<u64>());
-        let request = DownloadRequest::new(&name, DownloadRequestSpec { target: self.target.clone(), serve });
+        let spec = DownloadRequestSpec { target: self.target.clone(), serve, user: self.options.user.clone() };
+        let request = DownloadRequest::new(&name, spec);
         api.get_or_create(&request).await?;
         let outcome = async {
             let status = await_processed(&api, &name, self.options.timeout).await?;

@@ -1,12 +1,12 @@
 //! The files in a backup's volume copies, as data. Nothing here prints.
 //!
 //! It reads from this machine where it can, and else through a download Job. Either way only stored bytes travel, in
-//! the ranges that are needed, and are decrypted on this side.
+//! the ranges that are needed, and are decrypted on this side. For a tenant, the Job decrypts.
 
 use anyhow::{Context as _, Result};
 
 use super::context::Context;
-use super::download::stores;
+use super::download::{TenantBackups, stores};
 use super::objects::{Objects, backups, runs};
 use super::output::did_you_mean;
 use crate::api::Backup;
@@ -20,27 +20,40 @@ pub(crate) struct Volumes {
     /// By name. Those whose files cannot be read say why.
     pub list: Vec<SavedVolume>,
     name: String,
-    store: Store,
-    backup: StoredBackup,
+    origin: Origin,
+}
+
+enum Origin {
+    Stored(Box<(Store, StoredBackup)>),
+    Tenant(TenantBackups),
 }
 
 impl Volumes {
     pub(crate) async fn of(cx: &Context, backup: &str) -> Result<Self> {
-        let (store, stored) = stores::find(cx, backup).await?;
-        Ok(Self { list: browse::saved_volumes(&stored).await?, name: backup.to_owned(), store, backup: stored })
+        let name = backup.to_owned();
+        if cx.tenant().await?.is_some() {
+            backups::finished(cx, backup).await?;
+            let job = TenantBackups::open(cx).await?;
+            return Ok(Self { list: job.volumes(backup).await?, name, origin: Origin::Tenant(job) });
+        }
+        let found = Box::new(stores::find(cx, backup).await?);
+        Ok(Self { list: browse::saved_volumes(&found.1).await?, name, origin: Origin::Stored(found) })
     }
 
     /// Why a restore would refuse the backup, if it would.
     pub(crate) async fn distrust(&self, cx: &Context) -> Result<Option<String>> {
-        if !cx.direct() {
-            let backup = Objects::<Backup>::new(cx).await?.get(&self.name).await?;
-            return Ok(runs::status_of(&backup).distrust().map(str::to_owned));
-        }
-        if !self.store.verdict(&self.backup).await?.is_refused() {
+        let (store, stored) = match &self.origin {
+            Origin::Stored(found) if cx.direct() => &**found,
+            _ => {
+                let backup = Objects::<Backup>::new(cx).await?.get(&self.name).await?;
+                return Ok(runs::status_of(&backup).distrust().map(str::to_owned));
+            }
+        };
+        if !store.verdict(stored).await?.is_refused() {
             return Ok(None);
         }
-        backups::share_keys(cx, &self.store).await;
-        let verdict = self.store.verdict(&self.backup).await?;
+        backups::share_keys(cx, store).await;
+        let verdict = store.verdict(stored).await?;
         Ok(verdict.is_refused().then(|| verdict.to_string()))
     }
 
@@ -50,16 +63,21 @@ impl Volumes {
             let readable = self.list.iter().filter(|saved| saved.unreadable.is_none()).map(|saved| &saved.name);
             format!("there is no copy of {volume:?} in backup {:?}{}", self.name, did_you_mean(volume, readable))
         })?;
+        let unread = || format!("cannot read {volume} in backup {:?}", self.name);
+        let (store, stored) = match &self.origin {
+            Origin::Stored(pair) => &**pair,
+            Origin::Tenant(job) => return job.files(&self.name, found).with_context(unread),
+        };
         // With --store the cluster may be gone. It is only asked for a password that nothing else gives.
         let cluster = if cx.direct() { None } else { Some(cx.cluster().await?) };
-        let mut opened = found.open(&self.store, &self.backup, cluster.as_ref(), cx.namespace()).await;
+        let mut opened = found.open(store, stored, cluster.as_ref(), cx.namespace()).await;
         if cx.direct()
             && opened.as_ref().is_err_and(browse::lacks_password)
             && let Ok(cluster) = cx.cluster().await
         {
-            let again = found.open(&self.store, &self.backup, Some(&cluster), cx.namespace()).await;
+            let again = found.open(store, stored, Some(&cluster), cx.namespace()).await;
             opened = again.or(opened);
         }
-        opened.with_context(|| format!("cannot read {volume} in backup {:?}", self.name))
+        opened.with_context(unread)
     }
 }

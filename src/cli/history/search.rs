@@ -14,10 +14,11 @@ use super::types::{Query, Sighting, Unreadable};
 use crate::api::{Backup, Phase, labels};
 use crate::archive::{ItemKey, Lookup};
 use crate::cli::context::Context;
-use crate::cli::download::stores;
+use crate::cli::download::{TenantBackups, stores};
 use crate::cli::objects::{backups, list_all, runs};
 use crate::cli::output::count;
 use crate::cluster::{Cluster, Discovery, ResourceType};
+use crate::maintenance::download_browse;
 use crate::restore::plan::resource_names::{Names, parse_key};
 use crate::restore::rules::api_versions::successor;
 use crate::store::StoredBackup;
@@ -36,6 +37,28 @@ pub(super) struct Found {
     pub live_unknown: Option<String>,
 }
 
+/// A backup to search.
+enum Candidate {
+    Stored(Box<StoredBackup>),
+    Tenant(Box<Backup>, TenantBackups),
+}
+
+impl Candidate {
+    fn backup(&self) -> &Backup {
+        match self {
+            Self::Stored(stored) => &stored.backup,
+            Self::Tenant(backup, _) => backup,
+        }
+    }
+
+    async fn look_up(&self, wanted: &ItemKey) -> Result<Lookup> {
+        match self {
+            Self::Stored(stored) => download_browse::look_up(stored, wanted).await,
+            Self::Tenant(backup, job) => job.look_up(&backup.name_any(), wanted).await,
+        }
+    }
+}
+
 pub(super) async fn everywhere(cx: &Context, query: &Query) -> Result<Found> {
     let typed = parse_key(&query.object)?;
     let (candidates, cluster) = tokio::join!(candidates(cx, query, &typed.namespace), discover(cx));
@@ -47,10 +70,10 @@ pub(super) async fn everywhere(cx: &Context, query: &Query) -> Result<Found> {
     }
     let wanted = ItemKey { resource: served.as_ref().map_or(typed.resource.clone(), ResourceType::id), ..typed };
 
-    let searches: Vec<_> = candidates.iter().map(|stored| look_up(stored, &wanted)).collect();
+    let searches: Vec<_> = candidates.iter().map(|candidate| candidate.look_up(&wanted)).collect();
     let results: Vec<_> = stream::iter(searches).buffered(BACKUPS_AT_ONCE).collect().await;
     let mut read = Vec::new();
-    for (StoredBackup { backup, .. }, result) in candidates.iter().zip(results) {
+    for (backup, result) in candidates.iter().map(Candidate::backup).zip(results) {
         match result {
             Ok(lookup) => read.push((backup, lookup)),
             Err(error) => unreadable.push(Unreadable { backup: backup.name_any(), cause: format!("{error:#}") }),
@@ -85,11 +108,6 @@ fn resolve(types: &BTreeSet<String>, typed: &str) -> Option<String> {
     Names::new(types.iter().map(String::as_str)).resolve(typed).map(str::to_owned)
 }
 
-async fn look_up(stored: &StoredBackup, wanted: &ItemKey) -> Result<Lookup> {
-    let typed = wanted.resource.clone();
-    stored.look_up(&wanted.namespace, &wanted.name, move |types| resolve(types, &typed)).await
-}
-
 fn sighting(backup: &Backup, lookup: Lookup, key: &ItemKey) -> Sighting {
     Sighting {
         backup: Some((backup.name_any(), backup.spec.clone())),
@@ -100,7 +118,7 @@ fn sighting(backup: &Backup, lookup: Lookup, key: &ItemKey) -> Sighting {
 }
 
 /// The backups to search, oldest first, and those that cannot be.
-async fn candidates(cx: &Context, query: &Query, namespace: &str) -> Result<(Vec<StoredBackup>, Vec<Unreadable>)> {
+async fn candidates(cx: &Context, query: &Query, namespace: &str) -> Result<(Vec<Candidate>, Vec<Unreadable>)> {
     let schedule = query.schedule.as_deref().map(labels::value);
     let is_wanted = |backup: &Backup| {
         backups::ensure_stored(backup).is_ok()
@@ -108,18 +126,25 @@ async fn candidates(cx: &Context, query: &Query, namespace: &str) -> Result<(Vec
             && (schedule.is_none() || backups::schedule_of(backup) == schedule.as_ref())
             && runs::started(backup) >= query.since
     };
-    let (mut found, unreadable) = if cx.direct() {
+    let of_stored = |all: Vec<StoredBackup>| Vec::from_iter(all.into_iter().map(Box::new).map(Candidate::Stored));
+    let (mut found, unreadable): (Vec<Candidate>, Vec<Unreadable>) = if cx.direct() {
         let mut listing = cx.store().await?.list_backups().await?;
         listing.backups.retain(|stored| is_wanted(&stored.backup));
         let lost = listing.unreadable.into_iter().filter(|it| !it.deleting);
-        (listing.backups, lost.map(|it| Unreadable { backup: it.name, cause: it.cause }).collect())
+        (of_stored(listing.backups), lost.map(|it| Unreadable { backup: it.name, cause: it.cause }).collect())
     } else {
         let mut wanted = list_all::<Backup>(cx).await?;
         wanted.retain(is_wanted);
-        in_locations(cx, wanted).await
+        if cx.is_tenant() && !wanted.is_empty() {
+            let job = TenantBackups::open(cx).await?;
+            (wanted.into_iter().map(|backup| Candidate::Tenant(Box::new(backup), job.clone())).collect(), Vec::new())
+        } else {
+            let (stored, unreadable) = in_locations(cx, wanted).await;
+            (of_stored(stored), unreadable)
+        }
     };
     // Times are whole seconds, and a schedule's names sort in time too.
-    found.sort_by_cached_key(|stored| (runs::started(&stored.backup), stored.backup.name_any()));
+    found.sort_by_cached_key(|it| (runs::started(it.backup()), it.backup().name_any()));
     Ok((found, unreadable))
 }
 

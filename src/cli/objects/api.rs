@@ -24,6 +24,7 @@ pub(crate) struct Objects<K> {
     /// For reads, so that a malformed object is reported by name and does not hide the others.
     guarded: Api<DeserializeGuard<K>>,
     namespace: String,
+    is_tenant: bool,
 }
 
 pub(crate) async fn list_all<K: Kind>(cx: &Context) -> Result<Vec<K>> {
@@ -37,8 +38,13 @@ impl<K: Kind> Objects<K> {
         if !K::NOUN.ends_with("-location") {
             cx.check_namespace().await?;
         }
-        let (cluster, namespace) = (cx.cluster().await?, cx.namespace());
-        Ok(Self { api: cluster.api(namespace), guarded: cluster.api(namespace), namespace: namespace.to_owned() })
+        let (cluster, namespace, is_tenant) = (cx.cluster().await?, cx.namespace(), cx.is_tenant());
+        Ok(Self {
+            api: cluster.api(namespace),
+            guarded: cluster.api(namespace),
+            namespace: namespace.to_owned(),
+            is_tenant,
+        })
     }
 
     /// Where the objects are, for messages.
@@ -144,7 +150,8 @@ impl<K: Kind> Objects<K> {
         if let Ok(result) = tokio::time::timeout(limit, watch).await {
             return result;
         }
-        let advice = last_error.map_or("`ark doctor` checks the server and its Jobs".to_owned(), |e| e.to_string());
+        let check = if self.is_tenant { "the admin's `ark doctor`" } else { "`ark doctor`" };
+        let advice = last_error.map_or(format!("{check} checks the server and its Jobs"), |e| e.to_string());
         bail!("gave up after {} of waiting for {awaited}; {advice}", api::Duration::from(limit))
     }
 

@@ -66,10 +66,15 @@ pub(crate) async fn share_keys(cx: &Context, store: &Store) {
     tokio::time::timeout(CLUSTER_TIMEOUT, shared).await.ok();
 }
 
+/// A Backup object that has an archive.
+pub(crate) async fn finished(cx: &Context, name: &str) -> Result<Backup> {
+    let backup = Objects::<Backup>::new(cx).await?.get(name).await?;
+    ensure_stored(&backup).map(|()| backup)
+}
+
 /// The location that holds a Backup object's data.
 pub(crate) async fn location_of(cx: &Context, name: &str) -> Result<BackupStorageLocation> {
-    let backup = Objects::<Backup>::new(cx).await?.get(name).await?;
-    ensure_stored(&backup)?;
+    let backup = finished(cx, name).await?;
     Objects::new(cx).await?.get(&backup.spec.storage_location).await
 }
 

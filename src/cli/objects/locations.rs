@@ -13,6 +13,10 @@ use crate::store;
 
 /// Catches a mistyped location while its name is still free to be used again.
 pub(crate) async fn ensure_exist(cx: &Context, spec: &BackupSpec) -> Result<()> {
+    // The server tells a tenant, who sees no locations.
+    if cx.tenant().await?.is_some() {
+        return Ok(());
+    }
     // The location named `default` may stand for the Config object, which only the server resolves.
     if !matches!(spec.storage_location.as_str(), "" | "default") {
         Objects::<BackupStorageLocation>::new(cx).await?.get(&spec.storage_location).await?;

@@ -126,6 +126,12 @@ async fn installed(cx: &Context) -> Result<Installed> {
     if cx.direct() {
         return Ok(Installed::default());
     }
+    if let Some(tenant) = cx.tenant().await? {
+        let (schedules, restores) = tokio::try_join!(list_all::<Schedule>(cx), list_all::<Restore>(cx))?;
+        let problem = tenant.ready().filter(|_| !tenant.is_ready());
+        let alerts = Vec::from_iter(problem.map(|it| format!("The tenant is not ready: {}", it.message)));
+        return Ok(Installed { schedules, restores, alerts });
+    }
     let (schedules, restores, locations) =
         tokio::try_join!(list_all::<Schedule>(cx), list_all::<Restore>(cx), list_all::<BackupStorageLocation>(cx))?;
     let mut alerts = Vec::new();
@@ -147,19 +153,22 @@ async fn installed(cx: &Context) -> Result<Installed> {
 /// One that is being deleted counts as gone.
 async fn live(cx: &Context) -> Result<(BTreeMap<String, Live>, BTreeSet<String>)> {
     let cluster = cx.cluster().await?.without_retries();
-    let (namespaces, pvcs) =
-        (cluster.api_all::<PartialObjectMeta<Namespace>>(), cluster.api_all::<PersistentVolumeClaim>());
+    let (is_tenant, all) = (cx.tenant().await?.is_some(), cluster.api_all::<PartialObjectMeta<Namespace>>());
+    let namespaces =
+        async { if is_tenant { all.require(cx.namespace()).await.map(|own| vec![own]) } else { all.list("").await } };
+    let pvcs = if is_tenant { cluster.api::<PersistentVolumeClaim>(cx.namespace()) } else { cluster.api_all() };
     let bound = |pvc: PersistentVolumeClaim| {
         let is_wanted =
             pvc.status.as_ref()?.phase.as_deref() == Some("Bound") && !pvc.labels().contains_key(labels::COMPONENT);
         is_wanted.then(|| (pvc.namespace().unwrap_or_default(), pvc.name_any()))
     };
-    let (namespaces, pvcs) = tokio::join!(namespaces.list(""), pvcs.list_map(ListOptions::default(), bound));
+    let (namespaces, pvcs) = tokio::join!(namespaces, pvcs.list_map(ListOptions::default(), bound));
     let (mut live, mut left_out) = (BTreeMap::new(), BTreeSet::new());
     for namespace in namespaces? {
         let opts_out = labels::get(namespace.labels(), labels::EXCLUDE_FROM_BACKUP)
             .is_some_and(|it| it.eq_ignore_ascii_case("true"));
-        let is_nobodys = [cx.namespace(), "kube-node-lease", "kube-public"].contains(&namespace.name_any().as_str());
+        let is_nobodys =
+            !is_tenant && [cx.namespace(), "kube-node-lease", "kube-public"].contains(&namespace.name_any().as_str());
         if opts_out || is_nobodys || namespace.labels().contains_key(labels::COMPONENT) {
             left_out.insert(namespace.name_any());
         } else if namespace.metadata.deletion_timestamp.is_none() {

@@ -67,6 +67,8 @@ impl Ui {
             true => drop(cx.store().await?),
             false => drop(cluster?),
         }
+        // The pages ask again if this fails.
+        cx.tenant().await.ok();
         let context = context_name(&cx);
         let program = Program::new(&root, &matches, context.as_deref(), cx.direct())?;
         let console = Arc::new(Console::new(cx, program, context, self.read_only));

@@ -31,7 +31,7 @@ impl LastUse {
         Self(Arc::new(Mutex::new(Instant::now())))
     }
 
-    fn note(&self) {
+    pub(crate) fn note(&self) {
         *lock(&self.0) = Instant::now();
     }
 

@@ -1,22 +1,25 @@
 //! Lists and reads single files of a snapshot of any format. Paths start at the volume's top, and no link is followed.
+//!
+//! The snapshot may be open in another process, which then answers for it: that is how a tenant reads with no keys.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use jiff::Timestamp;
-use serde::Serialize;
-use tokio_util::sync::DropGuard;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::entry::{Entry, Kind};
+use super::entry::{Entry, FileMetadata, Kind};
 use super::lookup::find;
 use super::restore::download::{self, Downloaded};
-use super::snapshot::Snapshot;
+use super::snapshot::{Entries, Sink, Snapshot};
 use crate::threads::{blocking, lock, on_threads};
 
 /// A snapshot gives its bytes out of order, so they are put in order in memory: a few to start with, and then more.
@@ -24,8 +27,12 @@ const FIRST_WINDOW_BYTES: u64 = 64 << 10;
 const WINDOW_BYTES: u64 = 16 << 20;
 /// They mostly wait for the store.
 const THREADS: usize = 8;
+/// The most of a file that one answer holds.
+const ANSWER_BYTES: u64 = 4 << 20;
+/// How many listed entries are remembered before they are all forgotten.
+const LISTED: usize = 20_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum FileKind {
     File,
@@ -73,13 +80,57 @@ impl From<Entry> for FileInfo {
 #[derive(Clone)]
 pub(crate) struct VolumeFiles {
     snapshot: Arc<dyn Snapshot>,
+    /// What `answer` has listed. Without it, each file of a folder would have that folder read again.
+    listed: Arc<Mutex<HashMap<PathBuf, Entry>>>,
     _stop: Arc<DropGuard>,
 }
 
 impl VolumeFiles {
     /// `stop` is the guard of the token that the snapshot's repository was opened with.
     pub(in crate::volume) fn new(snapshot: Arc<dyn Snapshot>, stop: DropGuard) -> Self {
-        Self { snapshot, _stop: Arc::new(stop) }
+        Self { snapshot, listed: Arc::default(), _stop: Arc::new(stop) }
+    }
+
+    /// A copy that is open elsewhere. `ask` blocks, and gives what [`answer`](Self::answer) gives there.
+    pub fn remote(ask: impl Fn(&Path, Option<Range<u64>>) -> Result<Bytes> + Send + Sync + 'static) -> Self {
+        let (content, meta) = (Arc::new(PathBuf::new()), FileMetadata::default());
+        let root = Entry { name: OsString::new(), kind: Kind::Folder, size: 0, meta, hard_link: None, content };
+        let stop = CancellationToken::new();
+        Self::new(Arc::new(Remote { ask: Box::new(ask), root, stop: stop.clone() }), stop.drop_guard())
+    }
+
+    /// A folder's entries as JSON. With a `range`, a file's size in eight bytes, and then what it holds there.
+    pub async fn answer(&self, path: PathBuf, range: Option<Range<u64>>) -> Result<Bytes> {
+        let this = self.clone();
+        let Some(range) = range else { return blocking(move || this.answer_folder(&path)).await };
+        let file = blocking(move || {
+            let entry = this.entry(&path)?;
+            ensure!(entry.kind == Kind::File, "{path:?} is not a file");
+            Ok(Entry { size: this.snapshot.read(&entry, 0..0, &|_, _| Ok(()))?, ..entry })
+        });
+        let file = file.await?;
+        let (size, end) = (file.size, range.end.min(file.size).min(range.start.saturating_add(ANSWER_BYTES)));
+        let bytes = if range.start < end { self.clone().window(file, range.start..end).await? } else { Bytes::new() };
+        Ok([&size.to_be_bytes()[..], &bytes[..]].concat().into())
+    }
+
+    fn answer_folder(&self, path: &Path) -> Result<Bytes> {
+        let folder = self.entry(path)?;
+        ensure!(folder.kind == Kind::Folder, "{path:?} is not a folder");
+        let entries = self.snapshot.list(&folder)?.collect::<Result<Vec<_>>>()?;
+        let answer = serde_json::to_vec(&Vec::from_iter(entries.iter().map(Listed::of)))?;
+        let mut listed = lock(&self.listed);
+        if listed.len() > LISTED {
+            listed.clear();
+        }
+        let safe = entries.into_iter().filter(|entry| entry.safe_name().is_ok());
+        listed.extend(safe.map(|entry| (path.join(&entry.name), entry)));
+        Ok(answer.into())
+    }
+
+    fn entry(&self, path: &Path) -> Result<Entry> {
+        let listed = lock(&self.listed).get(path).cloned();
+        listed.map_or_else(|| find(&*self.snapshot, path), Ok)
     }
 
     /// A folder's entries, by name. Anything else lists as itself.
@@ -143,7 +194,137 @@ impl VolumeFiles {
     }
 }
 
+/// An entry as it travels. Names are any bytes.
+#[derive(Serialize, Deserialize)]
+struct Listed {
+    name: OsString,
+    kind: FileKind,
+    target: Option<OsString>,
+    size: u64,
+    mode: Option<u32>,
+    uid: Option<u32>,
+    gid: Option<u32>,
+    modified: Option<Timestamp>,
+}
+
+impl Listed {
+    fn of(entry: &Entry) -> Self {
+        let FileInfo { raw_name: name, kind, size, mode, uid, gid, modified, .. } = FileInfo::from(entry.clone());
+        let target = if let Kind::Symlink(target) = &entry.kind { Some(target.as_os_str().to_owned()) } else { None };
+        Self { name, kind, target, size, mode, uid, gid, modified }
+    }
+
+    fn into_entry(self, folder: &Path) -> Entry {
+        let Self { name, kind, target, size, mode, uid, gid, modified } = self;
+        let kind = match kind {
+            FileKind::File => Kind::File,
+            FileKind::Folder => Kind::Folder,
+            FileKind::Symlink => Kind::Symlink(target.unwrap_or_default().into()),
+            // A reader tells none of these from another.
+            FileKind::Special => Kind::Fifo,
+        };
+        let meta = FileMetadata { uid, gid, permissions: mode, modified, ..FileMetadata::default() };
+        Entry { content: Arc::new(folder.join(&name)), name, kind, size, meta, hard_link: None }
+    }
+}
+
+type Ask = dyn Fn(&Path, Option<Range<u64>>) -> Result<Bytes> + Send + Sync;
+
+/// A snapshot that another process answers for. An entry's content is its path.
+struct Remote {
+    ask: Box<Ask>,
+    root: Entry,
+    stop: CancellationToken,
+}
+
+fn path_of(entry: &Entry) -> Result<&PathBuf> {
+    entry.content.downcast_ref::<PathBuf>().context("it is of another snapshot")
+}
+
+impl Snapshot for Remote {
+    fn root(&self) -> &Entry {
+        &self.root
+    }
+
+    fn size(&self) -> Option<u64> {
+        None
+    }
+
+    fn list(&self, folder: &Entry) -> Result<Entries> {
+        let path = path_of(folder)?.clone();
+        let listed: Vec<Listed> = serde_json::from_slice(&(self.ask)(&path, None)?)?;
+        Ok(Box::new(listed.into_iter().map(move |listed| Ok(listed.into_entry(&path)))))
+    }
+
+    fn read(&self, file: &Entry, range: Range<u64>, sink: Sink) -> Result<u64> {
+        let (path, mut at) = (path_of(file)?, range.start);
+        loop {
+            let end = range.end.min(at.saturating_add(ANSWER_BYTES));
+            let mut bytes = (self.ask)(path, Some(at..end))?;
+            ensure!(bytes.len() >= size_of::<u64>(), "a piece is missing");
+            let size = bytes.get_u64();
+            ensure!(bytes.len() as u64 == end.min(size).saturating_sub(at), "a piece is missing");
+            if !bytes.is_empty() {
+                sink(at, &bytes)?;
+            }
+            if end >= range.end.min(size) {
+                return Ok(size);
+            }
+            at = end;
+        }
+    }
+
+    fn record_damage(&self) -> bool {
+        false
+    }
+
+    fn stop(&self) -> &CancellationToken {
+        &self.stop
+    }
+}
+
 fn windows(size: u64) -> impl Iterator<Item = Range<u64>> + Send {
     let next = move |last: &Range<u64>| Some(last.end..size.min(last.end.saturating_add(WINDOW_BYTES)));
     std::iter::successors(Some(0..size.min(FIRST_WINDOW_BYTES)), next).take_while(|range| !range.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::TryStreamExt;
+
+    use super::*;
+
+    /// Answers for a folder `d` with one file `f`, and loses the last byte of each piece from `cut` on.
+    fn holding(content: Bytes, cut: u64) -> VolumeFiles {
+        VolumeFiles::remote(move |path, range| {
+            let size = content.len() as u64;
+            let Some(Range { start, end }) = range else {
+                let (name, kind) = if path == Path::new("") { ("d", FileKind::Folder) } else { ("f", FileKind::File) };
+                let (target, uid, gid, modified) = Default::default();
+                let only = Listed { name: name.into(), kind, target, size, mode: Some(0o640), uid, gid, modified };
+                return Ok(serde_json::to_vec(&[only])?.into());
+            };
+            assert_eq!(path, Path::new("d/f"));
+            let piece = &content[start as usize..end.min(size) as usize - usize::from(start >= cut)];
+            Ok([&size.to_be_bytes()[..], piece].concat().into())
+        })
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_remote_copy_reads_as_a_local_one_and_a_short_piece_is_an_error() {
+        let content = Bytes::from_iter((0..ANSWER_BYTES + 100_000).map(|at| (at % 251) as u8));
+        let (served, runtime) = (holding(content.clone(), u64::MAX), tokio::runtime::Handle::current());
+        let files = VolumeFiles::remote(move |path, range| runtime.block_on(served.answer(path.to_owned(), range)));
+        let listed = files.list(Path::new("/d")).await.unwrap();
+        assert_eq!((listed[0].name.as_str(), listed[0].mode, listed.len()), ("f", Some(0o640), 1));
+        let pieces: Vec<Bytes> = files.read(Path::new("d/f")).await.unwrap().1.try_collect().await.unwrap();
+        assert!(pieces.concat() == content[..]);
+
+        let to = tempfile::tempdir().unwrap();
+        files.download(Path::new("d"), to.path().join("whole"), |_| {}).await.unwrap();
+        assert!(std::fs::read(to.path().join("whole/f")).unwrap() == content[..]);
+        let cut = holding(content, ANSWER_BYTES);
+        assert!(cut.download(Path::new("d"), to.path().join("cut"), |_| {}).await.is_err());
+        assert!(!to.path().join("cut").exists());
+    }
 }

@@ -35,6 +35,8 @@ impl Create {
             refuse_own_spec(&backup.spec)?;
             let schedule = Objects::<Schedule>::new(cx).await?.get(name).await?;
             backup = crate::controller::schedule::backup_from(&schedule, Timestamp::now());
+            // On a tenant's Schedule, it names that one's copy.
+            backup.annotations_mut().remove(labels::COPY);
         }
         backup.metadata.name = self.name.or(backup.metadata.name);
         if self.keep_forever {

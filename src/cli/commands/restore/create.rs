@@ -165,6 +165,10 @@ async fn print_plan(cx: &Context, restore: &Restore) -> Result<()> {
 }
 
 async fn read_only_location(cx: &Context, restore: &Restore) -> Result<Option<BackupStorageLocation>> {
+    // A tenant's download Job finds the results wherever they are kept.
+    if cx.is_tenant() {
+        return Ok(None);
+    }
     let name = restore.status.as_ref().map_or("", |status| &status.storage_location);
     let location = Objects::<BackupStorageLocation>::new(cx).await?.find(name).await?;
     Ok(location.filter(|location| location.spec.is_read_only()))

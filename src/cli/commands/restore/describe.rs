@@ -13,14 +13,14 @@ pub(super) async fn run(cx: &Context, describe: &Describe, details: &Details) ->
     let restores = restores::select(cx, &describe.select).await?;
     if !describe.printed(&restores, &cx.scope())? {
         for restore in &restores {
-            describe_one(restore).print();
+            describe_one(restore, cx.is_tenant()).print();
             details.print(cx, restore).await?;
         }
     }
     Ok(())
 }
 
-fn describe_one(restore: &Restore) -> Description {
+fn describe_one(restore: &Restore, is_tenant: bool) -> Description {
     let (spec, status) = (&restore.spec, restore.status.clone().unwrap_or_default());
     let mut fields = Description::of(restore);
     describe_status(&mut fields, restore);
@@ -28,7 +28,8 @@ fn describe_one(restore: &Restore) -> Description {
     if let (Some(rollback), Some(namespace)) = (&status.rollback, spec.included_namespaces.first()) {
         let safety = Some(&rollback.safety_backup).filter(|name| !name.is_empty());
         fields.field("Rollback step", rollback.step);
-        fields.option("Undo", safety.map(|name| format!("ark rollback {namespace} --to {name} --prune")));
+        let aim = if is_tenant { format!("-n {namespace} ") } else { String::new() };
+        fields.option("Undo", safety.map(|name| format!("ark {aim}rollback {namespace} --to {name} --prune")));
     }
     fields.option("Prune", spec.rollback.as_ref().map(|rollback| rollback.prune));
     fields.gap().field("Backup", &spec.backup_name).field("Schedule", &spec.schedule_name);

@@ -82,6 +82,7 @@ impl Launch {
     /// Creates the object. Returns it as it ended, if that was to be awaited.
     pub(crate) async fn submit<K: Kind + RunObject>(&self, cx: &Context, object: &K) -> Result<Option<K>> {
         let objects = Objects::new(cx).await?;
+        ensure!(!(self.manual && cx.is_tenant()), "--manual is for Ark's admin; leave it out");
         let created = objects.create(object).await?;
         let (noun, name) = (K::NOUN, created.name_any());
         out!("Created {}.", title(&created));
@@ -98,7 +99,8 @@ impl Launch {
         }
         let not_started = |now: K| now.phase() == Phase::New && now.run_status().and_then(runs::queued).is_none();
         if !self.manual && objects.find(&name).await.ok().flatten().is_some_and(not_started) {
-            note!("It has not started yet. {} checks the server and its Jobs.", cx.advice("doctor"));
+            let check = if cx.is_tenant() { "The admin's `ark doctor`".to_owned() } else { cx.advice("doctor") };
+            note!("It has not started yet. {check} checks the server and its Jobs.");
         }
         end.await.map(Some)
     }

@@ -60,7 +60,8 @@ impl Logs {
             if print_pod_log(cx, &run, true).await? {
                 return Ok(());
             }
-            note!("It has no pod, so its log is printed when it ends.");
+            let why = if cx.is_tenant() { "Its pod is in Ark's namespace" } else { "It has no pod" };
+            note!("{why}, so its log is printed when it ends.");
             run = finished(&objects, &run, limit).await?;
         }
         let (title, phase) = (title(&run), run.phase());
@@ -101,6 +102,9 @@ impl Logs {
 
 /// Prints the log of a run's pod, and says whether there is such a pod.
 async fn print_pod_log<K: Kind + RunObject>(cx: &Context, run: &K, follow: bool) -> Result<bool> {
+    if cx.is_tenant() {
+        return Ok(false);
+    }
     let pods = cx.cluster().await?.api::<Pod>(cx.namespace());
     let selector =
         format!("{}={},{}={}", labels::OWNER_UID, run.uid().unwrap_or_default(), labels::SUBCOMMAND, K::SUBCOMMAND);

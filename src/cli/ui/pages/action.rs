@@ -25,10 +25,14 @@ pub(in crate::cli::ui) fn page(
     error: Option<&anyhow::Error>,
 ) -> Result<Page> {
     let catalog = console.catalog()?;
+    // A tenant has one namespace, so there is none to choose.
+    let is_admin = !console.cx.is_tenant();
     let (about, fields) = match action {
-        Action::Backup => ("Save objects and volume data as they are now.", backup(form)),
-        Action::Test => ("Restore a copy of a backup, see that it works, and remove the copy.", test(&catalog, form)),
-        Action::Restore => ("Bring objects and volume data back from a backup.", restore(&catalog, form)),
+        Action::Backup => ("Save objects and volume data as they are now.", backup(form, is_admin)),
+        Action::Test => {
+            ("Restore a copy of a backup, see that it works, and remove the copy.", test(&catalog, form, is_admin))
+        }
+        Action::Restore => ("Bring objects and volume data back from a backup.", restore(&catalog, form, is_admin)),
         Action::Rollback => (
             "Return a namespace to a backup, objects and data. Its workloads are stopped for that, \
              and a safety backup comes first.",
@@ -69,7 +73,7 @@ fn text(form: &Link, name: &str, label: &str, placeholder: &str, help: &str) -> 
     }
 }
 
-fn backup(form: &Link) -> Markup {
+fn backup(form: &Link, is_admin: bool) -> Markup {
     let stem =
         [form.get("schedule"), form.get("namespaces")].into_iter().find(|it| crate::cli::flags::name(it).is_ok());
     let name = format!("{:.200}-{}", stem.unwrap_or("manual"), Timestamp::now().strftime("%Y%m%d%H%M%S"));
@@ -83,7 +87,9 @@ fn backup(form: &Link) -> Markup {
                 }
             }
         } @else {
-            (text(&form, "namespaces", "Namespaces", "All", "Names or globs, between commas."))
+            @if is_admin {
+                (text(&form, "namespaces", "Namespaces", "All", "Names or globs, between commas."))
+            }
             (text(&form, "ttl", "Keep for", "The default", "Such as 168h."))
         }
     }
@@ -113,15 +119,17 @@ fn choose_backup(catalog: &Catalog, form: &Link) -> Markup {
     }
 }
 
-fn test(catalog: &Catalog, form: &Link) -> Markup {
+fn test(catalog: &Catalog, form: &Link, is_admin: bool) -> Markup {
     html! {
         (choose_backup(catalog, form))
-        (text(form, "namespaces", "Namespaces", "All but the cluster's own", "Names or globs, between commas."))
+        @if is_admin {
+            (text(form, "namespaces", "Namespaces", "All but the cluster's own", "Names or globs, between commas."))
+        }
         (text(form, "check", "Check", "", "A command that must succeed in the copy, such as app=db:pg_isready."))
     }
 }
 
-fn restore(catalog: &Catalog, form: &Link) -> Markup {
+fn restore(catalog: &Catalog, form: &Link, is_admin: bool) -> Markup {
     let policies = [
         ("", "Leave it alone"),
         ("update", "Update it to match the backup"),
@@ -132,9 +140,13 @@ fn restore(catalog: &Catalog, form: &Link) -> Markup {
         @if form.has("files") {
             (text(form, "files", "Files", "", "As NAMESPACE/PVC:PATH. No other file in the live volume is touched."))
         } @else {
-            (text(form, "namespaces", "Namespaces", "All in the backup", "Names or globs, between commas."))
+            @if is_admin {
+                (text(form, "namespaces", "Namespaces", "All in the backup", "Names or globs, between commas."))
+            }
             (text(form, "only", "Objects", "All", "Such as configmaps/shop/settings or deploy/shop/*."))
-            (text(form, "mappings", "Under other names", "", "Such as shop:shop-copy, for a copy beside the original."))
+            @if is_admin {
+                (text(form, "mappings", "Under other names", "", "Such as shop:shop-copy, for a copy beside it."))
+            }
             fieldset {
                 legend { "If an object exists and differs" }
                 @for (value, label) in policies {

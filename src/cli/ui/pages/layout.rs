@@ -93,7 +93,8 @@ pub(in crate::cli::ui) fn render(console: &Console, root: &str, here: &Link, pag
                         @if console.cx.direct() {
                             span { "Store " b { (console.cx.scope().trim_matches('"')) } }
                         } @else {
-                            span { "Ark in " b { (console.cx.namespace()) } }
+                            @let label = if console.cx.is_tenant() { "Namespace " } else { "Ark in " };
+                            span { (label) b { (console.cx.namespace()) } }
                         }
                     }
                 }

@@ -50,6 +50,8 @@ pub(super) struct Comparison {
     pub(super) namespaces: BTreeSet<String>,
     /// The `apiVersion` that each type was saved in.
     pub(super) versions: BTreeMap<String, String>,
+    /// The types that the newer side may not read, so that nothing of them counts as removed.
+    pub(super) unread: BTreeSet<String>,
     found: Vec<Difference>,
     same: u64,
 }
@@ -97,7 +99,7 @@ impl Comparison {
             Ok(())
         })?;
         let (unmet, namespaces, versions) = std::mem::take(&mut *lock(&noted));
-        Ok(Self { older, patterns, unmet, namespaces, versions, found: Vec::new(), same: 0 })
+        Ok(Self { older, patterns, unmet, namespaces, versions, unread: BTreeSet::new(), found: Vec::new(), same: 0 })
     }
 
     /// Takes one object of the newer side. Unless it is `in_scope`, the older side's lack of it says nothing.
@@ -137,13 +139,13 @@ impl Comparison {
     }
 
     pub(super) fn print(self, format: Format) -> Result<()> {
-        let Self { older, mut unmet, mut found, same, .. } = self;
+        let Self { older, mut unmet, mut found, same, unread, .. } = self;
         let mut saved = entries(&older);
         while !unmet.is_empty()
             && let Some(entry) = saved.next()
         {
             let key = current_key(&entry?.key);
-            if unmet.remove(&hash(&key)).is_some() {
+            if unmet.remove(&hash(&key)).is_some() && !unread.contains(&key.resource) {
                 found.push(Difference { key, difference: DifferenceKind::Removed, changes: Vec::new() });
             }
         }

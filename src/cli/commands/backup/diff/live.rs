@@ -9,6 +9,7 @@ use super::comparison::Comparison;
 use crate::api::BackupSpec;
 use crate::archive::ItemKey;
 use crate::backup::{Namespaces, Scope};
+use crate::cli::output::note;
 use crate::cluster::{ApiError, Cluster, Discovery, ListOptions, PARALLEL_LISTS, RawObject, ResourceType};
 use crate::kinds::{NAMESPACES, group};
 use crate::related;
@@ -21,15 +22,7 @@ pub(crate) async fn compare(
     spec: &BackupSpec,
     comparison: &mut Comparison,
 ) -> Result<()> {
-    let discovery = cluster.discover().await.context("cannot discover the cluster's types")?;
-    for (down, version) in &discovery.down {
-        let is_needed =
-            comparison.versions.keys().any(|resource| group(resource) == down && discovery.get(resource).is_none());
-        ensure!(
-            !is_needed,
-            "the API {down}/{version} does not respond, so its objects cannot be compared; narrow the diff with --only"
-        );
-    }
+    let discovery = discover(cluster, comparison).await?;
     // Only to learn which Secrets are keys, should Ark be installed.
     let key_secrets = Locations::load(cluster, ark_namespace).await.unwrap_or_default().key_secrets();
     let scope = Scope::new(spec, &discovery, ark_namespace, key_secrets);
@@ -49,7 +42,7 @@ pub(crate) async fn compare(
     // Somebody with access to a few namespaces can still compare what is in them.
     let are_needed = comparison.versions.contains_key(NAMESPACES) || scope.namespaces.includes_all();
     match read {
-        Err(error) if !are_needed && error.downcast_ref().is_some_and(|error: &ApiError| error.code == 403) => {}
+        Err(error) if !are_needed && is_forbidden(&error) => {}
         read => read?,
     }
 
@@ -61,6 +54,64 @@ pub(crate) async fn compare(
         meet(comparison, key, &object, in_scope)
     })
     .await
+}
+
+/// The same for a tenant, who can read only in `namespace`, and not every type there.
+pub(crate) async fn compare_namespace(
+    cluster: &Cluster,
+    namespace: &str,
+    spec: &BackupSpec,
+    comparison: &mut Comparison,
+) -> Result<()> {
+    let discovery = discover(cluster, comparison).await?;
+    let scope = Scope::new(spec, &discovery, "", HashSet::new());
+    let listed: HashSet<_> = scope.types(&discovery).iter().map(ResourceType::id).collect();
+    let mut unread = Vec::new();
+    let of = discovery.get(NAMESPACES).context("the API server does not serve namespaces")?;
+    match cluster.get_raw(of, "", namespace).await {
+        Ok(Some(json)) => comparison.meet(ItemKey::new(NAMESPACES, "", namespace), &json, false)?,
+        Err(error) if error.code != 403 => return Err(error.into()),
+        _ => unread.push(NAMESPACES.to_owned()),
+    }
+    for of in types_to_list(&discovery, &listed, comparison) {
+        if !of.namespaced {
+            unread.push(of.id());
+            continue;
+        }
+        let read = each_object(cluster, vec![(&of, namespace)], |key, object| {
+            let is_selected = scope.selector.matches(&object.labels) && scope.skip_reason(&key, &object).is_none();
+            let in_scope = listed.contains(&key.resource) && is_selected;
+            meet(comparison, key, &object, in_scope)
+        })
+        .await;
+        match read {
+            Err(error) if is_forbidden(&error) => unread.push(of.id()),
+            read => read?,
+        }
+    }
+    unread.retain(|resource| comparison.versions.contains_key(resource));
+    if !unread.is_empty() {
+        note!("warning: you may not read {}, so those are not compared", unread.join(", "));
+    }
+    comparison.unread.extend(unread);
+    Ok(())
+}
+
+async fn discover(cluster: &Cluster, comparison: &Comparison) -> Result<Discovery> {
+    let discovery = cluster.discover().await.context("cannot discover the cluster's types")?;
+    for (down, version) in &discovery.down {
+        let is_needed =
+            comparison.versions.keys().any(|resource| group(resource) == down && discovery.get(resource).is_none());
+        ensure!(
+            !is_needed,
+            "the API {down}/{version} does not respond, so its objects cannot be compared; narrow the diff with --only"
+        );
+    }
+    Ok(discovery)
+}
+
+fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &ApiError| error.code == 403)
 }
 
 /// The types that the backup set out to save or did save, each in the version that it was saved in.

@@ -45,6 +45,10 @@ impl Diff {
                 let Entry { key, json } = entry?;
                 comparison.meet(current_key(&key), &json, true)
             })?,
+            None if cx.is_tenant() => {
+                live::compare_namespace(&cx.cluster().await?, cx.namespace(), &older.backup.spec, &mut comparison)
+                    .await?;
+            }
             None => live::compare(&cx.cluster().await?, cx.namespace(), &older.backup.spec, &mut comparison).await?,
         }
         comparison.print(self.output)
