@@ -51,7 +51,7 @@ pub(crate) use self::shell::device::Device;
 pub(crate) use self::shell::exec::{Exec, Shell};
 pub(crate) use self::single_file::{CheckedFile, NewFile, Pieces};
 use self::snapshot::Snapshot;
-pub(crate) use self::storage::Storage;
+pub(crate) use self::storage::{Storage, WELL_KNOWN_PASSWORD};
 use crate::store::Damage;
 use crate::threads::blocking;
 

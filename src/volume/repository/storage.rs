@@ -9,6 +9,9 @@ use tokio_util::sync::CancellationToken;
 use crate::api::Duration;
 use crate::store::SigningKey;
 
+/// What every Ark and Velero release has used by default.
+pub(crate) const WELL_KNOWN_PASSWORD: &str = "static-passw0rd";
+
 #[derive(Clone)]
 pub(crate) struct Storage {
     /// Rooted at the repository.

@@ -16,14 +16,13 @@ use super::paths::ROOT;
 use crate::api::labels;
 use crate::cluster::{Api, ApiError, Cluster};
 use crate::store::Store;
+use crate::volume::repository::WELL_KNOWN_PASSWORD;
 
 const PLAIN_SECRET: &str = "ark-restic-credentials";
 const VELERO_SECRETS: [&str; 2] = ["velero-repo-credentials", "velero-restic-credentials"];
 const PASSWORD: &str = "repository-password";
 const KEY_COMPONENT: &str = "repository-key";
 const KEY_ID: &str = "key-id";
-/// What every Ark and Velero release has used by default.
-const WELL_KNOWN: &str = "static-passw0rd";
 
 #[derive(Debug, thiserror::Error)]
 #[error("the repository's password is not in this cluster, and its copy in the bucket cannot be opened")]
@@ -60,7 +59,7 @@ impl<'a> Passwords<'a> {
     pub async fn ensure(&self, password_file: &str) -> Result<String> {
         if !self.store.encrypted() {
             if !self.store.is_direct() {
-                self.ensure_secret(PLAIN_SECRET, &[(PASSWORD, WELL_KNOWN)]).await?;
+                self.ensure_secret(PLAIN_SECRET, &[(PASSWORD, WELL_KNOWN_PASSWORD)]).await?;
             }
             return Ok(ROOT.to_owned());
         }
@@ -143,7 +142,7 @@ impl<'a> Passwords<'a> {
         for name in foreign.iter().chain(&[PLAIN_SECRET]) {
             passwords.extend(self.secret(name).await?.and_then(|secret| field(&secret, PASSWORD)));
         }
-        passwords.push(WELL_KNOWN.to_owned());
+        passwords.push(WELL_KNOWN_PASSWORD.to_owned());
         passwords.dedup();
         Ok(passwords)
     }

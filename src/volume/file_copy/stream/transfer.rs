@@ -26,7 +26,7 @@ pub(crate) struct Streams {
     run: Run,
     all: AllCopies,
     is_backup: bool,
-    /// Opened one at a time, since each takes 128 MiB for a moment.
+    /// Opened one at a time, since each may take 128 MiB for a moment.
     repositories: Mutex<HashMap<String, Arc<dyn Repository>>>,
     permits: Semaphore,
 }

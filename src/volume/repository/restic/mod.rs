@@ -6,7 +6,7 @@
 //!             └─ maintenance ─┘
 //! ```
 //!
-//! Opening one costs 128 MiB for scrypt, so a run does it only if it has no mover to do it.
+//! Opening one can cost 128 MiB for scrypt, so a run does it only if it has no mover to do it.
 
 mod backup;
 mod blobs;

@@ -39,8 +39,8 @@ fn storage(store: &Arc<InMemory>) -> Storage {
 }
 
 async fn repository(store: &Arc<InMemory>) -> Restic {
-    storage(store).create("password").await.unwrap();
-    let key = key::open(&storage(store), &["password".to_owned()]).await.unwrap();
+    storage(store).create(super::WELL_KNOWN_PASSWORD).await.unwrap();
+    let key = key::open(&storage(store), &[super::WELL_KNOWN_PASSWORD.to_owned()]).await.unwrap();
     Restic { storage: storage(store), key: Arc::new(key) }
 }
 

@@ -13,7 +13,11 @@ pub(crate) struct Cipher(Aes256CtrPoly1305Aes);
 impl Cipher {
     pub fn new(key: MasterKey) -> Result<Self> {
         let key = <[u8; 64]>::try_from([key.encrypt, key.mac.k, key.mac.r].concat());
-        Ok(Self(Aes256CtrPoly1305Aes::new(&key.ok().context("the volume repository's key is malformed")?.into())))
+        Ok(Self::from_bytes(key.ok().context("the volume repository's key is malformed")?))
+    }
+
+    pub fn from_bytes(key: [u8; 64]) -> Self {
+        Self(Aes256CtrPoly1305Aes::new(&key.into()))
     }
 
     pub fn seal(&self, mut content: Vec<u8>) -> Result<Vec<u8>> {

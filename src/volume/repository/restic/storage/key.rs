@@ -13,17 +13,20 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutMode};
+use rustic_core::repofile::MasterKey;
 use rustic_core::{
     BytesList, ConfigOptions, Credentials, ErrorKind, FileType, Id, KeyOptions, ReadBackend, RepositoryBackends,
     RepositoryOptions, RusticError, RusticResult, WriteBackend,
 };
+use serde::Serialize;
+use sha2::{Digest, Sha256};
 
 use super::lock::{Lock, Purpose};
 use crate::store::{Damage, explain};
 use crate::threads::{blocking, lock};
 use crate::volume::repository::restic::format::cipher::Cipher;
 use crate::volume::repository::results::WrongPassword;
-use crate::volume::repository::storage::Storage;
+use crate::volume::repository::storage::{Storage, WELL_KNOWN_PASSWORD};
 use crate::wait::{Wait, poll};
 
 const SEED: &str = "ark-seed.json";
@@ -74,12 +77,9 @@ pub(crate) async fn create(storage: &Storage, password: &str) -> Result<()> {
 }
 
 async fn put_seed(storage: &Storage, password: String) -> Result<()> {
-    let files = Arc::<InMemory>::default();
-    let (draft, credentials) = (files.repository()?, Credentials::Password(password));
-    let init = move || draft.init(&credentials, &KeyOptions::default(), &ConfigOptions::default()).map(drop);
-    blocking(|| init().map_err(|error| anyhow!("cannot make a key: {}", message(&error)))).await?;
+    let pair = blocking(move || new_pair(&password)).await?;
     let seed: BTreeMap<_, _> =
-        lock(&files.0).iter().map(|(path, content)| (path.clone(), BASE64_STANDARD.encode(content))).collect();
+        pair.into_iter().map(|(path, content)| (path, BASE64_STANDARD.encode(content))).collect();
     let (path, seed) = (Path::from(SEED), Bytes::from(serde_json::to_vec(&seed)?));
     let conditional = storage.objects.put_opts(&path, seed.clone().into(), PutMode::Create.into()).await;
     if conditional.is_err() && get(storage, SEED).await?.is_none() {
@@ -88,7 +88,48 @@ async fn put_seed(storage: &Storage, password: String) -> Result<()> {
     Ok(())
 }
 
-/// Opens the repository with the first password that fits. Each try costs 128 MiB for a moment, for scrypt.
+/// `rustic_core` has one cost for every password, so the key file is made here.
+fn new_pair(password: &str) -> Result<Pair> {
+    let (files, master) = (Arc::<InMemory>::default(), MasterKey::new());
+    let credentials = Credentials::Masterkey(master.clone());
+    let created = files.repository()?.init(&credentials, &KeyOptions::default(), &ConfigOptions::default());
+    created.map_err(|error| anyhow!("cannot make a key: {}", message(&error)))?;
+
+    let (salt, mut derived) = (rand::random::<[u8; 64]>(), [0; 64]);
+    let params = scrypt::Params::new(log_cost(password), 8, 1).ok().context("scrypt refuses its parameters")?;
+    scrypt::scrypt(password.as_bytes(), &salt, &params, &mut derived).ok().context("cannot derive a key")?;
+    let file = serde_json::to_vec(&KeyFile {
+        kdf: "scrypt",
+        n: 1 << params.log_n(),
+        r: params.r(),
+        p: params.p(),
+        salt: BASE64_STANDARD.encode(salt),
+        data: BASE64_STANDARD.encode(Cipher::from_bytes(derived).seal(serde_json::to_vec(&master)?)?),
+    })?;
+    let mut pair = lock(&files.0).clone();
+    pair.insert(format!("{KEYS}/{}", hex::encode(Sha256::digest(&file))), file.into());
+    Ok(pair)
+}
+
+#[derive(Serialize)]
+struct KeyFile {
+    kdf: &'static str,
+    #[serde(rename = "N")]
+    n: u32,
+    r: u32,
+    p: u32,
+    salt: String,
+    data: String,
+}
+
+/// The cost of scrypt only slows the guessing of a password that a person chose. That one takes 128 MiB at each opening.
+/// A public one needs no guessing, and 256 random bits cannot be guessed.
+fn log_cost(password: &str) -> u8 {
+    let is_random = password.len() == 64 && password.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_random || password == WELL_KNOWN_PASSWORD { 10 } else { 17 }
+}
+
+/// Opens the repository with the first password that fits.
 pub(crate) async fn open(storage: &Storage, passwords: &[String]) -> Result<Key> {
     let pairs = stored_pairs(storage).await?;
     let mut failure = anyhow!(Damage("its key or config file is missing".to_owned()));
@@ -217,5 +258,21 @@ impl WriteBackend for InMemory {
     fn remove(&self, kind: FileType, id: &Id, _: bool) -> RusticResult<()> {
         lock(&self.0).remove(&self.warmup_path(kind, id));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_password_that_could_be_guessed_is_costly_to_try() {
+        for (password, cost) in [("correct horse", 1 << 17), (WELL_KNOWN_PASSWORD, 1024), (&"5e".repeat(32), 1024)] {
+            let pair = new_pair(password).unwrap();
+            let (_, file) = pair.iter().find(|(path, _)| path.starts_with(KEYS)).unwrap();
+            assert_eq!(serde_json::from_slice::<serde_json::Value>(file).unwrap()["N"], cost);
+            assert_eq!(unlock(&pair, &[password.to_owned()]).await.unwrap().version, 2);
+            assert!(unlock(&pair, &["wrong".to_owned()]).await.err().unwrap().is::<WrongPassword>());
+        }
     }
 }
