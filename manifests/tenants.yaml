@@ -31,10 +31,10 @@ spec:
         || object.metadata.?annotations != oldObject.metadata.?annotations
   # The cost limit allows an expression two checks, and each variable counts as an expression of its own.
   variables:
-    - name: isServer
+    - name: isServer # in every namespace, since a Role may grant `*` in this one
       expression: >-
         authorizer.group('ark.heptio.com').resource(request.resource.resource).subresource('status')
-        .namespace(request.namespace).check('patch').allowed()
+        .check('patch').allowed()
     - name: hasNamespace
       expression: >-
         authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()
@@ -62,7 +62,7 @@ spec:
       matchLabels: {ark.heptio.com/component: tenant}
     parameterNotFoundAction: Allow
 ---
-# No status: the policy takes whoever may write that for a server.
+# No status: only the server writes that.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

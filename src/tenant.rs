@@ -78,7 +78,8 @@ mod tests {
             owner.iter().for_each(|owner| owner.mark(&mut backup));
             backup
         };
-        let all = [Some(owner("shop", "new")), Some(owner("shop", "old")), Some(owner("mail", "new")), None].map(backup);
+        let all =
+            [Some(owner("shop", "new")), Some(owner("shop", "old")), Some(owner("mail", "new")), None].map(backup);
         let seen = |inheriting: &str| {
             let mut tenant = Tenant::new("shop", Default::default());
             tenant.spec.inheriting_namespace_uid = inheriting.to_owned();

@@ -98,7 +98,8 @@ impl Cluster {
         config.disable_compression |= in_pod();
         let agent = format!("{}/{}", connection.program, crate::VERSION);
         config.headers.push((http::header::USER_AGENT, agent.parse()?));
-        let client = config.clone().try_into().context("the kubeconfig's certificates or credentials cannot be used")?;
+        let client =
+            config.clone().try_into().context("the kubeconfig's certificates or credentials cannot be used")?;
         Ok(Self { config: Some(Arc::new(config)), ..Self::new(client) })
     }
 

@@ -6,17 +6,15 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1::Namespace,
-    rbac::v1::{ClusterRole, PolicyRule, RoleBinding},
+    rbac::v1::{ClusterRole, PolicyRule, RoleBinding, RoleRef, Subject},
 };
-use kube::ResourceExt;
-use serde_json::json;
+use kube::{ResourceExt, api::ObjectMeta};
 use tokio_util::sync::CancellationToken;
 
 use super::context::{Env, Tenancy};
 use crate::{
     api::{Tenant, labels},
     cluster::Cluster,
-    json,
     tenant::{self, Owner},
     wait::{Wait, poll},
 };
@@ -63,7 +61,7 @@ pub(crate) async fn bind(ark: &Cluster, workloads: &Cluster, tenant: &Tenant, na
     let right = one_right(&rules.unwrap_or_default(), namespace)
         .with_context(|| format!("ClusterRole {role} allows nothing; an admin can give it rules"))?;
 
-    let (bindings, wanted) = (ark.api::<RoleBinding>(namespace), role_binding(&name, role)?);
+    let (bindings, wanted) = (ark.api::<RoleBinding>(namespace), role_binding(&name, role));
     let mut live = bindings.get(tenant::ROLE_BINDING).await?;
     // The role of a binding cannot be changed.
     if live.as_ref().is_some_and(|live| live.role_ref != wanted.role_ref) {
@@ -112,12 +110,14 @@ fn check_namespaces(owner: &Owner, ark_namespace: &str, included: &[String]) -> 
     Ok(())
 }
 
-fn role_binding(tenant_name: &str, role: &str) -> Result<RoleBinding> {
-    Ok(json::typed(&json!({
-        "metadata": {"name": tenant::ROLE_BINDING, "labels": {labels::COMPONENT: "tenant"}},
-        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
-        "subjects": [{"apiGroup": RBAC, "kind": "User", "name": tenant::user(tenant_name)}],
-    }))?)
+fn role_binding(tenant_name: &str, role: &str) -> RoleBinding {
+    let (name, labels) = (Some(tenant::ROLE_BINDING.to_owned()), Some(labels::map([(labels::COMPONENT, "tenant")])));
+    let user = Subject { kind: "User".to_owned(), name: tenant::user(tenant_name), ..Subject::default() };
+    RoleBinding {
+        metadata: ObjectMeta { name, labels, ..ObjectMeta::default() },
+        role_ref: RoleRef { api_group: RBAC.to_owned(), kind: "ClusterRole".to_owned(), name: role.to_owned() },
+        subjects: Some(vec![Subject { api_group: Some(RBAC.to_owned()), ..user }]),
+    }
 }
 
 /// Something that the rules allow, by which to tell that their binding has taken effect.
@@ -136,7 +136,10 @@ fn one_right(rules: &[PolicyRule], namespace: &str) -> Option<ResourceAttributes
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::json;
 
     #[test]
     fn a_tenants_run_names_its_own_namespace_alone() {

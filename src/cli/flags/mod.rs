@@ -14,4 +14,4 @@ pub(crate) use self::location::{certificates, edit_config, secret_key};
 pub(crate) use self::metadata::Metadata;
 pub(crate) use self::protection::Protection;
 pub(crate) use self::restore_test::{ScheduledTestFlags, TestFlags};
-pub(crate) use self::values::{Pairs, format_selector, name, refused, selector};
+pub(crate) use self::values::{Pairs, format_selector, name, quantity, refused, selector};

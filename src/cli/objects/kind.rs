@@ -33,6 +33,7 @@ macro_rules! kinds {
 kinds! {
     Backup = "backup",
     Restore = "restore",
+    Tenant = "tenant",
     RestoreTest = "restore test",
     Schedule = "schedule",
     BackupStorageLocation = "backup-location",

@@ -36,14 +36,14 @@ pub(super) async fn reconcile<K: Copied>(cx: &mut Context, name: &Name) -> Resul
     let full_name = tenant::full_name(&name.namespace, &name.name);
     let [originals, copies] = [&name.namespace, &cx.namespace].map(|it| cx.cluster.api::<DeserializeGuard<K>>(it));
     let (original, copy) = tokio::try_join!(originals.get(&name.name), copies.get(&full_name))?;
-    let (original, copy) = match (original.map(|it| it.0).transpose(), copy.map(|it| it.0).transpose()) {
-        (Ok(None), Ok(None)) => {
+    let (original, copy) = match (original, copy) {
+        (None, None) => {
             cx.forget(name);
             return Ok(());
         }
-        (Ok(original), Ok(copy)) => (original, copy),
-        (Err(invalid), _) => return refuse_malformed::<K>(cx, name, &invalid.error).await,
-        (_, Err(_)) => return Ok(()),
+        (Some(DeserializeGuard(Err(invalid))), _) => return refuse_malformed::<K>(cx, name, &invalid.error).await,
+        (_, Some(DeserializeGuard(Err(_)))) => return Ok(()),
+        (original, copy) => (original.and_then(|it| it.0.ok()), copy.and_then(|it| it.0.ok())),
     };
     let copy_of = copy.as_ref().and_then(|copy| copy.annotation(labels::COPY_OF));
     let is_linked = copy_of.is_some() && copy_of == original.as_ref().and_then(|it| it.meta().uid.as_deref());
