@@ -1958,11 +1958,15 @@ spec:
                     description: |-
                       BackupContents, BackupIndex, BackupLog, BackupResults, RestoreLog or RestoreResults. With
                       BackupStorageLocation, the Job serves all of that location's backups and repositories, as they are stored.
+                      With TenantBackups and no name, it serves all of a tenant's backups to `ark`.
                     type: string
                   name:
                     description: The Backup, Restore or location.
                     type: string
                 type: object
+              user:
+                description: A user who may then forward a port to the pod that serves the file.
+                type: string
             type: object
           status:
             description: The result of a DownloadRequest.
@@ -2032,6 +2036,9 @@ spec:
               fileName:
                 description: The file's name. One that ends in `.age` is encrypted.
                 type: string
+              namespace:
+                description: The namespace of that pod.
+                type: string
               phase:
                 description: New, InProgress or Processed.
                 enum:
@@ -2047,7 +2054,9 @@ spec:
                 description: The Job serves the file, and the URL is on the Job's loopback address.
                 type: boolean
               sha256:
-                description: The file's SHA-256, if the backup's commit record gives one.
+                description: >-
+                  The file's SHA-256, if the backup's commit record gives one or the Job has
+                  decrypted it.
                 type: string
             type: object
         required:
@@ -5468,6 +5477,197 @@ spec:
         required:
         - spec
         title: Schedule
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tenants.ark.heptio.com
+spec:
+  group: ark.heptio.com
+  names:
+    categories:
+    - ark
+    kind: Tenant
+    plural: tenants
+    singular: tenant
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.storageLocation
+      name: Location
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Lets the users of a namespace back it up and restore it.
+        properties:
+          spec:
+            description: >-
+              What the users of one namespace may do. The Tenant has the name of that
+              namespace, and lives in Ark's.
+            properties:
+              clusterRole:
+                description: The ClusterRole that its runs have in the namespace. Defaults to `admin`.
+                type: string
+              inheritingNamespaceUID:
+                description: >-
+                  While the namespace has this UID, it also has the backups of earlier namespaces
+                  of its name.
+                type: string
+              limits:
+                description: How much it may ask for.
+                properties:
+                  backups:
+                    description: How many backups it may keep. One more fails validation.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  concurrentRuns:
+                    description: >-
+                      How many of its backups, restores, tests, verifications and deletions run at
+                      once. Defaults to 1.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
+                  jobResources:
+                    additionalProperties:
+                      description: |-
+                        Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                        The serialization format is:
+
+                        ``` <quantity>        ::= <signedNumber><suffix>
+
+                        	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                        <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                        	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                        <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                        	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                        <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                        No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                        When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                        Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                        - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                        The sign will be omitted unless the number is negative.
+
+                        Examples:
+
+                        - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                        Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                        Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                        This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                      x-kubernetes-int-or-string: true
+                    description: "The limits of its Jobs, such as `memory: 1Gi`. A run may ask for less, and for no other resource."
+                    type: object
+                  scheduleInterval:
+                    description: The shortest time between a schedule's backups, and between its restore tests.
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                      rule: >-
+                        self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+                  ttl:
+                    description: The longest TTL, and the furthest that retention rules may reach back.
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "not a duration: write it like 90s, 1h30m or 720h; the largest unit is h"
+                      rule: >-
+                        self.matches('^(0|(([0-9]{1,9}([.][0-9]{0,9})?|[.][0-9]{1,9})(ns|us|µs|ms|s|m|h)){1,6})?$')
+                type: object
+              storageLocation:
+                description: >-
+                  The BackupStorageLocation that its backups go to. Defaults to the default
+                  location.
+                type: string
+            type: object
+          status:
+            description: Whether a Tenant is in force.
+            nullable: true
+            properties:
+              conditions:
+                description: The Ready condition.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              namespaceUID:
+                description: The UID of the namespace, which its backups are labelled with.
+                type: string
+            type: object
+        required:
+        - spec
+        title: Tenant
         type: object
     served: true
     storage: true
