@@ -9,9 +9,8 @@ metadata:
   labels: {ark.heptio.com/component: tenant}
 spec:
   failurePolicy: Fail
-  paramKind: {apiVersion: ark.heptio.com/v1, kind: Tenant}
   matchConstraints:
-    # Until the API server has noticed a new paramKind, up to 30 seconds, it refuses all that the policy matches.
+    # Not only in tenants' namespaces: a Schedule made before its namespace is enabled would run unchecked.
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [heptio-ark]}
@@ -35,20 +34,23 @@ spec:
       expression: >-
         authorizer.group('ark.heptio.com').resource(request.resource.resource).subresource('status')
         .check('patch').allowed()
+    - name: isInstallation # another one, whose runner has that right too
+      expression: >-
+        authorizer.serviceAccount(request.namespace, 'ark-runner').group('ark.heptio.com')
+        .resource('backups').subresource('status').check('patch').allowed()
     - name: hasNamespace
       expression: >-
         authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()
         && authorizer.group('').resource('pods').subresource('exec')
         .namespace(request.namespace).check('create').allowed()
   validations:
-    - expression: variables.isServer || variables.hasNamespace
+    - expression: variables.isServer || variables.isInstallation || variables.hasNamespace
       reason: Forbidden
       message: only a user who may read Secrets and exec into pods in this namespace may use Ark in it
     - expression: dyn(object).?spec.?user.orValue('') in ['', request.userInfo.username] || variables.isServer
       reason: Forbidden
       message: spec.user must be your own user name, which `kubectl auth whoami` shows
 ---
-# It applies only in namespaces that hold the copy of a Tenant.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -57,10 +59,6 @@ metadata:
 spec:
   policyName: ark-tenants-heptio-ark
   validationActions: [Deny]
-  paramRef:
-    selector:
-      matchLabels: {ark.heptio.com/component: tenant}
-    parameterNotFoundAction: Allow
 ---
 # No status: only the server writes that.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -73,7 +73,11 @@ pub const COPY: &str = "ark.heptio.com/copy";
 pub const COPY_OF: &str = "ark.heptio.com/copy-of";
 /// Annotation on that copy: the generation of the tenant's object that its spec was made from.
 pub const COPY_OF_GENERATION: &str = "ark.heptio.com/copy-of-generation";
-/// Annotation, `"true"`, on a tenant's Backup in Ark's namespace: the tenant set [`KEEP`], and so may remove it.
+/// Annotation on that copy: the last [`VERIFY`] token that came from the tenant.
+pub const COPY_OF_VERIFY: &str = "ark.heptio.com/copy-of-verify";
+/// Annotation on the copy of a Schedule: why the tenant's present spec is refused. The copy then fails validation too.
+pub const REFUSED: &str = "ark.heptio.com/refused";
+/// Label, `"true"`, on a tenant's Backup in Ark's namespace: the tenant set [`KEEP`], and so may remove it.
 pub const KEPT_BY_TENANT: &str = "ark.heptio.com/kept-by-tenant";
 /// Annotation on a pod: the post hooks that a backup has yet to run in it. A label of the same name finds such pods.
 pub const PENDING_HOOKS: &str = "ark.heptio.com/owed-hooks";

@@ -9,8 +9,7 @@ use tokio::time::Instant;
 
 use super::key::{Key, Kind};
 use super::metadata::Metadata;
-use super::summary::{JobSummary, LocationSummary, PodSummary, RunSummary, Summarize, Summary};
-use crate::api::TenantLimits;
+use super::summary::{JobSummary, LocationSummary, PodSummary, RunSummary, Summarize, Summary, TenantSummary};
 
 /// What a watch or a child process reports to the cache.
 pub(super) enum Change {
@@ -175,9 +174,9 @@ impl Cache {
         })
     }
 
-    pub fn limits_of(&self, tenant: &str) -> Option<&TenantLimits> {
-        match self.summary(&Kind::Tenant.named(tenant))? {
-            Summary::Tenant(limits) => Some(limits),
+    pub fn tenant(&self, namespace: &str) -> Option<&TenantSummary> {
+        match self.summary(&Kind::Tenant.named(namespace))? {
+            Summary::Tenant(tenant) => Some(tenant),
             _ => None,
         }
     }

@@ -107,7 +107,8 @@ impl Context {
 
     fn wake_dependents(&mut self, key: &Key) {
         use Kind::{Backup, BackupStorageLocation, Config, DeleteBackupRequest, Restore, RestoreTest, Schedule};
-        if matches!(key.kind, Backup | Restore | RestoreTest | Schedule | BackupStorageLocation | DeleteBackupRequest) {
+        let kinds = [Backup, Restore, RestoreTest, Schedule, BackupStorageLocation, DeleteBackupRequest, Kind::Tenant];
+        if kinds.contains(&key.kind) {
             self.queue.add(Work::Expiry, EXPIRY_DELAY);
         }
         let dependents = match (key.kind, self.cache.run(key)) {

@@ -81,9 +81,6 @@ impl Context {
     pub fn request_slot(&mut self, key: &Key, pool: &Pool, urgent: bool) -> bool {
         self.waiting.join(key, pool, urgent);
         let admitted = self.next_in_line(pool).contains(key);
-        if admitted {
-            self.waiting.note_turn(pool);
-        }
         (self.waits_for_slot, self.gauges_stale) = (!admitted, true);
         admitted
     }
@@ -117,8 +114,8 @@ impl Context {
         usize::from(match pool {
             Pool::Runs | Pool::Maintenance => self.options.max_concurrent_jobs,
             Pool::Tests => 1,
-            Pool::Node(_) => self.options.max_movers_per_node,
-            Pool::Tenant(name) => self.cache.limits_of(name).map_or(1, |limits| limits.concurrent_runs.max(1)),
+            Pool::Node { .. } => self.options.max_movers_per_node,
+            Pool::Tenant(name) => self.cache.tenant(name).map_or(1, |tenant| tenant.limits.concurrent_runs.max(1)),
         })
     }
 

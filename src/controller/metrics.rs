@@ -172,15 +172,19 @@ impl Metrics {
         match (old, new) {
             (Some(Summary::Run(old)), Summary::Run(new)) => {
                 if let (None, Some(totals), false) = (&old.totals, &new.totals, new.synced || new.dry_run) {
-                    self.count_run(key.kind, new, totals);
+                    self.count_run(key.kind, new, totals, cache);
                 }
                 if let (true, false, Some((_, passed))) = (old.verify_pending, new.verify_pending, new.verified) {
-                    self.add(&format!("backup_verification_{}", outcome(passed)), &label("schedule", &new.schedule), 1);
+                    self.add(
+                        &format!("backup_verification_{}", outcome(passed)),
+                        &label("schedule", &series(new, cache)),
+                        1,
+                    );
                 }
             }
             (None, Summary::Deletion { backup, processed: false, .. }) => {
                 if let Some(run) = cache.run(&Kind::Backup.named(backup)) {
-                    lock(&self.deleting).insert(key.name.clone(), run.schedule.clone());
+                    lock(&self.deleting).insert(key.name.clone(), series(run, cache));
                 }
             }
             (
@@ -209,8 +213,8 @@ impl Metrics {
         }
     }
 
-    fn count_run(&self, kind: Kind, run: &RunSummary, totals: &Totals) {
-        let schedule = label("schedule", &run.schedule);
+    fn count_run(&self, kind: Kind, run: &RunSummary, totals: &Totals, cache: &Cache) {
+        let schedule = label("schedule", &series(run, cache));
         if kind == Kind::RestoreTest {
             self.add("restore_test_success", &schedule, u64::from(run.phase == Phase::Completed));
             let failed = !matches!(run.phase, Phase::Completed | Phase::Cancelled);
@@ -274,11 +278,14 @@ impl Metrics {
         for kind in [Kind::Backup, Kind::Restore] {
             let mut by_schedule = BTreeMap::<_, Vec<_>>::new();
             for (_, _, run) in cache.runs(kind) {
-                by_schedule.entry(&run.schedule).or_default().extend(run.totals.as_ref().map(|totals| (run, totals)));
+                by_schedule
+                    .entry(series(run, cache))
+                    .or_default()
+                    .extend(run.totals.as_ref().map(|totals| (run, totals)));
             }
             for (schedule, mut runs) in by_schedule {
                 runs.sort_by_key(|(run, totals)| std::cmp::Reverse((totals.ended, run.started)));
-                self.run_gauges(kind, &label("schedule", schedule), &runs);
+                self.run_gauges(kind, &label("schedule", &schedule), &runs);
             }
         }
     }
@@ -349,5 +356,14 @@ impl Metrics {
                 self.set("backup_test_recovery_seconds", schedule, seconds);
             }
         }
+    }
+}
+
+/// A run's label `schedule`. A tenant's ad hoc runs must neither raise nor clear the admin's alerts, and the names that
+/// it makes up must add no series.
+fn series(run: &RunSummary, cache: &Cache) -> String {
+    match &run.owner {
+        Some(owner) if cache.get(&Kind::Schedule.named(&run.schedule)).is_none() => format!("{}.", owner.namespace),
+        _ => run.schedule.clone(),
     }
 }

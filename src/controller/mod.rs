@@ -30,6 +30,7 @@ mod retention;
 mod startup;
 mod summary;
 mod tenant;
+mod tenant_limits;
 mod watch;
 mod write_through;
 

@@ -76,6 +76,11 @@ fn not_ours(name: &str) -> String {
     )
 }
 
+fn is_kept_by_admin(backup: &Backup) -> bool {
+    let is_marked = |key| labels::is_set(backup.labels(), key) || labels::is_set(backup.annotations(), key);
+    is_marked(labels::KEEP) && !is_marked(labels::KEPT_BY_TENANT)
+}
+
 fn has_no_archive(backup: &Backup) -> bool {
     matches!(backup.phase(), Phase::Failed | Phase::FailedValidation | Phase::Cancelled | Phase::Missing)
 }
@@ -111,6 +116,11 @@ impl Deletion<'_> {
         };
         let phase = backup.phase();
         ensure!(phase.is_final(), "backup {name} is {phase}; wait for it, or stop it with `ark backup cancel {name}`");
+        ensure!(
+            self.tenant.is_none() || !is_kept_by_admin(&backup),
+            "an admin has marked backup {name} to be kept; ask them to remove its label {}",
+            labels::KEEP
+        );
         let is_ours = !is_foreign(&backup) || labels::is_set(backup.labels(), labels::ADOPTED);
         ensure!(is_ours || phase == Phase::Missing, not_ours(name));
         let stored = match self.find_remains(&backup).await {
@@ -142,7 +152,7 @@ impl Deletion<'_> {
                 store.record_deletion(&backup).await?;
             }
         }
-        for restore in &restores {
+        for restore in restores.iter().filter(|restore| self.may_delete(*restore)) {
             if let Some((store, _)) = &stored {
                 store.remove_restore(&restore.name_any()).await?;
             }

@@ -8,7 +8,7 @@ use crate::api::{Backup, ConcurrencyPolicy, Retention, Schedule, ScheduleSpec};
 use crate::cli::commands::shared::{Delete, Describe, Get, TableRow, describe_backup_spec};
 use crate::cli::context::Context;
 use crate::cli::flags::{self, BackupFlags, Metadata, ScheduledTestFlags};
-use crate::cli::objects::{Objects, Targets, backups, locations, runs, schedules, title};
+use crate::cli::objects::{Objects, Targets, backups, locations, refuse_copy, runs, schedules, title};
 use crate::cli::output::{self, Description, ObjectFormat, note, out};
 use crate::cli::typos;
 
@@ -190,6 +190,7 @@ async fn pause(cx: &Context, targets: &Targets, paused: bool) -> Result<()> {
     if chosen.is_empty() {
         note!("No schedules match.");
     }
+    chosen.iter().try_for_each(refuse_copy)?;
     for schedule in chosen {
         let schedule = schedules.patch(&schedule, |schedule| schedule.spec.paused = paused).await?;
         out!("{} {}.{}", if paused { "Paused" } else { "Unpaused" }, title(&schedule), announce_next(&schedule));

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::api;
 use crate::cli::output::did_you_mean;
+use crate::tenant::Owner;
 
 /// A kind that the CLI handles.
 pub(crate) trait Kind:
@@ -54,4 +55,11 @@ pub(crate) fn missing<K: Kind>(
     known: impl IntoIterator<Item = impl AsRef<str>>,
 ) -> anyhow::Error {
     anyhow!("there is no {} {name:?} in {scope}{}", K::NOUN, did_you_mean(name, known))
+}
+
+/// The server makes the copy of a tenant's Schedule again as the original is, so a change to it would not last.
+pub(crate) fn refuse_copy<K: Kind>(object: &K) -> anyhow::Result<()> {
+    let Some(owner) = Owner::of(object) else { return Ok(()) };
+    let (namespace, name) = (&owner.namespace, object.name_any());
+    Err(anyhow!("{} is a tenant's; name it as {} with `-n {namespace}`", title(object), owner.short_name(&name)))
 }

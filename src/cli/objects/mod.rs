@@ -14,6 +14,6 @@ pub(crate) mod signing_key;
 
 pub(crate) use self::api::{Objects, list_all};
 pub(crate) use self::damaged::Problem;
-pub(crate) use self::kind::{Kind, missing, title};
+pub(crate) use self::kind::{Kind, missing, refuse_copy, title};
 pub(crate) use self::select::{Select, Targets};
 pub(crate) use self::server::ServerState;

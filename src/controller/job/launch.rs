@@ -77,6 +77,7 @@ async fn launch(cx: &mut Context, task: &Task, name: &str, with_folders: bool) -
             Err(error) => Err(error),
         },
     };
+    task.pool().iter().for_each(|pool| cx.waiting.note_turn(pool));
     cx.leave_wait_list(&task.object);
     Ok(match outcome {
         Ok(()) => {

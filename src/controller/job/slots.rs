@@ -74,7 +74,7 @@ mod tests {
         for key in [&first, &second, &first] {
             waiting.join(key, &Pool::Runs, false);
         }
-        waiting.join(&mover, &Pool::Node("a".into()), false);
+        waiting.join(&mover, &Pool::Node { name: "a".into(), tenant: None }, false);
         assert_eq!(Vec::from_iter(waiting.of(&Pool::Runs)), [&first, &second]);
         assert_eq!(waiting.leave(&second), Some(Pool::Runs));
         waiting.join(&second, &Pool::Runs, true);

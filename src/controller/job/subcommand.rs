@@ -23,7 +23,11 @@ pub(in crate::controller) enum Pool {
     /// One at a time, since each needs room for a copy of the workloads. No backup or restore waits for one.
     Tests,
     Maintenance,
-    Node(String),
+    /// A mover holds its slot throughout its run's hooks, so nobody shares these with a tenant.
+    Node {
+        name: String,
+        tenant: Option<String>,
+    },
     /// All the work that a tenant asks for. Tenants also share one limit, which the admin's Jobs are outside of.
     Tenant(String),
 }
@@ -37,7 +41,9 @@ impl Subcommand {
             Self::Backup | Self::Restore => Some(Pool::Runs),
             Self::Test => Some(Pool::Tests),
             Self::Delete | Self::Verify | Self::Maintain => Some(Pool::Maintenance),
-            Self::VolumeBackup | Self::VolumeRestore => Some(Pool::Node(node.to_owned())),
+            Self::VolumeBackup | Self::VolumeRestore => {
+                Some(Pool::Node { name: node.to_owned(), tenant: tenant.map(str::to_owned) })
+            }
             // Short, and somebody is waiting for them.
             Self::Finalize | Self::Sync | Self::Download => None,
         }

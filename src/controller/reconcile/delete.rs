@@ -35,7 +35,11 @@ pub(super) async fn reconcile(cx: &mut Context, request: &mut DeleteBackupReques
             "" => Kind::Backup.named(&request.spec.backup_name),
             restore => Kind::Restore.named(restore),
         };
-        let task = Task::new(Subcommand::Delete, request, cx.cache.location_of(&target));
+        let mut task = Task::new(Subcommand::Delete, request, cx.cache.location_of(&target));
+        // Each night's expiries of all tenants would otherwise stand before the admin's own deletions.
+        if request.is_marked(labels::EXPIRED) {
+            task.tenant = cx.cache.run(&target).and_then(|run| Some(run.owner.as_ref()?.namespace.clone()));
+        }
         let TaskState::Failed(cause) = job::ensure(cx, &task).await? else { return Ok(()) };
         format!("the deletion did not finish: {cause}")
     };

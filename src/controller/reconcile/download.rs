@@ -12,6 +12,7 @@ use crate::controller::key::Kind;
 use crate::controller::metadata::Metadata;
 use crate::controller::summary::Summarize;
 use crate::maintenance::download_target::LOCATION;
+use crate::tenant::Owner;
 
 const FAILURE_KEPT_FOR: api::Duration = api::Duration::from_secs(600);
 
@@ -27,6 +28,7 @@ pub(super) async fn reconcile(cx: &mut Context, request: &mut DownloadRequest) -
     let kind = if target.kind.starts_with("Restore") { Kind::Restore } else { Kind::Backup };
     let location = (target.kind == LOCATION).then(|| target.name.clone());
     let location = location.or_else(|| cx.cache.location_of(&kind.named(&target.name)));
+    let location = location.or_else(|| only_location(cx, &Owner::of(request)?));
     let task = Task::new(Subcommand::Download, request, location);
     let TaskState::Failed(cause) = job::ensure(cx, &task).await? else { return Ok(()) };
     let record = |request: &mut DownloadRequest| {
@@ -37,4 +39,12 @@ pub(super) async fn reconcile(cx: &mut Context, request: &mut DownloadRequest) -
     cx.update_status(request, record).await?;
     cx.wake(&key, Duration::ZERO);
     Ok(())
+}
+
+/// Where all of a tenant's backups are, if that is one place. Its Job then holds the PVC of no other location.
+fn only_location(cx: &Context, owner: &Owner) -> Option<String> {
+    let stored = cx.cache.runs(Kind::Backup).map(|(.., run)| run).filter(|run| run.is_stored());
+    let mut own = stored.filter(|run| run.owner.as_ref().is_some_and(|other| other.namespace == owner.namespace));
+    let first = own.next()?.location.clone();
+    own.all(|run| run.location == first).then_some(first)
 }

@@ -16,8 +16,8 @@ use crate::controller::context::{Context, until};
 use crate::controller::key::{Key, Kind, name_prefix};
 use crate::controller::metadata::Metadata;
 use crate::controller::queue::Work;
-use crate::controller::retention;
 use crate::controller::summary::Summary;
+use crate::controller::{retention, tenant_limits};
 
 /// Writes per pass, so that a mass expiry does not hold up other work.
 const BATCH: usize = 20;
@@ -71,10 +71,15 @@ fn plan(cache: &Cache) -> (Vec<(Key, Action)>, Option<Timestamp>) {
         all.filter(|(name, run)| run.deleted_at.is_none() && !deleting.contains(name))
     };
     let expiries = retention::find_expired(backups(), &schedules.collect::<BTreeMap<_, _>>(), Timestamp::now());
-    let expired: HashSet<_> = expiries.expired.into_iter().collect();
+    let (mut expired, mut next) = (HashSet::<_>::from_iter(expiries.expired), expiries.next);
+    for (name, run) in backups() {
+        match tenant_limits::deadline(cache, run) {
+            Some(time) if time <= Timestamp::now() => _ = expired.insert(name),
+            time => next = next.into_iter().chain(time).min(),
+        }
+    }
     let readers = cache.runs(Kind::Restore).chain(cache.runs(Kind::RestoreTest));
     let restores: Vec<_> = readers.map(|(.., run)| run).filter(|run| !run.phase.is_final()).collect();
-    let mut next = expiries.next;
     let actions = backups().filter_map(|(name, run)| {
         let in_use = restores.iter().any(|restore| match restore.source.as_str() {
             "" => !run.schedule.is_empty() && restore.schedule == run.schedule,

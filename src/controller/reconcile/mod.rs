@@ -11,7 +11,6 @@ mod restore_test;
 mod run;
 pub(crate) mod schedule;
 mod sync;
-mod tenant_limits;
 mod verify;
 mod volume_copy;
 

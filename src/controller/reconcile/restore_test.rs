@@ -14,6 +14,7 @@ use crate::controller::job::{self, Subcommand, Task, TaskState};
 use crate::controller::key::{Kind, name_prefix};
 use crate::controller::metadata::Metadata;
 use crate::controller::summary::Summarize;
+use crate::controller::tenant_limits;
 use crate::run::Locations;
 use crate::tenant::Owner;
 
@@ -21,6 +22,7 @@ impl Run for RestoreTest {
     const RUNNER_SUBCOMMAND: Subcommand = Subcommand::Test;
 
     fn prepare(&self, locations: &Locations, cx: &Context) -> Result<Self, Vec<String>> {
+        tenant_limits::check_test(&cx.cache, self)?;
         crate::restore_test::prepare(self, locations, &cx.options.settings).map(|()| self.clone())
     }
 }
@@ -76,6 +78,10 @@ pub(super) async fn create_if_due(
     let newest = own.max_by_key(|(.., run)| run.started).map(|(key, entry, _)| (key.clone(), entry.uid.clone()));
     let Some((backup, uid)) = newest.filter(|_| !is_busy && cx.is_due(&key, due)) else { return Ok(()) };
 
+    if let Some(message) = tenant_limits::is_full(&cx.cache, Kind::RestoreTest, owner.as_ref()) {
+        cx.event(&key, Warning, "TestRefused", &message);
+        return Ok(());
+    }
     let spec = RestoreTestSpec {
         options: wanted.options.clone(),
         backup_name: backup.name.clone(),

@@ -18,6 +18,7 @@ use crate::controller::job::{self, JobState, Launcher, Subcommand, Task, TaskSta
 use crate::controller::metadata::Metadata;
 use crate::controller::options::RESTORE_ONLY;
 use crate::controller::summary::{RunSummary, Summarize};
+use crate::controller::tenant_limits;
 use crate::json;
 use crate::run::Locations;
 
@@ -40,7 +41,7 @@ impl Run for api::Backup {
             return Err(vec![format!("backups are switched off: {RESTORE_ONLY}")]);
         }
         let spec = crate::backup::prepare(self, locations, &cx.options.settings)?;
-        super::tenant_limits::apply(&cx.cache, Self { spec, ..self.clone() })
+        tenant_limits::check_backup(&cx.cache, Self { spec, ..self.clone() })
     }
 }
 

@@ -18,6 +18,7 @@ use crate::controller::key::{Key, Kind, name_prefix};
 use crate::controller::metadata::Metadata;
 use crate::controller::options::RESTORE_ONLY;
 use crate::controller::summary::{SCHEDULE_VERIFY_TOKEN, Summarize};
+use crate::controller::tenant_limits;
 use crate::tenant::Owner;
 
 /// Everything that is wrong with a Schedule. Locations may come and go, so each Backup checks its own.
@@ -108,7 +109,9 @@ fn decide(
 
 pub(super) async fn reconcile(cx: &mut Context, schedule: &mut api::Schedule) -> Result<()> {
     let (spec, mut status) = (&schedule.spec, schedule.status.clone().unwrap_or_default());
-    status.validation_errors = validate(spec).iter().take(20).map(|error| api::clip(error, 320)).collect();
+    let refused = schedule.annotation(labels::REFUSED).map(|errors| errors.lines().map(str::to_owned).collect());
+    status.validation_errors =
+        refused.unwrap_or_else(|| validate(spec)).iter().take(20).map(|error| api::clip(error, 320)).collect();
     let is_valid = status.validation_errors.is_empty();
     status.phase = if is_valid { SchedulePhase::Enabled } else { SchedulePhase::FailedValidation };
     status.next_backup = None;
@@ -155,6 +158,12 @@ async fn advance(
             status.last_skipped = Some(Time(tick));
         }
         Step::Blocked => state = ("WaitingForBackup", format!("a backup is due, and waits for {} to end", running[0])),
+        Step::Fire(_)
+            if let Some(message) = tenant_limits::is_full(&cx.cache, Kind::Backup, Owner::of(schedule).as_ref()) =>
+        {
+            cx.wake(key, Duration::from_secs(60));
+            state = ("BackupRefused", message);
+        }
         Step::Fire(tick) => match fire(cx, schedule, tick, &running).await {
             Ok(()) => status.last_backup = Some(Time(tick)),
             Err(ApiError { code: 400 | 403 | 422, message, .. }) => {

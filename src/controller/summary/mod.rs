@@ -48,13 +48,19 @@ pub(super) enum Summary {
         ready: bool,
     },
     Config(Box<api::ConfigSpec>),
-    Tenant(Box<api::TenantLimits>),
+    Tenant(Box<TenantSummary>),
     /// An object on which nothing else depends.
     Other,
     Job(JobSummary),
     Pod(PodSummary),
     /// A custom resource that the API server accepted, but that does not fit its Rust type.
     Malformed,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct TenantSummary {
+    pub limits: api::TenantLimits,
+    pub namespace_uid: String,
 }
 
 #[derive(Debug, PartialEq)]
@@ -253,7 +259,8 @@ impl Summarize for api::Tenant {
     const KIND: Kind = Kind::Tenant;
 
     fn summary(&self) -> Summary {
-        Summary::Tenant(Box::new(self.spec.limits.clone()))
+        let namespace_uid = self.status.as_ref().map(|status| status.namespace_uid.clone()).unwrap_or_default();
+        Summary::Tenant(Box::new(TenantSummary { limits: self.spec.limits.clone(), namespace_uid }))
     }
 }
 

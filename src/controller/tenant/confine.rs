@@ -105,8 +105,8 @@ impl Rules {
         errors.extend(self.own("includedItems", items.iter().map(|key| key.namespace.as_str())));
         errors.extend(self.config_map("resourceModifier", spec.resource_modifier.as_ref()));
         errors.extend(self.job(&mut spec.job));
-        spec.backup_name = self.owner.full_name(&spec.backup_name);
-        spec.schedule_name = self.owner.full_name(&spec.schedule_name);
+        errors.extend(self.reference("backupName", &mut spec.backup_name));
+        errors.extend(self.reference("scheduleName", &mut spec.schedule_name));
         errors
     }
 
@@ -164,8 +164,16 @@ impl Rules {
     }
 
     pub fn download(&self, spec: &mut DownloadRequestSpec) -> Vec<String> {
-        (spec.target.name, spec.serve) = (self.owner.full_name(&spec.target.name), true);
-        admins_only([("target.kind: BackupStorageLocation", spec.target.kind == LOCATION)])
+        spec.serve = true;
+        let mut errors = admins_only([("target.kind: BackupStorageLocation", spec.target.kind == LOCATION)]);
+        errors.extend(self.reference("target.name", &mut spec.target.name));
+        errors
+    }
+
+    /// Turns the name of another of the tenant's objects into that of its copy.
+    pub fn reference(&self, field: &str, name: &mut String) -> Option<String> {
+        *name = self.owner.full_name(name);
+        (!name.is_empty() && validate_name(name).is_some()).then(|| format!("{field} is not a valid name"))
     }
 
     /// The first of `namespaces` that is another's. An empty one stands for a cluster-scoped object.
@@ -291,6 +299,7 @@ mod tests {
         let restores = json!({
             "namespaceMapping": {"namespaceMapping": {"shop": "mail"}},
             "allowUnsigned": {"allowUnsigned": true},
+            "backupName": {"backupName": "../mail.daily"},
             "files": {"files": ["mail/data:a"]},
             "overwriteClaims": {"overwriteClaims": ["mail/data"]},
             "includedItems": {"includedItems": ["persistentvolumes/a"]},

@@ -99,6 +99,13 @@ impl Context {
         of_kind.take_while(|other| (&other.namespace, other.kind) == (&name.namespace, name.kind)).count()
     }
 
+    pub fn copies_like(&self, name: &Name) -> usize {
+        let from_first = self.objects.range(Name::new(&name.namespace, name.kind, "")..);
+        let of_kind =
+            from_first.take_while(|(other, _)| (&other.namespace, other.kind) == (&name.namespace, name.kind));
+        of_kind.filter(|(_, exists)| exists.copy).count()
+    }
+
     pub fn forget(&mut self, name: &Name) {
         self.objects.remove(name);
         self.open.remove(name);

@@ -14,10 +14,11 @@ use super::enable::namespace_uid;
 use super::kinds::{self, Copied};
 use super::step::{Copy, Original, Stage, Step, decide};
 use super::turns::Name;
-use crate::api::labels;
+use crate::api::{self, labels};
 use crate::cluster::{Api, ApiError, Patch, ResourceType};
 use crate::controller::key::Kind;
 use crate::controller::metadata::Metadata;
+use crate::controller::tenant_limits::{MOST_OBJECTS, too_many};
 use crate::tenant::{self, Owner};
 
 /// One `kubectl apply` may bring a namespace's Tenant, or an installation's first location, just after the object.
@@ -97,7 +98,7 @@ impl<K: Copied> Pair<K> {
                 (self.originals.create(&original).await?, copy)
             }
             (Step::CreateCopy, Some(original), _) if original.deleted_at().is_none() => {
-                match self.create_copy(&original, cx.open_like(name)).await? {
+                match self.create_copy(&original, cx.open_like(name), cx.copies_like(name)).await? {
                     Ok(copy) => (original, copy),
                     Err(errors) => return self.refuse(&original, &errors).await,
                 }
@@ -118,10 +119,13 @@ impl<K: Copied> Pair<K> {
     }
 
     /// The copy, or why there can be none.
-    async fn create_copy(&self, original: &K, open: usize) -> Result<Result<K, Vec<String>>> {
+    async fn create_copy(&self, original: &K, open: usize, all: usize) -> Result<Result<K, Vec<String>>> {
         if open >= K::MOST_OPEN {
             let (most, kind) = (K::MOST_OPEN, K::KIND);
             return Ok(Err(vec![format!("a tenant may have {most} unfinished {kind} objects; wait, or delete some")]));
+        }
+        if all >= MOST_OBJECTS {
+            return Ok(Err(vec![too_many(K::KIND)]));
         }
         let copy = match self.rules.as_ref().map(|rules| kinds::copy_of(original, rules)) {
             Some(Ok(copy)) => copy,
@@ -139,10 +143,22 @@ impl<K: Copied> Pair<K> {
         match &self.rules {
             Some(rules) if kinds::is_outdated(&copy, &original) => match kinds::copy_of(&original, rules) {
                 Ok(new) => kinds::update(&mut wanted, new),
-                // It has not started, so nothing is lost.
-                Err(errors) => return self.withdraw(&original, &copy, &owner, Some(&errors)).await,
+                // It stays, so that the admin's alerts tell of a schedule that has stopped.
+                Err(errors) if K::KIND == Kind::Schedule => {
+                    wanted.annotations_mut().insert(labels::REFUSED.to_owned(), api::clip(&errors.join("\n"), 4096));
+                }
+                Err(errors) => {
+                    let copy =
+                        self.copies.patch_with(&copy, Patch::STATUS.if_unchanged(), |it| it.refuse(&errors)).await?;
+                    self.originals.patch_with(&original, Patch::STATUS, |it| it.show_status(&copy, &owner)).await?;
+                    return Ok(());
+                }
             },
-            None if K::KIND == Kind::Schedule => return self.withdraw(&original, &copy, &owner, None).await,
+            None if K::KIND == Kind::Schedule => {
+                let blank = K::blank("");
+                self.originals.patch_with(&original, Patch::STATUS, |it| it.show_status(&blank, &owner)).await?;
+                return delete(&self.copies, &copy).await;
+            }
             _ => {}
         }
         wanted.annotations_mut().insert(labels::COPY_OF.to_owned(), original.uid().unwrap_or_default());
@@ -158,18 +174,6 @@ impl<K: Copied> Pair<K> {
         }
         let original = self.originals.patch_with(&original, Patch::OBJECT.if_unchanged(), |it| *it = shown).await?;
         self.originals.patch_with(&original, Patch::STATUS.if_unchanged(), |it| it.show_status(&copy, &owner)).await?;
-        Ok(())
-    }
-
-    /// Deletes the copy of an object that stays, either refused or as if it were new.
-    async fn withdraw(&self, original: &K, copy: &K, owner: &Owner, errors: Option<&[String]>) -> Result<()> {
-        delete(&self.copies, copy).await?;
-        let original = self.originals.patch(original, |it| _ = it.annotations_mut().remove(labels::COPY)).await?;
-        if let Some(errors) = errors {
-            return self.refuse(&original, errors).await;
-        }
-        let blank = K::blank("");
-        self.originals.patch_with(&original, Patch::STATUS, |it| it.show_status(&blank, owner)).await?;
         Ok(())
     }
 

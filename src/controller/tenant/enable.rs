@@ -37,9 +37,11 @@ pub(super) async fn reconcile(cx: &mut Context, name: &str) -> Result<()> {
     status.namespace_uid = uid.unwrap_or_default();
     api::set_condition(&mut status.conditions, READY, reason == ENABLED, reason, &message);
     status.conditions.iter_mut().for_each(|condition| condition.observed_generation = tenant.metadata.generation);
-    // The copy comes first, since the admission policy holds only in a namespace that has one.
+    // The copy comes first, since a user's `ark` looks for it as soon as the admin's has returned.
     if reason == ENABLED {
         write_copy(cx, &wanted).await?;
+    } else {
+        remove_copy(cx, name).await?;
     }
     let tenants = cx.cluster.api(&cx.namespace);
     let tenant = tenants.patch_with(&tenant, Patch::STATUS.if_unchanged(), |it| it.status = wanted.status).await?;

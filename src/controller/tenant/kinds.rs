@@ -15,6 +15,9 @@ use crate::controller::summary::Summarize;
 use crate::filter::validate_name;
 use crate::tenant::Owner;
 
+/// Several times what the hooks of a large application take.
+const MOST_BYTES: usize = 64 << 10;
+
 /// A kind that tenants create.
 pub(super) trait Copied: Summarize + Serialize {
     /// How many that are [open](Self::is_open) a tenant may have.
@@ -58,6 +61,9 @@ pub(super) fn copy_of<K: Copied>(original: &K, rules: &Rules) -> Result<K, Vec<S
     if validate_name(&name).is_some() {
         errors.push(format!("metadata.name: use at most {} characters", 252 - owner.namespace.len()));
     }
+    if serde_json::to_vec(&copy).map_or(true, |json| json.len() > MOST_BYTES) {
+        errors.push(format!("spec: a tenant's may have at most {} KiB", MOST_BYTES >> 10));
+    }
     if original.is_marked(labels::MANUAL) {
         errors.push(format!("{}: a tenant cannot run ark-run by hand; remove it", labels::MANUAL));
     }
@@ -79,6 +85,7 @@ pub(super) fn is_outdated<K: Copied>(copy: &K, original: &K) -> bool {
 }
 
 pub(super) fn update<K: Copied>(copy: &mut K, mut new: K) {
+    copy.annotations_mut().remove(labels::REFUSED);
     copy.labels_mut().append(new.labels_mut());
     copy.annotations_mut().append(new.annotations_mut());
     copy.take_spec(new);
@@ -198,9 +205,11 @@ impl Copied for Backup {
     fn pass_on(&mut self, copy: &mut Self, rules: Option<&Rules>) {
         copy.spec.cancel |= self.spec.cancel;
         let Some(rules) = rules else { return };
-        // Left in place, it would undo each later request of the admin's.
-        if let Some(token) = self.annotations_mut().remove(labels::VERIFY) {
-            copy.annotations_mut().insert(labels::VERIFY.to_owned(), token);
+        // Passed on a second time, it would undo a later request of the admin's.
+        if let Some(token) =
+            self.annotation(labels::VERIFY).filter(|it| copy.annotation(labels::COPY_OF_VERIFY) != Some(it))
+        {
+            copy.annotations_mut().extend(labels::map([(labels::VERIFY, token), (labels::COPY_OF_VERIFY, token)]));
         }
         let keep = match (self.is_marked(labels::KEEP), copy.is_marked(labels::KEEP)) {
             (true, false) if rules.keep(self).is_some() => {
@@ -213,11 +222,12 @@ impl Copied for Backup {
             _ => return,
         };
         set(copy.labels_mut(), labels::KEEP, keep);
-        set(copy.annotations_mut(), labels::KEPT_BY_TENANT, keep);
+        set(copy.labels_mut(), labels::KEPT_BY_TENANT, keep);
     }
 
     fn show_spec(&mut self, copy: &Self, _: &Owner) {
         self.spec = api::BackupSpec { cancel: self.spec.cancel, ..copy.spec.clone() };
+        self.spec.metadata.labels = confine::users_labels(&copy.spec.metadata.labels);
     }
 
     fn show_status(&mut self, copy: &Self, owner: &Owner) {
@@ -270,8 +280,9 @@ impl Copied for RestoreTest {
 
     fn confine(&self, copy: &mut Self, rules: &Rules) -> Vec<String> {
         copy.spec = self.spec.clone();
-        copy.spec.backup_name = rules.owner.full_name(&self.spec.backup_name);
-        rules.test(&mut copy.spec.options, &mut copy.spec.job)
+        let mut errors = rules.test(&mut copy.spec.options, &mut copy.spec.job);
+        errors.extend(rules.reference("backupName", &mut copy.spec.backup_name));
+        errors
     }
 
     fn pass_on(&mut self, copy: &mut Self, _: Option<&Rules>) {
@@ -303,12 +314,14 @@ impl Copied for Schedule {
         copy.spec = self.spec.clone();
         let mut errors = rules.schedule(&self.name_any(), &mut copy.spec);
         errors.extend(rules.keep(self));
-        // On the copy itself, they would make the tool that applied the original take it for its own, and prune it.
-        if copy.spec.template.metadata.labels.is_empty() {
-            copy.spec.template.metadata.labels = confine::users_labels(self.labels());
+        let inherited = &mut copy.spec.template.metadata.labels;
+        if inherited.is_empty() {
+            *inherited = confine::users_labels(self.labels());
+            // With these, Argo CD would take each Backup for its own, and prune it.
+            inherited.retain(|key, _| !["app.kubernetes.io/instance", "argocd.argoproj.io/instance"].contains(&&**key));
         }
         if self.is_marked(labels::KEEP) {
-            copy.spec.template.metadata.labels.insert(labels::KEEP.to_owned(), "true".to_owned());
+            inherited.extend(labels::map([(labels::KEEP, "true"), (labels::KEPT_BY_TENANT, "true")]));
         }
         errors
     }
@@ -348,9 +361,9 @@ impl Copied for DeleteBackupRequest {
     alike!(requests);
 
     fn confine(&self, copy: &mut Self, rules: &Rules) -> Vec<String> {
-        copy.spec.backup_name = rules.owner.full_name(&self.spec.backup_name);
-        copy.spec.restore_name = rules.owner.full_name(&self.spec.restore_name);
-        Vec::new()
+        copy.spec = self.spec.clone();
+        let backup = rules.reference("backupName", &mut copy.spec.backup_name);
+        backup.into_iter().chain(rules.reference("restoreName", &mut copy.spec.restore_name)).collect()
     }
 }
 

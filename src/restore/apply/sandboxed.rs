@@ -13,8 +13,8 @@ impl Restorer {
     pub(super) fn screen_type(&self, source: &ItemKey, key: &ItemKey) -> Option<ItemResult> {
         let is_tenants = self.run.tenant.is_some();
         let Some(sandbox) = &self.transformer.sandbox else {
-            return (is_tenants && key.resource == NAMESPACES)
-                .then(|| ItemResult::new(Outcome::Skipped, "a tenant's restore leaves it as it is"));
+            let reason = "a tenant's restore leaves it as it is, with its labels";
+            return (is_tenants && key.resource == NAMESPACES).then(|| ItemResult::new(Outcome::Skipped, reason));
         };
         if key.resource == NAMESPACES {
             // The test makes these itself, without the labels by which policies and webhooks select the original.

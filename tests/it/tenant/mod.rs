@@ -99,7 +99,7 @@ impl Team {
         ark.cli(&format!("tenant enable {ns} {flags}")).ok();
         let team = Self::join(&ark.lab, &ns, "ClusterRole", "admin");
         team.user.wait_condition(TENANTS, &ns, &ns, "Ready");
-        // This is refused once the admission policy is in force, and has seen the Tenant's copy.
+        // This is refused once the admission policy is in force.
         let for_another = json!({"target": {"kind": "BackupLog", "name": "b"}, "user": "another"});
         team.await_denial("DownloadRequest", &for_another, "spec.user");
         team.user.create(config_map(&ns, "settings", prefix));

@@ -86,6 +86,20 @@ fn users_specs_and_namespaces_that_reach_too_far_are_told_why() {
     let one_more = refusal(&team.run("Backup", "second", json!({})));
     assert!(one_more.contains("limits.backups"), "{one_more}");
 
+    team.cli("backup delete case-0 --confirm").ok();
+    assert_eq!(lab.find(BACKUPS, ns, "case-0"), None, "a refused object has no copy, and can still be deleted");
+    lab.patch(BACKUPS, &ark.ns, &team.full("b"), json!({"metadata": {"labels": {"ark.heptio.com/keep": "true"}}}));
+    team.cli("backup delete b --confirm").fails().says("an admin has marked");
+
+    // A schedule that an edit has stopped is still the admin's to see, and so to be alerted of.
+    team.create("Schedule", "s", json!({"schedule": "@yearly"}));
+    for (line, wanted) in [("@yearly", "Enabled"), ("@hourly", "FailedValidation"), ("@monthly", "Enabled")] {
+        team.user.patch(SCHEDULES, ns, "s", json!({"spec": {"schedule": line}}));
+        team.user.wait_for(SCHEDULES, ns, "s", |it| phase(it) == wanted);
+        assert_eq!(phase(&ark.get("schedules", &team.full("s"))), wanted);
+    }
+    ark.cli(&format!("schedule pause {}", team.full("s"))).fails().says(&format!("-n {ns}"));
+
     // A tenant can change neither its limits nor a status, and sees nothing of Ark's namespace.
     for path in [lab.path(TENANTS, ns, ns), lab.path(TENANTS, &ark.ns, ns), lab.path(BACKUPS, ns, "b") + "/status"] {
         assert_eq!(team.user.request("PATCH", &path, Some(&json!({}))).0, 403, "{path}");

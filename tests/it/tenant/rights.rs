@@ -61,7 +61,7 @@ fn a_run_reads_and_writes_only_what_the_tenants_role_allows() {
         assert_problem(&wider, &[&format!("/{ns}/{item}")]);
     }
     let results = team.cli("restore logs wider --results").ok().says(&format!("ark:tenant:{ns}"));
-    let tells = |line: &str| line.contains("namespaces") && (line.contains("differs") || line.contains("refused"));
+    let tells = |line: &str| line.contains("namespaces") && line.contains("leaves it as it is");
     assert!(results.stdout.lines().any(tells), "nothing is said of the namespace's label: {results}");
     assert_eq!(team.colour(), "plum", "the modifiers are read from the tenant's namespace");
     for (resource, name) in &removed[..3] {

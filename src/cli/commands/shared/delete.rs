@@ -3,9 +3,9 @@
 use anyhow::{Context as _, Result, ensure};
 use kube::ResourceExt;
 
-use crate::api::{DeleteBackupRequest, DeleteBackupRequestSpec, Duration, RequestPhase};
+use crate::api::{DeleteBackupRequest, DeleteBackupRequestSpec, Duration, RequestPhase, labels};
 use crate::cli::context::Context;
-use crate::cli::objects::{Kind, Objects, Targets, title};
+use crate::cli::objects::{Kind, Objects, Targets, refuse_copy, title};
 use crate::cli::output::{self, clean, count, note, out};
 
 /// How many names a question spells out.
@@ -25,7 +25,11 @@ impl Delete {
     pub(crate) async fn objects<K: Kind>(&self, cx: &Context, consequence: &str) -> Result<()> {
         let objects = Objects::<K>::new(cx).await?;
         let selected = objects.select(&self.targets.select).await?;
-        self.each(&selected, consequence, async |object| objects.delete(&object.name_any()).await).await
+        self.each(&selected, consequence, async |object| {
+            refuse_copy(object)?;
+            objects.delete(&object.name_any()).await
+        })
+        .await
     }
 
     /// Asks, then deletes one by one. A failure does not spare the rest.
@@ -83,6 +87,10 @@ impl DeleteRuns {
         selected: &K,
         spec: DeleteBackupRequestSpec,
     ) -> Result<()> {
+        // It was refused, so it has no copy. Its name may be that of a stored backup, which a request would delete.
+        if cx.is_tenant() && selected.uid().is_some() && !selected.annotations().contains_key(labels::COPY) {
+            return Objects::<K>::new(cx).await?.delete(&selected.name_any()).await;
+        }
         let requests = Objects::new(cx).await?;
         let name = format!("delete-{}", hex::encode(rand::random::<[u8; 8]>()));
         requests.create(&DeleteBackupRequest::new(&name, spec)).await?;

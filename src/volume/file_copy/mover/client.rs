@@ -56,6 +56,7 @@ impl<K: CopyRequest> Movers<K> {
             K::with_spec(&format!("{}-{:08x}", stem.trim_end_matches(['.', '-']), rand::random::<u32>()), spec);
         *request.labels_mut() =
             labels::map([(labels::COMPONENT, "mover"), (labels::RUN_UID, uid), (K::OWNER_LABEL, &labels::value(name))]);
+        self.run.tenant.iter().for_each(|tenant| tenant.owner.mark(&mut request));
         request.owner_references_mut().push(OwnerReference {
             api_version: format!("{}/v1", api::GROUP),
             kind: self.run.kind.clone(),

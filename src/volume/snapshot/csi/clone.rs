@@ -77,8 +77,7 @@ impl ClonePvc {
         })
         .await?;
         let delete_with_pvc = |pv: &mut PersistentVolume| {
-            // Whoever may create PVCs there can make one that passes for the clone, and names another's volume.
-            if live.has_volume(pv) {
+            if is_clones_disk(&live, pv) {
                 pv.spec.get_or_insert_default().persistent_volume_reclaim_policy = Some("Delete".to_owned());
             }
         };
@@ -106,6 +105,14 @@ impl ClonePvc {
     }
 }
 
+/// Whoever may write PVCs there can label one as a clone, so the disk must have been made for it from its snapshot.
+fn is_clones_disk(pvc: &PersistentVolumeClaim, pv: &PersistentVolume) -> bool {
+    let source = pvc.spec.as_ref().and_then(|spec| spec.data_source.as_ref());
+    pvc.has_volume(pv)
+        && source == Some(&data_source(&pvc.name_any()))
+        && pv.creation_timestamp() >= pvc.creation_timestamp()
+}
+
 /// Removes the clones that a run was still reading when it ended.
 pub(crate) async fn remove_clones(cluster: &Cluster, run_uid: &str) -> Result<()> {
     let mut outcomes = Vec::new();
@@ -113,4 +120,24 @@ pub(crate) async fn remove_clones(cluster: &Cluster, run_uid: &str) -> Result<()
         outcomes.push(ClonePvc { cluster: cluster.clone(), pvc }.remove().await);
     }
     together(outcomes)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_a_disk_that_was_made_for_the_clone_loses_its_retain_policy() {
+        let is_disk = |source: Value, made: &str| {
+            let metadata = json!({"namespace": "shop", "name": "c", "creationTimestamp": "2026-01-02T00:00:00Z"});
+            let pvc = from_value(json!({"metadata": metadata, "spec": {"dataSource": source}})).unwrap();
+            let spec = json!({"claimRef": {"namespace": "shop", "name": "c"}});
+            is_clones_disk(&pvc, &from_value(json!({"metadata": {"creationTimestamp": made}, "spec": spec})).unwrap())
+        };
+        assert!(is_disk(json!(data_source("c")), "2026-01-02T00:00:00Z"));
+        assert!(!is_disk(json!(data_source("c")), "2026-01-01T00:00:00Z"));
+        assert!(!is_disk(Value::Null, "2026-01-02T00:00:00Z"));
+    }
 }
