@@ -88,7 +88,9 @@ fn the_gauge_of_pvcs_without_data_follows_the_newest_stored_backup() {
 
 #[test]
 fn two_thousand_backups_take_little_memory_and_no_polling() {
-    let ark = Lab::shared().ark();
+    // Every server lists the Backups of all namespaces as it starts, so these stay out of the shared cluster.
+    let lab = Lab::private_with(false, "");
+    let ark = lab.ark();
     let model = ark.backup("model", small_spec(&ark));
     // Sync would find them missing from the bucket.
     ark.lab.delete(LOCATIONS, &ark.ns, "default");

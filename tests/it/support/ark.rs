@@ -202,6 +202,9 @@ impl Drop for Ark {
                 eprintln!("{}", self.pod_logs());
             }
             self.lab.request("DELETE", &self.lab.path("deployments", &self.ns, ""), None);
+            // Each policy that stays bound is evaluated for every later test's objects.
+            let binding = self.lab.path("validatingadmissionpolicybindings", "", &format!("ark-tenants-{}", self.ns));
+            self.lab.request("DELETE", &binding, None);
         }
     }
 }

@@ -61,7 +61,11 @@ fn a_tenant_schedules_inspects_restores_verifies_and_tests_with_its_own_rights()
         ("schedules", "often"),
     ];
     for (path, expected) in pages {
-        let page = Cmd::new("curl", &format!("-sS --fail-with-body --noproxy * {url}{path}")).ok().says(expected);
+        // A page that waits for a download Job refreshes itself.
+        let page = eventually(&format!("the page /{path}"), || {
+            let page = Cmd::new("curl", &format!("-sS --fail-with-body --noproxy * {url}{path}")).ok();
+            if page.stdout.contains(expected) { Ok(page) } else { Err(page.stdout) }
+        });
         assert!(!page.stdout.contains("of-the-admin") && !page.stdout.contains("forbidden"), "{page}");
     }
 

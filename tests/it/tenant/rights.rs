@@ -80,7 +80,7 @@ fn a_run_reads_and_writes_only_what_the_tenants_role_allows() {
     lab.patch_status("pods", &narrow.ns, "hooked", json!({"phase": "Running"}));
     let backup = narrow.run("Backup", "b", json!({"includedResources": ["configmaps", "pods", "secrets"]}));
     assert_phase(&backup, "PartiallyFailed");
-    assert_problem(&backup, &["/hooked", "403"]);
+    assert_problem(&backup, &["/hooked", "forbidden", "pods/exec"]);
     assert_problem(&backup, &["secrets", "not saved"]);
     let saved = narrow.cli("backup ls b").ok().says("settings");
     assert!(!saved.stdout.contains("password"), "{saved}");
