@@ -2122,8 +2122,8 @@ spec:
                 type: string
               paused:
                 description: >-
-                  While this is true, the mover gets ready and then waits before it reads or
-                  changes the volume.
+                  While this is true, the mover gets ready and then waits. A backup's copies
+                  ahead, and a restore's changes nothing.
                 type: boolean
               pod:
                 description: The pod that mounts the volume.
@@ -2389,8 +2389,8 @@ spec:
                 type: array
               paused:
                 description: >-
-                  While this is true, the mover gets ready and then waits before it reads or
-                  changes the volume.
+                  While this is true, the mover gets ready and then waits. A backup's copies
+                  ahead, and a restore's changes nothing.
                 type: boolean
               pod:
                 description: The pod that mounts the volume.

@@ -27,7 +27,7 @@ api_struct! {
         pub timeout_seconds: u64,
         /// The location of the repository.
         pub backup_storage_location: String,
-        /// While this is true, the mover gets ready and then waits before it reads or changes the volume.
+        /// While this is true, the mover gets ready and then waits. A backup's copies ahead, and a restore's changes nothing.
         pub paused: bool,
         /// It goes first in the line for a mover slot, because an application is frozen for it.
         pub urgent: bool,

@@ -220,7 +220,7 @@ impl FileCopier {
         Ok(Mounted { key: key.clone(), pod: pod.clone(), helper_pod: None, container, spec, started: None })
     }
 
-    /// Starts a mover that gets ready and then waits. Says whether it now has a slot on its node.
+    /// Starts a mover that copies ahead and then waits. Says whether it now has a slot on its node.
     pub async fn take_slot(&self, mounted: &mut Mounted) -> bool {
         if mounted.container.is_some() {
             return false;

@@ -57,7 +57,12 @@ impl CopyRequest for PodVolumeRestore {
 }
 
 pub(super) fn backup_options(spec: &PodVolumeBackupSpec, mount: Mount) -> BackupOptions {
-    BackupOptions { mount, identity: spec.snapshot_path.clone(), tags: spec.tags.clone() }
+    BackupOptions {
+        mount,
+        identity: spec.snapshot_path.clone(),
+        tags: spec.tags.clone(),
+        copies_ahead: spec.copy.paused,
+    }
 }
 
 pub(super) fn restore_options(spec: &PodVolumeRestoreSpec, mount: Mount) -> RestoreOptions {

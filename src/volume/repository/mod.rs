@@ -64,7 +64,7 @@ pub(crate) trait Repository: Send + Sync {
     /// Opens a snapshot, to list its folders and read its files.
     async fn snapshot(&self, id: &str) -> Result<Arc<dyn Snapshot>>;
 
-    /// Takes a snapshot. It gets ready, awaits `go`, and only then reads the volume. What it could not save whole is
+    /// Takes a snapshot. It gets ready, awaits `go`, and saves the volume as it is then. What it could not save whole is
     /// named in `progress`.
     async fn backup(
         &self,

@@ -20,6 +20,8 @@ pub(crate) struct BackupOptions {
     pub mount: Mount,
     pub identity: String,
     pub tags: BTreeMap<String, String>,
+    /// Copy a local volume once before the go-ahead, so that an application stays frozen only for what changes.
+    pub copies_ahead: bool,
 }
 
 #[derive(Clone)]

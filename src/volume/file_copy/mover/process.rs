@@ -116,7 +116,7 @@ impl<'a, K: CopyRequest> Mover<'a, K> {
         Access { cluster: &self.env.ark, namespace: self.namespace, store, path, password_file, stop: &self.stop }
     }
 
-    /// Ends when the mover may touch the volume. The Job's deadline is the limit of this wait.
+    /// Ends when the mover may take its snapshot, or change the volume. The Job's deadline is the limit of this wait.
     async fn until_resumed(&self, mounted: &Mounted) -> Result<()> {
         if !self.request.copy().paused {
             return Ok(());

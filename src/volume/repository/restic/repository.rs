@@ -106,12 +106,11 @@ impl Repository for Restic {
         go: BoxFuture<'_, Result<()>>,
     ) -> Result<NewSnapshot> {
         self.without_prune(async {
-            let (identity, key) = (options.identity.clone(), self.storage.signing_key.clone());
-            let find_parent = move |reader| Ok((backup::find_parent(&reader, &identity, key.as_ref())?, reader));
-            let (parent, reader) = self.with_index(PACK_THREADS, false, find_parent).await?;
+            let (key, reported) = (self.storage.signing_key.clone(), progress.clone());
+            let prepare = move |reader| Ok((backup::prepare(reader, &options, key.as_ref(), &reported)?, options, key));
+            let (base, options, key) = self.with_index(PACK_THREADS, false, prepare).await?;
             go.await?;
-            let key = self.storage.signing_key.clone();
-            on_threads(PACK_THREADS, move || backup::take(reader, &options, parent, key.as_ref(), &progress)).await
+            on_threads(PACK_THREADS, move || backup::take(base, &options, key.as_ref(), &progress)).await
         })
         .await
     }

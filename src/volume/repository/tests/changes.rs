@@ -40,6 +40,7 @@ async fn files_that_move_while_a_large_one_is_read_are_saved() {
         fs::write(at("large"), noise(1 << 20).repeat(40)).unwrap();
         (0..500).for_each(|n| fs::write(at(&format!("orders/{n}")), n.to_string()).unwrap());
         let save = BackupOptions {
+            copies_ahead: false,
             mount: Mount::Local(from.path().to_owned()),
             identity: new_name.to_owned(),
             tags: BTreeMap::new(),

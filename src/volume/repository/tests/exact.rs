@@ -201,3 +201,30 @@ async fn any_range_of_a_file_can_be_read() {
     };
     blocking(read_ranges).await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_made_ahead_stores_the_data_early_and_leaves_no_trace_in_the_snapshot() {
+    let (store, from) = (Arc::new(InMemory::new()), TempDir::new().unwrap());
+    let (repository, file) = (repository(&store).await, |name: &str| from.path().join(name));
+    fs::write(file("still"), noise(3 << 20)).unwrap();
+    ["rewritten", "removed"].iter().for_each(|name| fs::write(file(name), "old").unwrap());
+    settle().await;
+    fs::write(file("hot"), "old").unwrap();
+
+    let stored_bytes = async || packs(&store).await.iter().map(|pack| pack.size).sum::<u64>();
+    let mut ahead = 0;
+    let pre_hook = async {
+        ahead = stored_bytes().await;
+        assert_eq!(stored(&store, "snapshots").await.len(), 0);
+        ["rewritten", "hot", "added"].iter().for_each(|name| fs::write(file(name), "new").unwrap());
+        Ok(fs::remove_file(file("removed"))?)
+    };
+    let (mount, progress) = (Mount::Local(from.path().to_owned()), Arc::<Progress>::default());
+    let options = BackupOptions { mount, identity: "data".to_owned(), tags: BTreeMap::new(), copies_ahead: true };
+    let snapshot = repository.backup(options, progress.clone(), Box::pin(pre_hook)).await.unwrap();
+
+    assert!(ahead > 3 << 20 && stored_bytes().await - ahead < 4096, "{ahead} bytes were stored ahead");
+    assert_eq!(snapshot.uploaded, stored_bytes().await);
+    assert_eq!((progress.bytes().0, progress.report().failed), ((3 << 20) + 9, 0));
+    assert_same_files(from.path(), restored(&repository, &snapshot).await.path());
+}

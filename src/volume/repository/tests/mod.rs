@@ -55,7 +55,8 @@ async fn try_save(repository: &Restic, folder: &LocalPath) -> Result<(NewSnapsho
 
 async fn try_save_from(repository: &Restic, folder: &LocalPath, mount: Mount) -> Result<(NewSnapshot, Vec<String>)> {
     let progress = Arc::<Progress>::default();
-    let save = BackupOptions { mount, identity: folder.display().to_string(), tags: BTreeMap::new() };
+    let save =
+        BackupOptions { mount, identity: folder.display().to_string(), tags: BTreeMap::new(), copies_ahead: false };
     Ok((repository.backup(save, progress.clone(), Box::pin(ready(Ok(())))).await?, progress.report().named))
 }
 

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::{Timestamp, tz::TimeZone};
 use rayon::prelude::*;
-use rustic_core::repofile::SnapshotFile;
+use rustic_core::repofile::{SnapshotFile, SnapshotId};
 
 use self::passes::Stored;
 use super::blobs::packer::put_file;
@@ -36,7 +36,7 @@ use crate::volume::repository::single_file::NewFile;
 const HOST: &str = "ark";
 
 /// The newest snapshot of the same volume, of those that `key` has signed.
-pub(crate) fn find_parent(reader: &Reader, identity: &str, key: Option<&SigningKey>) -> Result<Option<SnapshotFile>> {
+fn find_parent(reader: &Reader, identity: &str, key: Option<&SigningKey>) -> Result<Option<SnapshotFile>> {
     let serves = |old: &SnapshotFile| {
         old.hostname == HOST && old.paths.iter().eq([identity]) && key.is_none_or(|key| tags::is_signed_by(old, key))
     };
@@ -47,23 +47,51 @@ pub(crate) fn find_parent(reader: &Reader, identity: &str, key: Option<&SigningK
     read.try_reduce(|| None, |one, other| Ok(one.into_iter().chain(other).max_by_key(|old| old.time.timestamp())))
 }
 
-pub(crate) fn take(
+/// What a snapshot builds on.
+pub(crate) struct Base {
+    reader: Reader,
+    parent_id: Option<SnapshotId>,
+    /// The parent, or else what was copied ahead, which is in no snapshot file.
+    newest: Option<SnapshotFile>,
+    uploaded: u64,
+}
+
+/// Copies ahead if that is asked for. What has not changed by the time of [`take`] is then not read again.
+pub(crate) fn prepare(
     reader: Reader,
     options: &BackupOptions,
-    parent: Option<SnapshotFile>,
+    key: Option<&SigningKey>,
+    progress: &Progress,
+) -> Result<Base> {
+    let parent = find_parent(&reader, &options.identity, key)?;
+    let parent_id = parent.as_ref().map(|parent| parent.id);
+    let (Mount::Local(folder), true) = (&options.mount, options.copies_ahead) else {
+        return Ok(Base { reader, parent_id, newest: parent, uploaded: 0 });
+    };
+    let mut ahead = begin(&options.identity, &options.tags);
+    let Stored { reader, tree, uploaded } = local::copy(reader, folder, &mut ahead, parent, true, progress)?;
+    ahead.tree = tree;
+    tags::set_bytes(&mut ahead, progress.bytes().0);
+    Ok(Base { reader, parent_id, newest: Some(ahead), uploaded })
+}
+
+pub(crate) fn take(
+    Base { reader, parent_id, newest: parent, uploaded }: Base,
+    options: &BackupOptions,
     key: Option<&SigningKey>,
     progress: &Progress,
 ) -> Result<NewSnapshot> {
     let mut snapshot = begin(&options.identity, &options.tags);
-    snapshot.parent = parent.as_ref().map(|parent| parent.id);
+    snapshot.parent = parent_id;
+    progress.start_again();
     let stored = match &options.mount {
-        Mount::Local(folder) => local::copy(reader, folder, &mut snapshot, parent, progress)?,
+        Mount::Local(folder) => local::copy(reader, folder, &mut snapshot, parent, false, progress)?,
         Mount::Streamed(shell) => streamed::copy(reader, shell, &mut snapshot, parent, progress)?,
         Mount::Device(source) => {
             device::copy(reader, source, options.tags.contains_key(tags::SNAPSHOT_TIME), progress)?
         }
     };
-    finish(snapshot, stored, key, progress)
+    finish(snapshot, Stored { uploaded: uploaded + stored.uploaded, ..stored }, key, progress)
 }
 
 pub(crate) fn take_file(reader: Reader, file: NewFile, progress: &Progress) -> Result<NewSnapshot> {

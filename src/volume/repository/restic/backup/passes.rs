@@ -129,6 +129,21 @@ pub(crate) fn run(
     }
 }
 
+/// Makes one pass that proves nothing. Its tree only serves as the parent of a copy that follows.
+pub(crate) fn run_ahead(
+    source: &mut impl Source,
+    reader: Reader,
+    parent: Parent,
+    progress: &Progress,
+) -> Result<Stored> {
+    let mut saver = Saver::new(&reader, progress, source.flushed());
+    saver.is_ahead = true;
+    let tree = source.read(&saver, &parent)?.tree;
+    let uploaded = saver.finish()?;
+    record_damage(&reader, progress)?;
+    Ok(Stored { reader: reload(reader)?, tree, uploaded })
+}
+
 /// Says whether the last pass is proven to hold every file. Unless it is `thorough` it ends at the first that is lacking.
 fn search_volume(source: &mut impl Source, search: &mut Search, thorough: bool) -> Result<bool> {
     let began = Instant::now();

@@ -25,6 +25,8 @@ pub(crate) fn max_reads(size: u64, bounds: RangeInclusive<u64>) -> u64 {
 pub(crate) struct Saver<'a> {
     pub reader: &'a Reader,
     pub progress: &'a Progress,
+    /// The pass only saves a later one work, so no file is read twice.
+    pub is_ahead: bool,
     packer: Packer<'a>,
     /// When the volume's pages were all made clean.
     flushed: Option<Timestamp>,
@@ -32,7 +34,7 @@ pub(crate) struct Saver<'a> {
 
 impl<'a> Saver<'a> {
     pub fn new(reader: &'a Reader, progress: &'a Progress, flushed: Option<Timestamp>) -> Self {
-        Self { reader, progress, packer: Packer::new(reader), flushed }
+        Self { reader, progress, is_ahead: false, packer: Packer::new(reader), flushed }
     }
 
     /// Whether a file has not changed since before the flush, so that any write to it would move its time stamps.

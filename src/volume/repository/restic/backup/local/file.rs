@@ -60,7 +60,12 @@ fn read(saver: &Saver, file: &File) -> Result<SavedFile> {
     if end(&chunks) == before.size && meta.size > before.size {
         chunks.extend(save_range(saver, file, before.size..meta.size)?);
     }
-    let consistent = end(&chunks) == meta.size && (is_proven || reads_the_same(saver, file, &chunks)?);
+    if saver.is_ahead && !(is_proven && end(&chunks) == meta.size) {
+        // Without a change time it matches no file, so the next pass reads it again, and finds most of its blobs stored.
+        meta.ctime = None;
+    }
+    let consistent =
+        saver.is_ahead || (end(&chunks) == meta.size && (is_proven || reads_the_same(saver, file, &chunks)?));
     meta.size = end(&chunks);
     Ok(SavedFile { meta, content: chunks.into_iter().map(|chunk| chunk.id.into()).collect(), consistent })
 }

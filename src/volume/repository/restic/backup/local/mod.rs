@@ -33,6 +33,7 @@ pub(crate) fn copy(
     folder: &Path,
     snapshot: &mut SnapshotFile,
     parent: Option<SnapshotFile>,
+    is_ahead: bool,
     progress: &Progress,
 ) -> Result<Stored> {
     let root = &Folder::root(folder).with_context(|| format!("cannot open {folder:?}"))?;
@@ -57,7 +58,8 @@ pub(crate) fn copy(
                 measure(root, progress, || ended.try_recv() == Err(TryRecvError::Empty));
             }
         });
-        passes::run(&mut Volume { root, flushed, listed: ListedFolders::default() }, reader, parent, progress)
+        let run = if is_ahead { passes::run_ahead } else { passes::run };
+        run(&mut Volume { root, flushed, listed: ListedFolders::default() }, reader, parent, progress)
     })
 }
 
