@@ -59,7 +59,7 @@ chaos: rust ## Run RUNS seeded fault cases on each kind of store, starting at SE
 	ARK_FAULT_RUNS=$(RUNS) ARK_FAULT_SEED=$(SEED) ARK_TEST_TIMEOUT=24h $(CARGO) test --locked --test it faults:: -- --nocapture
 
 bench: image ## Measure the shipped Jobs beside their floors; ARGS go to tests/bench/bench.py
-	@$(LAB) install tests
+	@$(LAB) install bench
 	@tests/bench/bench.py $(TARGET)/release --out $(TARGET)/bench $(ARGS)
 
 rust:

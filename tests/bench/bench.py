@@ -14,6 +14,9 @@ HERE = Path(__file__).resolve().parent
 PARTS = [
     "small",
     "volumes",
+    "distant",
+    "claims",
+    "frozen",
     "direct",
     "flat",
     "incidents",
@@ -25,6 +28,7 @@ PARTS = [
     "wide",
     "large",
 ]
+DATA_SETS = ["large", "small", "database"]
 WITH_VELERO = {"peer", "kopia"}
 
 
@@ -50,7 +54,11 @@ def main() -> None:
     parser.add_argument("--backup-runs", type=int, default=6, help="runs of the workload's backups and list floor")
     parser.add_argument("--backups-only", action="store_true", help="end the workload after its backups")
     parser.add_argument("--write-runs", type=int, default=3, help="runs of each slow one that creates or copies")
-    parser.add_argument("--files", type=int, default=200_000, help="files in the volume of `incidents`")
+    parser.add_argument("--files", type=int, default=200_000, help="small files in `volumes` and `incidents`")
+    sizes = "GiB of large files in `volumes`; its database has a quarter of that, and `frozen` half"
+    parser.add_argument("--gib", type=int, default=8, help=sizes)
+    parser.add_argument("--data", nargs="+", choices=DATA_SETS, default=DATA_SETS, help="the data sets of `volumes`")
+    parser.add_argument("--claims", type=int, default=200, help="claims in `claims`")
     parser.add_argument("--backups", type=int, default=100, help="backups in the history of `incidents`")
     parser.add_argument("--tenants", type=int, default=200, help="enabled namespaces in `tenants`")
     parser.add_argument("--velero", type=Path, help="a velero binary, to measure as a peer")

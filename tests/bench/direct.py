@@ -2,22 +2,13 @@
 
 import os
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import rig
 from figures import Figure, Sample
 from rig import sh, timed, unique
-from volumes import BUSYBOX, application, check_and_remove, disk
-
-# A file is read twice unless its time stamps are this much older than the backup.
-SETTLE = 2
-
-
-def change_one_percent(root: Path) -> None:
-    for path in sorted(path for path in root.rglob("*") if path.is_file())[::100]:
-        path.write_bytes(os.urandom(path.stat().st_size))
+from volumes import BUSYBOX, application, change_one_percent, check_and_remove, disk, settle
 
 
 def one_run(fill: Callable[[Path], None]) -> tuple[list[Sample], list[Sample]]:
@@ -30,8 +21,7 @@ def one_run(fill: Callable[[Path], None]) -> tuple[list[Sample], list[Sample]]:
     pipe = f"set -o pipefail; kubectl -n {namespace} exec app -- tar -C /data -cf - . | restic backup --stdin"
 
     def both(name: str, by_hand: str) -> tuple[Sample, Sample]:
-        os.sync()
-        time.sleep(SETTLE)
+        settle()
         backup = ["ark", "backup", "create", name, "--include-namespaces", namespace, *store]
         ours = timed(lambda: sh(*backup, env=env), "ark backup create")
         os.sync()

@@ -16,6 +16,10 @@ class Sample:
     own_cpu: float = 0
     server_cpu: float = 0
     idle_cpu: float = 0
+    # The bytes by which the repository grew.
+    uploaded: int = 0
+    # It was stopped before its end, so it needs longer than `seconds`.
+    stopped: bool = False
 
 
 @dataclass

@@ -10,7 +10,7 @@ import rig
 from figures import Figure, Sample
 from peer import SERVER, load
 from rig import run, sh, unique
-from volumes import application, check_and_remove, disk, one_file, small_files
+from volumes import application, check_and_remove, disk, large_files, small_files
 
 VELERO = "/apis/velero.io/v1/namespaces/velero"
 # Where each program takes a Restore, and its process that writes the files.
@@ -50,6 +50,6 @@ def restores(binary: Path, archives: list[Path], runs: int) -> Iterator[Figure]:
     sh(binary, "install", *rig.location_flags("backups"), *flags, "--velero-pod-cpu-limit=0")
     rig.wait_for(f"{VELERO}/backupstoragelocations", "default", lambda found: rig.phase(found) == "Available")
     yield volume("20,000 small files", small_files(20_000, 20_000), runs)
-    yield volume("one 1 GiB file", one_file(1024), runs)
+    yield volume("one 1 GiB file", large_files(1, 1024), runs)
     # This one only shows whether memory follows the size.
-    yield volume("one 4 GiB file", one_file(4096), 1)
+    yield volume("one 4 GiB file", large_files(1, 4096), 1)

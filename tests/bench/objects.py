@@ -212,20 +212,18 @@ def config_map(namespace: str, n: int, size: int) -> None:
     request("POST", COLLECTIONS[0].format(namespace), {"metadata": {"name": f"item-{n}"}, "data": data})
 
 
+def idle_job() -> None:
+    name, jobs = unique("idle"), f"/apis/batch/v1/namespaces/{new_namespace(unique('idle'))}/jobs"
+    pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": rig.IMAGE, "command": ["ark-run", "-V"]}]}
+    request("POST", jobs, {"metadata": {"name": name}, "spec": {"template": {"spec": pod}}})
+    rig.wait_for(jobs, name, lambda job: bool(job["status"].get("succeeded")))
+
+
 def small(runs: int) -> Iterator[Figure]:
     prefix = unique("small")
     namespace = new_namespace(f"{prefix}-app")
     for n in range(20):
         config_map(namespace, n, 2000)
-
-    def idle_job() -> None:
-        name, jobs = unique("idle"), f"/apis/batch/v1/namespaces/{new_namespace(unique('idle'))}/jobs"
-        pod = {
-            "restartPolicy": "Never",
-            "containers": [{"name": "a", "image": rig.IMAGE, "command": ["ark-run", "-V"]}],
-        }
-        request("POST", jobs, {"metadata": {"name": name}, "spec": {"template": {"spec": pod}}})
-        rig.wait_for(jobs, name, lambda job: bool(job["status"].get("succeeded")))
 
     idle, backups = zip(*[(timed(idle_job), back_up(prefix, 20)[0]) for _ in range(runs)], strict=True)
     yield Figure("Back up one small application", list(backups), "idle Job", list(idle), 2)

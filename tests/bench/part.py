@@ -11,7 +11,10 @@ from pathlib import Path
 if "LAB_INSIDE" not in os.environ:
     sys.exit("run `make bench`, which keeps this away from your own cluster")
 
+import claims
 import direct
+import distant
+import frozen
 import incidents
 import kopia
 import objects
@@ -27,15 +30,21 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
         case "small":
             yield from objects.small(max(options.runs, 5))
         case "volumes":
-            yield from volumes.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
-            yield from volumes.volume("one 4 GiB file", volumes.one_file(4096), options.write_runs)
+            for name in options.data:
+                yield from volumes.data_set(name, options.gib, options.files, options.write_runs)
+        case "distant":
+            yield from distant.volumes(options.write_runs)
+        case "claims":
+            yield from claims.small(options.claims)
+        case "frozen":
+            yield from frozen.file_copy(512 * options.gib, options.write_runs)
         case "direct":
             yield from direct.volume("1,024 files of 1 MiB", volumes.large_files(1024), options.write_runs)
             yield from direct.volume("4,096 files of 1 MiB", volumes.large_files(4096), options.write_runs)
             yield from direct.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
         case "flat":
-            fill = volumes.small_files(200_000, 200_000)
-            yield from volumes.volume("200,000 files in one folder", fill, options.write_runs)
+            fill, change = volumes.small_files(200_000, 200_000), volumes.change_one_percent
+            yield from volumes.volume("200,000 files in one folder", fill, change, options.write_runs)
         case "incidents":
             yield from incidents.first_byte(options.files, options.runs)
             yield from incidents.history(options.backups, max(options.objects), options.runs)

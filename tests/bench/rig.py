@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import ssl
 import subprocess
 import threading
@@ -14,7 +15,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from figures import Sample
 
@@ -45,8 +46,9 @@ def check(holds: bool, what: object) -> None:
         raise SystemExit(f"wrong result: {what}")
 
 
-def sh(*words: object, env: dict[str, str] | None = None) -> str:
-    done = subprocess.run([str(w) for w in words], capture_output=True, text=True, env={**os.environ, **(env or {})})
+def sh(*words: object, env: dict[str, str] | None = None, timeout: float | None = None) -> str:
+    env = {**os.environ, **(env or {})}
+    done = subprocess.run([str(w) for w in words], capture_output=True, text=True, env=env, timeout=timeout)
     check(done.returncode == 0, f"{words}\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     return done.stdout
 
@@ -178,6 +180,25 @@ def s3(*words: str) -> list[str]:
     return ["curl", "-fsS", *signed, *words]
 
 
+def stored_bytes(folder: str) -> int:
+    """The size of all that lies below BUCKET/PREFIX."""
+    bucket, prefix = folder.split("/", 1)
+    total, after = 0, ""
+    while True:
+        # Before version 8.3, curl signs a query as it is given, so this one is sorted and escaped.
+        query = f"list-type=2&prefix={quote(prefix + '/', safe='')}&start-after={quote(after, safe='')}"
+        page = sh(*s3(f"{S3}/{bucket}?{query}"))
+        total += sum(map(int, re.findall(r"<Size>(\d+)<", page)))
+        if "<IsTruncated>true<" not in page:
+            return total
+        after = re.findall(r"<Key>(.*?)<", page)[-1]
+
+
+def free(folder: str) -> None:
+    """Takes BUCKET/PREFIX off MinIO's disk. Deleted objects would stay in its trash for minutes."""
+    shutil.rmtree(LAB_DIR / "s3" / folder)
+
+
 def store_url(endpoint: str = S3) -> str:
     return f"s3://backups?region=us-east-1&s3ForcePathStyle=true&s3Url={endpoint}"
 
@@ -193,19 +214,23 @@ def location_flags(bucket: str) -> list[str]:
     return ["--provider", "aws", "--bucket", bucket, "--backup-location-config", pairs, "--secret-file", str(keys)]
 
 
+def add_location(name: str, endpoint: str = S3, **more: object) -> None:
+    """A location in a new bucket of the same name."""
+    sh(*s3("-X", "PUT", f"{S3}/{name}"))
+    spec = {"provider": "aws", "objectStorage": {"bucket": name}, "config": {**S3_CONFIG, "s3Url": endpoint}, **more}
+    location = {"apiVersion": "ark.heptio.com/v1", "kind": "BackupStorageLocation", "metadata": {"name": name}}
+    request("POST", f"{ARK}/backupstoragelocations", {**location, "spec": spec})
+    wait_for(f"{ARK}/backupstoragelocations", name, lambda found: phase(found) == "Available")
+
+
 def install(binaries: Path) -> None:
     """Installs Ark from the image, with the locations `default` and `sealed`, which is encrypted."""
     sh(LAB / "lab", "image", binaries)
-    for bucket in ("backups", "sealed"):
-        sh(*s3("-X", "PUT", f"{S3}/{bucket}"))
+    sh(*s3("-X", "PUT", f"{S3}/backups"))
     sh("ark", "install", "--wait", "--image", IMAGE, "--no-encryption", *location_flags("backups"))
     sh("age-keygen", "-o", LAB_DIR / "identity")
-    encryption = {"recipients": [sh("age-keygen", "-y", LAB_DIR / "identity").strip()]}
-    spec = {"provider": "aws", "objectStorage": {"bucket": "sealed"}, "config": S3_CONFIG, "encryption": encryption}
-    sealed = {"apiVersion": "ark.heptio.com/v1", "kind": "BackupStorageLocation", "metadata": {"name": "sealed"}}
-    request("POST", f"{ARK}/backupstoragelocations", {**sealed, "spec": spec})
-    for name in ("default", "sealed"):
-        wait_for(f"{ARK}/backupstoragelocations", name, lambda found: phase(found) == "Available")
+    add_location("sealed", encryption={"recipients": [sh("age-keygen", "-y", LAB_DIR / "identity").strip()]})
+    wait_for(f"{ARK}/backupstoragelocations", "default", lambda found: phase(found) == "Available")
 
 
 def check_archive(backup: Json, count: int) -> None:
@@ -221,14 +246,17 @@ def check_archive(backup: Json, count: int) -> None:
 
 
 class Relay:
-    """A TCP relay on loopback that delays each direction by half of `delay` and counts the bytes of replies."""
+    """A TCP relay that delays each direction by half of `delay` and counts the bytes of replies.
+
+    It listens on its target's host, which is the lab's node, so pods reach it too.
+    """
 
     def __init__(self, target: str, delay: float = 0.0) -> None:
         self.host, port = target.rsplit(":", 1)
         self.target_port, self.delay, self.reply_bytes = int(port), delay, 0
         loop = asyncio.new_event_loop()
-        server = loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=512))
-        self.address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        server = loop.run_until_complete(asyncio.start_server(self._serve, self.host, 0, backlog=512))
+        self.address = f"{self.host}:{server.sockets[0].getsockname()[1]}"
         threading.Thread(target=loop.run_forever, daemon=True).start()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -238,7 +266,9 @@ class Relay:
 
     async def _pump(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter, is_reply: bool) -> None:
         later = asyncio.get_running_loop().call_later
-        while data := await source.read(1 << 16):
-            self.reply_bytes += len(data) * is_reply
-            later(self.delay / 2, sink.write, data)
-        later(self.delay / 2, sink.close)
+        try:
+            while data := await source.read(1 << 18):
+                self.reply_bytes += len(data) * is_reply
+                later(self.delay / 2, sink.write, data)
+        finally:
+            later(self.delay / 2, sink.close)

@@ -1,18 +1,31 @@
-"""File backup through Ark's Jobs, beside the restic program on the same files and the same store."""
+"""File backup through Ark's Jobs, beside the restic and kopia programs on the same files and the same store."""
 
 import os
+import random
 import shutil
+import subprocess
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
+from urllib.parse import urlsplit
 
 import rig
-from figures import Figure, Sample
-from objects import new_namespace
+from figures import Figure, Sample, met, seconds
+from objects import idle_job, new_namespace
 from rig import check, request, run, sh, timed, unique
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "storageClassName": "bench"}
 BUSYBOX = "localhost/busybox:lab"
+MIB = 1 << 20
+PAGE = 8192
+ROW = b"id=................ account=............ amount=............ status=shipped currency=EUR".ljust(128, b"\0")
+DIGITS = bytes(ord("0") + n % 10 for n in range(256))
+
+Write = Callable[[Path], None]
 
 
 def disk() -> Path:
@@ -26,7 +39,7 @@ def disk() -> Path:
     return path
 
 
-def small_files(count: int, in_each_folder: int) -> Callable[[Path], None]:
+def small_files(count: int, in_each_folder: int) -> Write:
     def fill(root: Path) -> None:
         for n in range(count):
             folder = root / str(n // in_each_folder)
@@ -36,20 +49,46 @@ def small_files(count: int, in_each_folder: int) -> Callable[[Path], None]:
     return fill
 
 
-def one_file(mib: int) -> Callable[[Path], None]:
-    def fill(root: Path) -> None:
-        with open(root / "large", "wb") as file:
-            file.writelines(os.urandom(1 << 20) for _ in range(mib))
-
-    return fill
-
-
-def large_files(count: int) -> Callable[[Path], None]:
+def large_files(count: int, mib: int = 1, content: Callable[[int], bytes] = os.urandom) -> Write:
     def fill(root: Path) -> None:
         for n in range(count):
-            (root / str(n)).write_bytes(os.urandom(1 << 20))
+            with open(root / str(n), "wb") as file:
+                file.writelines(content(MIB) for _ in range(mib))
 
     return fill
+
+
+def pages(size: int) -> bytes:
+    """A table's rows, which zstd shrinks to about a third. They are filled a column at a time, which is quick."""
+    count = size // len(ROW)
+    rows = bytearray(ROW * count)
+    for n, column in enumerate(at for at, byte in enumerate(ROW) if byte == ord(".")):
+        rows[column :: len(ROW)] = os.urandom(count).translate(None if n < 16 else DIGITS)
+    return bytes(rows)
+
+
+def change_one_percent(root: Path) -> None:
+    for path in sorted(f"{folder}/{name}" for folder, _, names in os.walk(root) for name in names)[::100]:
+        Path(path).write_bytes(os.urandom(os.path.getsize(path)))
+
+
+def change_blocks(size: int, content: Callable[[int], bytes]) -> Write:
+    """Rewrites 1% of the blocks of that size. They are scattered, and the same ones for each program."""
+
+    def change(root: Path) -> None:
+        blocks = [(path, at) for path in sorted(root.iterdir()) for at in range(0, path.stat().st_size, size)]
+        for path, at in random.Random(0).sample(blocks, len(blocks) // 100):
+            with open(path, "r+b") as file:
+                file.seek(at)
+                file.write(content(size))
+
+    return change
+
+
+def settle() -> None:
+    """Ark reads a file twice unless its time stamps are this much older than the backup, as real ones are."""
+    os.sync()
+    time.sleep(2)
 
 
 def check_and_remove(copy: Path, original: Path) -> None:
@@ -57,69 +96,232 @@ def check_and_remove(copy: Path, original: Path) -> None:
     shutil.rmtree(copy)
 
 
-def application(fill: Callable[[Path], None]) -> tuple[str, Path]:
+def new_claim(namespace: str, name: str) -> None:
+    claim = {"metadata": {"name": name}, "spec": {**CLAIM, "resources": {"requests": {"storage": "1Gi"}}}}
+    request("POST", f"/api/v1/namespaces/{namespace}/persistentvolumeclaims", claim)
+
+
+def start_pod(namespace: str, name: str, claims: list[str]) -> None:
+    """It mounts each claim at /NAME."""
+    mounts = [{"name": claim, "mountPath": f"/{claim}"} for claim in claims]
+    volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
+    pod = {"containers": [{"name": "app", "image": BUSYBOX, "volumeMounts": mounts}], "volumes": volumes}
+    rig.wait_for(f"/api/v1/namespaces/{namespace}/serviceaccounts", "default", bool)
+    request("POST", f"/api/v1/namespaces/{namespace}/pods", {"metadata": {"name": name}, "spec": pod})
+    rig.wait_for(f"/api/v1/namespaces/{namespace}/pods", name, lambda found: rig.phase(found) == "Running")
+
+
+def application(fill: Write) -> tuple[str, Path]:
     """A namespace whose pod `app` has a filled claim at /data, and that claim's folder."""
     namespace, source = new_namespace(unique("files")), disk()
-    claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
-    size = {"resources": {"requests": {"storage": "1Gi"}}}
-    request("POST", claims, {"metadata": {"name": "data"}, "spec": {**CLAIM, **size}})
-    mount = {"name": "data", "mountPath": "/data"}
-    app = {"name": "app", "image": BUSYBOX, "volumeMounts": [mount]}
-    pod = {"containers": [app], "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
-    rig.wait_for(f"/api/v1/namespaces/{namespace}/serviceaccounts", "default", bool)
-    request("POST", f"/api/v1/namespaces/{namespace}/pods", {"metadata": {"name": "app"}, "spec": pod})
-    rig.wait_for(f"/api/v1/namespaces/{namespace}/pods", "app", lambda found: rig.phase(found) == "Running")
+    new_claim(namespace, "data")
+    start_pod(namespace, "app", ["data"])
     fill(source)
     os.sync()
     return namespace, source
 
 
-def with_ark(fill: Callable[[Path], None]) -> tuple[Path, list[Sample]]:
-    namespace, source = application(fill)
-    spec = {"includedNamespaces": [namespace], "defaultVolumesToFsBackup": True}
-    first, _ = run("Backup", spec, "ark-run volume-backup")
-    second, backup = run("Backup", spec, "ark-run volume-backup")
-    target = disk()
+def back_up(namespace: str, location: str = "default") -> tuple[Sample, str]:
+    spec = {"includedNamespaces": [namespace], "defaultVolumesToFsBackup": True, "storageLocation": location}
+    sample, backup = run("Backup", spec, "ark-run volume-backup")
+    return sample, backup["metadata"]["name"]
+
+
+def restore(backup: str, namespace: str, into: str) -> Sample:
     os.sync()
-    copy = {"backupName": backup["metadata"]["name"], "namespaceMapping": {namespace: unique("files")}}
-    restore, _ = run("Restore", copy, "ark-run volume-restore")
+    return run("Restore", {"backupName": backup, "namespaceMapping": {namespace: into}}, "ark-run volume-restore")[0]
+
+
+def restore_and_check(backup: str, namespace: str, source: Path) -> Sample:
+    target, copy = disk(), unique("files")
+    sample = restore(backup, namespace, copy)
+    # Else the kubelet would go on trying to mount a folder that is gone.
+    rig.wait_for(f"/api/v1/namespaces/{copy}/pods", "app", lambda found: rig.phase(found) == "Running")
     check_and_remove(target, source)
-    return source, [first, second, restore]
+    return sample
 
 
-def with_restic(source: Path) -> list[Sample]:
-    target = Path("/mnt") / unique("restic")
-    env = {"RESTIC_REPOSITORY": f"s3:{rig.S3}/sealed/{target.name}", "RESTIC_PASSWORD": "bench"}
-    env["RESTIC_CACHE_DIR"] = str(rig.LAB_DIR / "restic-cache")
+def three_backups(work: Callable[[], Sample], repository: str, change: Callable[[], None]) -> list[Sample]:
+    """The first, one with nothing changed, and one after `change`."""
+    samples, stored = [], 0
+    for n in range(3):
+        if n == 2:
+            change()
+        if n == 1:
+            os.sync()
+        else:
+            settle()
+        sample, before = work(), stored
+        stored = rig.stored_bytes(repository)
+        samples.append(replace(sample, uploaded=stored - before))
+    return samples
 
-    def restic(*commands: list[object]) -> Sample:
-        def work() -> None:
-            for words in commands:
-                sh("restic", *words, env=env)
-            # Ark's restore ends by flushing the volume, so restic's does too.
-            if commands[0][0] == "restore":
-                os.sync()
 
-        return timed(work, "restic ")
+def with_ark(namespace: str, source: Path, change: Write) -> list[Sample]:
+    repository, backups = f"backups/plugins/ark/restic/{namespace}", []
 
+    def work() -> Sample:
+        sample, name = back_up(namespace)
+        backups.append(name)
+        return sample
+
+    samples = three_backups(work, repository, partial(change, source))
+    samples.append(restore_and_check(backups[-1], namespace, source))
+    # Only the packs, since the server's sync would notice missing snapshots.
+    rig.free(f"{repository}/data")
+    return samples
+
+
+# The words that create a repository, back up and restore, and their environment.
+Commands = tuple[list[object], list[object], list[object], dict[str, str]]
+
+
+def restic(name: str, state: Path, source: Path, target: Path) -> Commands:
+    env = {"RESTIC_REPOSITORY": f"s3:{rig.S3}/sealed/{name}", "RESTIC_PASSWORD": "bench"}
+    env["RESTIC_CACHE_DIR"] = str(state)
+    return ["init"], ["backup", source], ["restore", f"latest:{source}", "--target", target], env
+
+
+def kopia(name: str, state: Path, source: Path, target: Path) -> Commands:
+    """With the settings of Velero 1.18's mover, which is built on it.
+
+    Kopia's defaults have its hash, cipher and splitter, no compression of files, and one reader for each core. Velero
+    also restores one file for each core, limits the caches, and leaves maintenance to a Job.
+    """
+    env = {"KOPIA_PASSWORD": "bench", "KOPIA_CHECK_FOR_UPDATES": "false", "KOPIA_CONFIG_PATH": str(state / "config")}
+    env |= {"KOPIA_CACHE_DIRECTORY": str(state / "cache"), "KOPIA_LOG_DIR": str(state / "logs")}
+    quiet = ["--no-auto-maintenance", "--no-progress", "--disable-file-logging", "--disable-content-log"]
+    quiet += ["--disable-repository-log"]
+    store = ["--endpoint", urlsplit(rig.S3).netloc, "--disable-tls", "--region=us-east-1", "--bucket=sealed"]
+    caches = ["--content-cache-size-mb=3200", "--content-cache-size-limit-mb=4000"]
+    caches += ["--metadata-cache-size-mb=800", "--metadata-cache-size-limit-mb=1000"]
+    return (
+        ["repository", "create", "s3", *store, f"--prefix={name}/", *caches, *quiet],
+        ["snapshot", "create", source, *quiet],
+        ["snapshot", "restore", source, target, f"--parallel={len(os.sched_getaffinity(0))}", *quiet],
+        env,
+    )
+
+
+PEERS = {"restic": restic, "kopia": kopia}
+
+
+def with_peer(program: str, source: Path, change: Write, patience: float) -> list[Sample]:
+    """A restore that outlasts `patience` is stopped, and then only the first file or folder is restored and checked."""
+    name = unique(program)
+    state, target = rig.LAB_DIR / f"{name}-state", source.with_name(name)
+    state.mkdir()
+    create, save, load, env = PEERS[program](name, state, source, target)
+    steps, stopped = iter([[create, save], [save], [save]]), False
+
+    def next_backup() -> None:
+        for words in next(steps):
+            sh(program, *words, env=env)
+
+    def restore_and_flush() -> None:
+        nonlocal stopped
+        try:
+            sh(program, *load, env=env, timeout=patience)
+            # Ark's restore ends by flushing the volume, so the others' do too.
+            os.sync()
+        except subprocess.TimeoutExpired:
+            stopped = True
+
+    samples = three_backups(partial(timed, next_backup, f"{program} "), f"sealed/{name}", partial(change, source))
     os.sync()
-    samples = [restic(["init"], ["backup", source]), restic(["backup", source])]
-    os.sync()
-    samples.append(restic(["restore", f"latest:{source}", "--target", target]))
+    restoring = timed(restore_and_flush, f"{program} ")
+    if stopped:
+        shutil.rmtree(target, ignore_errors=True)
+        target.mkdir()
+        _, _, load, _ = PEERS[program](name, state, source / "0", target / "0")
+        sh(program, *load, env=env)
+    part = "0" if stopped else ""
+    check(sh("diff", "-rq", source / part, target / part) == "", target)
+    shutil.rmtree(target)
+    shutil.rmtree(state)
+    rig.free(f"sealed/{name}")
+    return [*samples, replace(restoring, stopped=stopped)]
+
+
+def with_curl(source: Path) -> list[Sample]:
+    """A bare upload and download of a folder's files, eight at a time."""
+    target = source.with_name(unique("curl"))
+    target.mkdir()
+
+    def transfer(flag: str, folder: Path) -> None:
+        url = f"{rig.S3}/sealed/{target.name}"
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda name: sh(*rig.s3(flag, f"{folder}/{name}", f"{url}/{name}")), os.listdir(source)))
+        if folder == target:
+            os.sync()
+
+    samples = []
+    for flag, folder in (("--upload-file", source), ("--output", target)):
+        os.sync()
+        samples.append(timed(partial(transfer, flag, folder)))
+    rig.free(f"sealed/{target.name}")
     check_and_remove(target, source)
     return samples
 
 
-def volume(what: str, fill: Callable[[Path], None], runs: int) -> Iterator[Figure]:
-    ours, theirs = [], []
+@cache
+def pod_start() -> float:
+    return seconds([timed(idle_job) for _ in range(3)])
+
+
+def uploaded(samples: list[Sample]) -> float:
+    return median(sample.uploaded for sample in samples)
+
+
+def beside_peers(work: str, ours: list[Sample], peers: dict[str, list[Sample]], target: float | None) -> Figure:
+    """Without a `target` it is a repeat, which may take a pod start longer than the better peer and upload no more."""
+    best = min(peers, key=lambda name: seconds(peers[name]))
+    notes = [f"the mover itself: {median(sample.alive for sample in ours):.1f} s"]
+    for name, samples in peers.items():
+        how = "stopped after " if any(sample.stopped for sample in samples) else ""
+        notes.append(f"{name}: {how}{seconds(samples):.1f} s, {max(sample.mib or 0 for sample in samples):.0f} MiB")
+    if target:
+        return Figure(work, ours, best, peers[best], target, "; ".join(notes))
+    sizes = ", ".join(f"{name} {uploaded(samples) / 1e3:,.1f} kB" for name, samples in {"Ark": ours, **peers}.items())
+    notes.append(f"uploaded: {sizes}; no more than {best} {met(uploaded(ours) <= uploaded(peers[best]))}")
+    floor = [replace(sample, seconds=sample.seconds + pod_start()) for sample in peers[best]]
+    return Figure(work, ours, f"{best} and {pod_start():.1f} s for an idle Job", floor, 1, "; ".join(notes))
+
+
+def volume(what: str, fill: Write, change: Write, runs: int, bare: bool = False) -> Iterator[Figure]:
+    pod_start()
+    ours, bares = [], []
+    theirs: dict[str, list[list[Sample]]] = {program: [] for program in PEERS}
     for _ in range(runs):
-        source, samples = with_ark(fill)
-        ours.append(samples)
-        theirs.append(with_restic(source))
+        namespace, source = application(fill)
+        ours.append(with_ark(namespace, source, change))
+        theirs["restic"].append(with_peer("restic", source, change, rig.PATIENCE))
+        # Kopia sends a request for each small file, which takes many minutes. Past this it is not the better peer.
+        patience = max(10, 1.5 * theirs["restic"][-1][-1].seconds)
+        theirs["kopia"].append(with_peer("kopia", source, change, patience))
+        if bare:
+            bares.append(with_curl(source))
         shutil.rmtree(source)
-    for n, work in enumerate(["Back up {}", "Back up {} again, unchanged", "Restore {}"]):
-        restic = [samples[n] for samples in theirs]
-        mine = [samples[n] for samples in ours]
-        note = f"the mover itself: {median(sample.alive for sample in mine):.1f} s; "
-        note += f"restic: {max(sample.mib or 0 for sample in restic):.0f} MiB"
-        yield Figure(work.format(what), mine, "restic", restic, 1, note)
+
+    def nth(n: int, rounds: list[list[Sample]]) -> list[Sample]:
+        return [samples[n] for samples in rounds]
+
+    works = {"Back up {}": 0.6, "Back up {} again, unchanged": None, "Back up {}, 1% changed": None, "Restore {}": 0.7}
+    for n, (work, target) in enumerate(works.items()):
+        peers = {program: nth(n, rounds) for program, rounds in theirs.items()}
+        yield beside_peers(work.format(what), nth(n, ours), peers, target)
+    if bare:
+        yield Figure(f"Back up {what}, beside curl", nth(0, ours), "bare upload", nth(0, bares), 1.3)
+        yield Figure(f"Restore {what}, beside curl", nth(3, ours), "bare download", nth(1, bares), 1.3)
+
+
+def data_set(name: str, gib: int, files: int, runs: int) -> Iterator[Figure]:
+    match name:
+        case "large":
+            fill, change = large_files(2 * gib, 512), change_blocks(MIB, os.urandom)
+            yield from volume(f"{gib} GiB in large files", fill, change, runs, bare=True)
+        case "small":
+            yield from volume(f"{files:,} small files", small_files(files, 1000), change_one_percent, runs)
+        case "database":
+            fill, change = large_files(4, 64 * gib, pages), change_blocks(PAGE, pages)
+            yield from volume(f"a database of {gib / 4:g} GiB", fill, change, runs)

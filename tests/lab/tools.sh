@@ -49,6 +49,10 @@ install() {
             install_azurite
             install_fake_gcs_server
             ;;
+        bench)
+            install tests
+            install_kopia
+            ;;
         browser) command -v chromedriver >/dev/null || debian_install chromium chromium-driver ;;
         kind)
             conda_install kind kubernetes-kind=0.30 -- kind # Its default node is Kubernetes 1.34.
@@ -174,6 +178,16 @@ install_fake_gcs_server() {
     echo "lab: installing fake-gcs-server" >&2
     CGO_ENABLED=0 GOBIN=$LAB_TOOLS/bin go install -trimpath -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' \
         github.com/fsouza/fake-gcs-server@v1.56.1
+}
+
+# The benchmark times it, so it is optimised. Built in its own module, it needs no list of Kopia's versions.
+install_kopia() {
+    local module=github.com/kopia/kopia@v0.22.3
+    [ ! -x "$LAB_TOOLS/bin/kopia" ] || return 0
+    ensure go go-nocgo=1.26
+    echo "lab: building kopia" >&2
+    go mod download "$module"
+    CGO_ENABLED=0 GOBIN=$LAB_TOOLS/bin go install -C "$(go env GOMODCACHE)/$module" -trimpath -tags nohtmlui -ldflags '-s -w'
 }
 
 # KubeVirt's operator makes its CRDs from the schemas in this file.

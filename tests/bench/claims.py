@@ -1,0 +1,45 @@
+"""Many small claims, where what counts is the cost of each copy and not of its bytes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import rig
+from figures import Figure
+from objects import new_namespace
+from rig import unique
+from volumes import back_up, check_and_remove, disk, new_claim, restore, settle, small_files, start_pod
+
+PODS = 5
+FILES = 20
+
+
+def folder_of(namespace: str, claim: str) -> Path:
+    """Among several empty volumes, a claim may bind to any."""
+    claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
+    bound = rig.wait_for(claims, claim, lambda found: rig.phase(found) == "Bound")
+    return Path("/mnt", bound["spec"]["volumeName"])
+
+
+def small(count: int) -> Iterator[Figure]:
+    """One run, because the mounts that it leaves would slow the kubelet for the next."""
+    namespace, copy = new_namespace(unique("claims")), unique("claims")
+    claims, pods = [f"data-{n}" for n in range(count)], min(PODS, count)
+    for _ in claims:
+        small_files(FILES, FILES)(disk())
+    for claim in claims:
+        new_claim(namespace, claim)
+    sources = {claim: folder_of(namespace, claim) for claim in claims}
+    for n in range(pods):
+        start_pod(namespace, f"app-{n}", claims[n::pods])
+    settle()
+    saving, backup = back_up(namespace)
+    note = f"{pods} pods, and {FILES} files of 1 kB in each claim; the lab has one node, and the target is for two"
+    # Printed before the restore, which takes longer. If that finds a difference, the part fails.
+    yield Figure(f"Back up {count:,} small claims on one node", [saving], note=note, mib=64, within_seconds=120)
+
+    for _ in claims:
+        disk()
+    restoring = restore(backup, namespace, copy)
+    for claim, source in sources.items():
+        check_and_remove(folder_of(copy, claim), source)
+    yield Figure(f"Restore {count:,} small claims on one node", [restoring], mib=64)
