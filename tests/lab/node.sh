@@ -96,6 +96,10 @@ sandbox_image = "localhost/pause:lab"
 restrict_oom_score_adj = true
 disable_apparmor = true
 cni = { bin_dir = "/usr/lib/cni", conf_dir = "$PWD/cni" }
+# The tests start thousands of containers, for which crun takes a fraction of runc's CPU time.
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = { BinaryName = "crun" }
 END
     cat >kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1

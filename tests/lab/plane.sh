@@ -103,6 +103,8 @@ END
             MINIO_SCANNER_SPEED=slowest spawn minio server s3 --address "$store"
         STORE_HEALTH=http://$store/minio/health/cluster
     fi
+    # A test proxies to it without a certificate, and it would close such a connection after each request.
+    extra+=(--feature-gates UnauthenticatedHTTP2DOSMitigation=false)
     keep_api_server --etcd-servers "$etcd" --advertise-address "$NODE_IP" --secure-port "$api_port" \
         --tls-cert-file admin.crt --tls-private-key-file admin.key --client-ca-file ca.crt \
         --kubelet-client-certificate admin.crt --kubelet-client-key admin.key \

@@ -18,7 +18,7 @@ install() {
             ;;
         node)
             conda_install node kubernetes-node=1.34 -- kubelet kube-proxy
-            debian_install containerd runc containernetworking-plugins busybox-static iptables iproute2 procps \
+            debian_install containerd crun containernetworking-plugins busybox-static iptables iproute2 procps \
                 buildah ca-certificates tzdata sqlite3
             make_base_images
             ;;
