@@ -144,7 +144,8 @@ fn api_page() -> String {
         crds.iter().map(|crd| format!("[{}](#{})", crd.spec.names.kind, crd.spec.names.kind.to_lowercase())).collect();
     let mut page = format!(
         "# API reference\n\n{NOTICE}\n\n\
-        Every kind is namespaced and has the `apiVersion` `{}/v1`. The server acts on those in its own namespace. \
+        Every kind is namespaced and has the `apiVersion` `{}/v1`. The server acts on those in its own namespace \
+        and in those of its [tenants](../tenants.md). \
         `kubectl explain` shows the same text.\n\nKinds: {}.\n",
         crate::api::GROUP,
         links.join(", ")
