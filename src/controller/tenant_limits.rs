@@ -6,11 +6,14 @@ use kube::ResourceExt;
 use super::cache::Cache;
 use super::key::Kind;
 use super::summary::{RunSummary, Summary};
-use crate::api::{Backup, Phase, RestoreTest};
+use crate::api::{Backup, Duration, Phase, RestoreTest};
 use crate::tenant::Owner;
 
 /// How many objects of one kind a tenant may have, since the controller holds a summary of each.
 pub(super) const MOST_OBJECTS: usize = 2000;
+
+/// The copies of a tenant's Schedules exist only while it is enabled.
+const SCHEDULES_BACK_WITHIN: Duration = Duration::from_secs(3600);
 
 pub(super) fn too_many(kind: Kind) -> String {
     format!("a tenant may have {MOST_OBJECTS} {kind} objects; delete some")
@@ -42,7 +45,8 @@ pub(super) fn deadline(cache: &Cache, run: &RunSummary) -> Option<Timestamp> {
     // What an earlier namespace of that name left may be all that a new cluster has to recover from.
     let tenant = cache.tenant(&owner.namespace).filter(|tenant| tenant.namespace_uid == owner.uid)?;
     let has_schedule = matches!(cache.summary(&Kind::Schedule.named(&run.schedule)), Some(Summary::Schedule(_)));
-    Some(tenant.limits.longest_ttl().filter(|_| run.ad_hoc || !has_schedule)?.after(run.started?))
+    let end = tenant.limits.longest_ttl().filter(|_| run.ad_hoc || !has_schedule)?.after(run.started?);
+    Some(end.max(SCHEDULES_BACK_WITHIN.after(tenant.ready_since?)))
 }
 
 /// Refuses a backup past the number that its tenant may keep, and cuts a default TTL to the longest.
@@ -88,7 +92,10 @@ mod tests {
 
     fn cache() -> Cache {
         let (mut cache, spec) = (Cache::default(), json!({"limits": {"ttl": "24h"}}));
-        add::<Tenant>(&mut cache, "shop", "", "", json!({"spec": spec, "status": {"namespaceUID": "now"}}));
+        let time = "2026-01-01T23:30:00Z";
+        let ready = json!({"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": time});
+        let status = json!({"namespaceUID": "now", "conditions": [ready]});
+        add::<Tenant>(&mut cache, "shop", "", "", json!({"spec": spec, "status": status}));
         add::<Schedule>(&mut cache, "shop.nightly", "now", "", json!({"spec": {"schedule": "@daily"}}));
         cache
     }
@@ -101,7 +108,11 @@ mod tests {
             let backup: Backup = add(&mut cache, "shop.b", uid, schedule, json!({"spec": {}, "status": status}));
             deadline(&cache, cache.run(&backup.key()).unwrap()).map(|time| time.to_string())
         };
-        assert_eq!(deadline_of("now", "shop.made-up").as_deref(), Some("2026-01-02T00:00:00Z"));
+        assert_eq!(
+            deadline_of("now", "shop.made-up").as_deref(),
+            Some("2026-01-02T00:30:00Z"),
+            "an hour after enabling"
+        );
         assert_eq!(deadline_of("now", "shop.nightly"), None);
         assert_eq!(deadline_of("earlier", "shop.made-up"), None);
     }

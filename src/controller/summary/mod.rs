@@ -61,6 +61,7 @@ pub(super) enum Summary {
 pub(super) struct TenantSummary {
     pub limits: api::TenantLimits,
     pub namespace_uid: String,
+    pub ready_since: Option<Timestamp>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -260,7 +261,8 @@ impl Summarize for api::Tenant {
 
     fn summary(&self) -> Summary {
         let namespace_uid = self.status.as_ref().map(|status| status.namespace_uid.clone()).unwrap_or_default();
-        Summary::Tenant(Box::new(TenantSummary { limits: self.spec.limits.clone(), namespace_uid }))
+        let ready_since = self.ready().filter(|_| self.is_ready()).map(|ready| ready.last_transition_time.0);
+        Summary::Tenant(Box::new(TenantSummary { limits: self.spec.limits.clone(), namespace_uid, ready_since }))
     }
 }
 

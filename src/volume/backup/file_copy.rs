@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Affinity, PersistentVolumeClaim, Pod, PodSpec, 
 use kube::ResourceExt;
 use tokio::sync::OnceCell;
 
-use crate::api::{PodVolumeBackup, PodVolumeBackupSpec, labels};
+use crate::api::{PodVolumeBackup, PodVolumeBackupSpec, VolumeCopyPhase, VolumeCopyStatus, labels};
 use crate::platform::windows;
 use crate::run::{Outcome, Run};
 use crate::volume::file_copy::mover::StartedCopy;
@@ -226,17 +226,23 @@ impl FileCopier {
             return false;
         }
         mounted.spec.copy.paused = true;
-        let started = self.copier.movers.start(&mounted.pod, mounted.spec.clone()).await;
-        let prepared = match &started {
-            Ok(copy) => self.copier.movers.until_prepared(copy).await,
-            Err(_) => Ok(false),
+        mounted.started = Some(self.copier.movers.start(&mounted.pod, mounted.spec.clone()).await);
+        self.until(mounted, |status| status.phase == VolumeCopyPhase::InProgress).await
+    }
+
+    /// Waits until the mover that has a slot, if there is one, has copied ahead.
+    pub async fn until_prepared(&self, mounted: &mut Mounted) {
+        self.until(mounted, |status| status.prepared).await;
+    }
+
+    async fn until(&self, mounted: &mut Mounted, arrived: fn(&VolumeCopyStatus) -> bool) -> bool {
+        let Some(Ok(copy)) = mounted.started.take_if(|started| started.is_ok()) else { return false };
+        let (started, has_arrived) = match self.copier.movers.until(&copy, arrived).await {
+            Ok(has_arrived) => (Ok(copy), has_arrived),
+            Err(error) => (Err(self.copier.movers.abandon(copy, error).await), false),
         };
-        let has_slot = matches!(prepared, Ok(true));
-        mounted.started = Some(match (started, prepared) {
-            (Ok(copy), Err(error)) => Err(self.copier.movers.abandon(copy, error).await),
-            (started, _) => started,
-        });
-        has_slot
+        mounted.started = Some(started);
+        has_arrived
     }
 
     /// Asks for a mover ahead of all that no application is frozen for, unless one has been asked for.

@@ -8,7 +8,7 @@ use super::volume_group::VolumeGroup;
 use crate::api::VolumeCounts;
 use crate::volume::record::{VolumeData, VolumeKey};
 use crate::volume::snapshot::plugin::Disk;
-use crate::volume::workload::{PodSummary, PodVolume};
+use crate::volume::workload::{PodSummary, PodVolume, PvcExt};
 
 pub(super) struct Task {
     pub key: VolumeKey,
@@ -34,6 +34,14 @@ pub(super) enum Work {
 }
 
 impl Work {
+    /// What a PVC whose files are copied has asked for.
+    pub fn size(&self) -> Option<u64> {
+        match self {
+            Self::CopyPvc(pvc) => pvc.requested_bytes(),
+            _ => None,
+        }
+    }
+
     pub fn count_attempt(&self, counts: &mut VolumeCounts) {
         match self {
             Self::CopyPodVolume(_) | Self::CopyPvc(_) => counts.file_copies_attempted += 1,

@@ -95,17 +95,20 @@ impl Worker {
     }
 
     /// Gets one mover slot on each node, which the other copies there then take over. Asking for more could wait for
-    /// ever, and so could two backups that did not take the nodes in the same order.
+    /// ever, and so could two backups that did not take the nodes in the same order. Those movers then copy ahead side by
+    /// side, so each node's is that of its largest PVC.
     pub async fn take_slots(&self, group: &mut [Prepared]) {
-        let mut copies: Vec<_> = group.iter_mut().filter_map(|it| it.mounted.as_mut().ok()?.as_mut()).collect();
-        copies.sort_by(|one, other| one.node().cmp(other.node()));
-        for on_one_node in copies.chunk_by_mut(|one, other| one.node() == other.node()) {
-            for copy in on_one_node {
+        let copies = group.iter_mut().filter_map(|it| Some((it.task.work.size(), it.mounted.as_mut().ok()?.as_mut()?)));
+        let mut copies: Vec<_> = copies.collect();
+        copies.sort_by_key(|(size, copy)| (copy.node().to_owned(), std::cmp::Reverse(*size)));
+        for on_one_node in copies.chunk_by_mut(|(_, one), (_, other)| one.node() == other.node()) {
+            for (_, copy) in on_one_node {
                 if self.files.take_slot(copy).await {
                     break;
                 }
             }
         }
+        join_all(copies.into_iter().map(|(_, copy)| self.files.until_prepared(copy)).collect::<Vec<_>>()).await;
     }
 
     /// Puts the copies that have no mover yet at the head of the queue, before the first one can give up its slot.

@@ -23,6 +23,8 @@ pub(crate) struct Storage {
     pub stop: CancellationToken,
     /// With a key, snapshots of volumes are signed, and only a signed one serves as a parent.
     pub signing_key: Option<SigningKey>,
+    /// Ark has drawn the password that a new repository gets.
+    pub has_random_password: bool,
 }
 
 impl Storage {
@@ -33,6 +35,7 @@ impl Storage {
             lock_period: None,
             stop: stop.child_token(),
             signing_key: None,
+            has_random_password: false,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio_util::sync::CancellationToken;
 
+use super::local_passwords;
 use super::passwords::{self, NoPassword, Passwords};
 use super::paths::{is_arks, is_kopias};
 use crate::cluster::Cluster;
@@ -37,7 +38,8 @@ impl Access<'_> {
     async fn unlock(self, create: bool) -> Result<Arc<dyn Repository>> {
         let Self { cluster, namespace, store, path, password_file, stop } = self;
         let storage = Storage::new(store.objects(), path, store.read_only() || !is_arks(path), stop);
-        let mut storage = Storage { lock_period: store.lock_period(), ..storage };
+        let has_random_password = store.encrypted() && local_passwords::from_environment().is_none();
+        let mut storage = Storage { lock_period: store.lock_period(), has_random_password, ..storage };
         // The password may be public. A planted parent would then put its files into a signed backup.
         if create && !store.encrypted() {
             storage.signing_key = store.signing_key().await?;

@@ -69,7 +69,12 @@ impl<K: CopyRequest> Movers<K> {
 
     /// Waits until a paused copy's mover has its slot and is ready. Returns `false` if the copy has ended instead.
     pub async fn until_prepared(&self, copy: &StartedCopy<K>) -> Result<bool> {
-        Ok(!self.follow(&copy.request, |status| status.prepared).await?.phase.is_final())
+        self.until(copy, |status| status.prepared).await
+    }
+
+    /// The same for any other step on its way.
+    pub async fn until(&self, copy: &StartedCopy<K>, arrived: fn(&VolumeCopyStatus) -> bool) -> Result<bool> {
+        Ok(!self.follow(&copy.request, arrived).await?.phase.is_final())
     }
 
     /// Resumes a copy if it is paused, and follows it to its end. Gives the status of any copy that a mover ended.

@@ -204,7 +204,7 @@ async fn any_range_of_a_file_can_be_read() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_copy_made_ahead_stores_the_data_early_and_leaves_no_trace_in_the_snapshot() {
-    let (store, from) = (Arc::new(InMemory::new()), TempDir::new().unwrap());
+    let (store, from) = (Arc::new(InMemory::new()), TempDir::new_in("/var/tmp").unwrap());
     let (repository, file) = (repository(&store).await, |name: &str| from.path().join(name));
     fs::write(file("still"), noise(3 << 20)).unwrap();
     ["rewritten", "removed"].iter().for_each(|name| fs::write(file(name), "old").unwrap());

@@ -65,8 +65,9 @@ pub(crate) fn prepare(
 ) -> Result<Base> {
     let parent = find_parent(&reader, &options.identity, key)?;
     let parent_id = parent.as_ref().map(|parent| parent.id);
-    let (Mount::Local(folder), true) = (&options.mount, options.copies_ahead) else {
-        return Ok(Base { reader, parent_id, newest: parent, uploaded: 0 });
+    let folder = match &options.mount {
+        Mount::Local(folder) if options.copies_ahead && local::can_copy_ahead(folder) => folder,
+        _ => return Ok(Base { reader, parent_id, newest: parent, uploaded: 0 }),
     };
     let mut ahead = begin(&options.identity, &options.tags);
     let Stored { reader, tree, uploaded } = local::copy(reader, folder, &mut ahead, parent, true, progress)?;

@@ -77,7 +77,8 @@ pub(crate) async fn create(storage: &Storage, password: &str) -> Result<()> {
 }
 
 async fn put_seed(storage: &Storage, password: String) -> Result<()> {
-    let pair = blocking(move || new_pair(&password)).await?;
+    let is_random = storage.has_random_password;
+    let pair = blocking(move || new_pair(&password, is_random)).await?;
     let seed: BTreeMap<_, _> =
         pair.into_iter().map(|(path, content)| (path, BASE64_STANDARD.encode(content))).collect();
     let (path, seed) = (Path::from(SEED), Bytes::from(serde_json::to_vec(&seed)?));
@@ -89,14 +90,15 @@ async fn put_seed(storage: &Storage, password: String) -> Result<()> {
 }
 
 /// `rustic_core` has one cost for every password, so the key file is made here.
-fn new_pair(password: &str) -> Result<Pair> {
+fn new_pair(password: &str, is_random: bool) -> Result<Pair> {
     let (files, master) = (Arc::<InMemory>::default(), MasterKey::new());
     let credentials = Credentials::Masterkey(master.clone());
     let created = files.repository()?.init(&credentials, &KeyOptions::default(), &ConfigOptions::default());
     created.map_err(|error| anyhow!("cannot make a key: {}", message(&error)))?;
 
     let (salt, mut derived) = (rand::random::<[u8; 64]>(), [0; 64]);
-    let params = scrypt::Params::new(log_cost(password), 8, 1).ok().context("scrypt refuses its parameters")?;
+    let params =
+        scrypt::Params::new(log_cost(password, is_random), 8, 1).ok().context("scrypt refuses its parameters")?;
     scrypt::scrypt(password.as_bytes(), &salt, &params, &mut derived).ok().context("cannot derive a key")?;
     let file = serde_json::to_vec(&KeyFile {
         kdf: "scrypt",
@@ -124,8 +126,7 @@ struct KeyFile {
 
 /// The cost of scrypt only slows the guessing of a password that a person chose. That one takes 128 MiB at each opening.
 /// A public one needs no guessing, and 256 random bits cannot be guessed.
-fn log_cost(password: &str) -> u8 {
-    let is_random = password.len() == 64 && password.bytes().all(|byte| byte.is_ascii_hexdigit());
+fn log_cost(password: &str, is_random: bool) -> u8 {
     if is_random || password == WELL_KNOWN_PASSWORD { 10 } else { 17 }
 }
 
@@ -267,8 +268,9 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_password_that_could_be_guessed_is_costly_to_try() {
-        for (password, cost) in [("correct horse", 1 << 17), (WELL_KNOWN_PASSWORD, 1024), (&"5e".repeat(32), 1024)] {
-            let pair = new_pair(password).unwrap();
+        let cases = [("correct horse", false, 1 << 17), (WELL_KNOWN_PASSWORD, false, 1024), ("5e8c", true, 1024)];
+        for (password, is_random, cost) in cases {
+            let pair = new_pair(password, is_random).unwrap();
             let (_, file) = pair.iter().find(|(path, _)| path.starts_with(KEYS)).unwrap();
             assert_eq!(serde_json::from_slice::<serde_json::Value>(file).unwrap()["N"], cost);
             assert_eq!(unlock(&pair, &[password.to_owned()]).await.unwrap().version, 2);

@@ -28,6 +28,11 @@ use crate::volume::repository::restic::format::tags;
 /// Measuring a volume is a third of the work if little has changed. Until then the last snapshot's size will do.
 const MEASURE_AFTER: Duration = Duration::from_secs(5);
 
+/// On a share, a pass would fill this node's cache of time stamps, and the next would miss what another node then wrote.
+pub(crate) fn can_copy_ahead(folder: &Path) -> bool {
+    Folder::root(folder).is_ok_and(|root| root.is_on_own_disk())
+}
+
 pub(crate) fn copy(
     reader: Reader,
     folder: &Path,
