@@ -114,7 +114,7 @@ impl Context {
         usize::from(match pool {
             Pool::Runs | Pool::Maintenance => self.options.max_concurrent_jobs,
             Pool::Tests => 1,
-            Pool::Node { .. } => self.options.max_movers_per_node,
+            Pool::Node { .. } => self.options.settings.max_movers_per_node,
             Pool::Tenant(name) => self.cache.tenant(name).map_or(1, |tenant| tenant.limits.concurrent_runs.max(1)),
         })
     }

@@ -22,9 +22,6 @@ pub(crate) struct Options {
     /// How many Jobs all tenants together run at once, beside those
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_tenant_jobs: u16,
-    /// How many volumes are copied at once on one node. Each tenant has as many slots again
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
-    pub max_movers_per_node: u16,
 
     /// How long a Job's pod may take to be scheduled and to start
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = positive)]

@@ -54,6 +54,16 @@ pub struct Settings {
     #[arg(default_value_t = Self::default().restic_timeout)]
     pub restic_timeout: Duration,
 
+    /// How many volumes are copied at once on one node. Each tenant has as many slots again
+    #[arg(long, value_name = "N", default_value_t = Self::default().max_movers_per_node)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_movers_per_node: u16,
+
+    /// How many volumes one backup or restore copies at once on all nodes together, those next in line included
+    #[arg(long, value_name = "N", default_value_t = Self::default().max_movers_per_run)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_movers_per_run: u16,
+
     /// How long a backup or restore may run, unless its spec.job.timeout says otherwise
     #[arg(long, value_name = "DURATION", default_value_t = Self::default().job_timeout)]
     pub job_timeout: Duration,
@@ -163,6 +173,8 @@ impl Default for Settings {
             restore_resource_priorities: Vec::new(),
             resource_timeout: Duration::from_secs(10 * MINUTE),
             restic_timeout: Duration::from_secs(HOUR),
+            max_movers_per_node: 2,
+            max_movers_per_run: 64,
             job_timeout: Duration::from_secs(12 * HOUR),
             heartbeat_period: Duration::from_secs(15),
             // Longer than a runner rides out an API server that is away.
@@ -214,7 +226,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Refuses times under which no run could succeed.
+    /// Refuses values under which no run could succeed.
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         let times = [
             ("default-backup-ttl", self.default_backup_ttl),
@@ -228,6 +240,10 @@ impl Settings {
         for (name, time) in times {
             anyhow::ensure!(!time.get().is_zero(), "the setting {name} must be more than 0s");
         }
+        anyhow::ensure!(
+            self.max_movers_per_node > 0 && self.max_movers_per_run > 0,
+            "the settings max-movers-per-node and max-movers-per-run must be more than 0"
+        );
         anyhow::ensure!(
             self.heartbeat_timeout > self.heartbeat_period,
             "heartbeat-timeout must be longer than heartbeat-period, or every runner would count as dead"

@@ -185,6 +185,11 @@ impl FileCopier {
         }
     }
 
+    /// How many copies are worth having open on one node. There is no such number if no node may have a mover.
+    pub async fn per_node(&self) -> Option<usize> {
+        (!self.copier.must_stream_all().await).then_some(self.copier.permits.per_node)
+    }
+
     pub fn streams(&self) -> &Streams {
         &self.copier.streams
     }
@@ -273,7 +278,7 @@ impl FileCopier {
             (None, Ok(())) => match container {
                 Some(container) => self.copier.streams.backup(container, spec).await?,
                 None => {
-                    let _permit = self.copier.permit().await?;
+                    let _permit = self.copier.permit(pod).await?;
                     self.copier.movers.finish(self.copier.movers.start(pod, spec.clone()).await?).await?
                 }
             },

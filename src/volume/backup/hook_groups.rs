@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 
-use super::task::Task;
+use super::task::{Task, Work};
 use crate::hook::PodHooks;
 use crate::volume::workload::{PodSummary, VolumeSource, node_selector_terms};
 
@@ -12,6 +12,14 @@ use crate::volume::workload::{PodSummary, VolumeSource, node_selector_terms};
 pub(super) struct HookGroup {
     pub hooks: Vec<PodHooks>,
     pub tasks: Vec<Task>,
+}
+
+impl HookGroup {
+    /// The node on which a running pod has its first volume mounted, if all that it needs is file copies.
+    pub fn node_of_copies(&self) -> Option<&str> {
+        let copies = self.tasks.iter().all(|task| matches!(task.work, Work::CopyPodVolume(_) | Work::CopyPvc(_)));
+        Some(&self.tasks.first().filter(|_| copies)?.pods.iter().find(|pod| pod.is_running())?.node)
+    }
 }
 
 /// Groups by number. Each pod starts with its index as its number, and joined groups go by the lowest of theirs.

@@ -1,5 +1,7 @@
 //! What the backup pipeline calls: it shows each saved object to the [`Saver`], and then has it save the volumes.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::future::join_all;
@@ -18,7 +20,7 @@ use crate::kinds::{PODS, PVCS, PVS, VIRTUAL_MACHINE_INSTANCES};
 use crate::run::{Locations, Run};
 use crate::volume::record::{VolumeData, VolumeKey};
 
-/// Groups without hooks freeze nothing, so several run at once.
+/// How many groups at once may take snapshots, start helper pods or stream.
 const BLOCKS_IN_FLIGHT: usize = 8;
 
 pub(crate) struct Saver {
@@ -87,8 +89,7 @@ impl Saver {
         for group in serial {
             begun.extend(Box::pin(run_group(&run, &worker, &hooks, group)).await);
         }
-        let parallel: Vec<_> = parallel.into_iter().map(|group| run_group(&run, &worker, &hooks, group)).collect();
-        begun.extend(stream::iter(parallel).buffer_unordered(BLOCKS_IN_FLIGHT).concat().await);
+        begun.extend(Box::pin(run_side_by_side(&run, &worker, &hooks, parallel)).await);
 
         // Snapshots become ready only now, with every application running again.
         let endings = stream::iter(begun).map(|begun| worker.finish(begun));
@@ -108,6 +109,21 @@ impl Saver {
         let (claims, dumps) = (summarise(&run, &records, &choices), summarise_dumps(&records));
         Ok(Saved { file: serde_json::to_vec(&records)?.into(), status, claims, dumps })
     }
+}
+
+/// Groups without hooks freeze nothing. Each node works through its own, so that a backup's pace grows with the cluster.
+async fn run_side_by_side(run: &Run, worker: &Worker, hooks: &BackupHooks, groups: Vec<HookGroup>) -> Vec<Begun> {
+    let has_copies = groups.iter().any(|group| group.node_of_copies().is_some());
+    let per_node = if has_copies { worker.files.per_node().await } else { None };
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    for group in groups {
+        by_node.entry(per_node.and(group.node_of_copies()).map(str::to_owned)).or_default().push(group);
+    }
+    let work_through = |(node, groups): (Option<String>, Vec<HookGroup>)| {
+        let groups = stream::iter(groups).map(|group| Box::pin(run_group(run, worker, hooks, group)));
+        groups.buffer_unordered(node.and(per_node).unwrap_or(BLOCKS_IN_FLIGHT)).concat()
+    };
+    stream::iter(by_node).map(work_through).buffer_unordered(run.settings.max_movers_per_run.into()).concat().await
 }
 
 async fn run_group(run: &Run, worker: &Worker, hooks: &BackupHooks, group: HookGroup) -> Vec<Begun> {

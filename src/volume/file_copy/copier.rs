@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::node::v1::RuntimeClass;
-use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
+use tokio::sync::OnceCell;
 
 use super::mover::{self, Movers};
+use super::permits::{Permit, Permits};
 use super::request::CopyRequest;
 use super::status::AllCopies;
 use super::stream::Streams;
@@ -18,8 +19,6 @@ use crate::volume::record::VolumeKey;
 use crate::volume::report::report_volume;
 use crate::volume::workload::{PodSummary, PodVolume, PvcExt};
 
-/// Copies that a run has open at once. The controller limits each node further.
-const IN_FLIGHT: usize = 16;
 /// How the names of runtime handlers start whose containers use the node's own kernel and folders.
 const UNSANDBOXED: [&str; 4] = ["runc", "crun", "nvidia", "youki"];
 
@@ -29,7 +28,7 @@ pub(crate) struct Copier<K> {
     pub movers: Movers<K>,
     pub streams: Streams,
     movers_refused: OnceCell<bool>,
-    permits: Semaphore,
+    pub permits: Permits,
 }
 
 impl<K: CopyRequest> Copier<K> {
@@ -40,7 +39,7 @@ impl<K: CopyRequest> Copier<K> {
             movers: Movers::new(run, all.clone()),
             streams: Streams::new(run, all, K::IS_BACKUP),
             movers_refused: OnceCell::new(),
-            permits: Semaphore::new(IN_FLIGHT),
+            permits: Permits::new(&run.settings),
         }
     }
 
@@ -115,9 +114,9 @@ impl<K: CopyRequest> Copier<K> {
         Ok(copy)
     }
 
-    /// Waits until the run has few enough copies open.
-    pub async fn permit(&self) -> Result<SemaphorePermit<'_>> {
-        Ok(self.run.cancel.run_until_cancelled(self.permits.acquire()).await.context("the run was cancelled")??)
+    /// Waits until the run has few enough copies open, in all and on the pod's node.
+    pub async fn permit(&self, pod: &PodSummary) -> Result<Permit<'_>> {
+        self.run.until_cancelled(self.permits.acquire(&pod.node)).await
     }
 
     /// Fails unless the copy got through the volume. Reports the files that it failed on: the rest of it is good.

@@ -5,6 +5,7 @@
 
 mod copier;
 pub(super) mod mover;
+mod permits;
 mod request;
 mod status;
 pub(super) mod stream;

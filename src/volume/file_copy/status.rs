@@ -71,6 +71,10 @@ impl AllCopies {
         }
     }
 
+    pub fn count_open(&self) -> usize {
+        lock(&self.0).values().filter(|(phase, _)| !phase.is_final()).count()
+    }
+
     pub fn any_in_progress(&self) -> bool {
         lock(&self.0).values().any(|(phase, _)| *phase == VolumeCopyPhase::InProgress)
     }

@@ -82,7 +82,7 @@ impl Filler {
         before_writing: impl Future<Output = Result<()>> + Send,
     ) -> Result<VolumeCopyStatus> {
         let (copier, limit) = (&self.copier, self.run.settings.restic_timeout.get());
-        let _permit = copier.permit().await?;
+        let _permit = copier.permit(pod).await?;
         let volume = volume.context("its pod does not mount it")?;
         let is_streamed = container.is_some() || copier.must_stream(pod, volume).await?;
         let copy = copier.describe(pod, volume, &files.repository, limit, is_streamed).await?;

@@ -11,6 +11,7 @@ mod files;
 mod groups;
 mod kinds;
 mod kubevirt;
+mod many_nodes;
 mod shares;
 mod single_files;
 mod snapshots;

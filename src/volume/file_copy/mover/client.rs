@@ -22,6 +22,8 @@ use crate::wait::{Wait, poll};
 
 /// A watch shows a change at once. This is for the time limit, and for when the watch fails.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// With more copies open than this, each is polled less often.
+const POLLED_AT_FULL_RATE: usize = 16;
 const JOB_DELETION_LIMIT: Duration = Duration::from_secs(60);
 
 /// The movers of one run.
@@ -132,7 +134,8 @@ impl<K: CopyRequest> Movers<K> {
             } else if since.elapsed() > timeout {
                 bail!(timeout_message(&self.run, timeout));
             }
-            let change = self.requests.await_change(&live, POLL_INTERVAL);
+            let slower = self.all.count_open().div_ceil(POLLED_AT_FULL_RATE).max(1);
+            let change = self.requests.await_change(&live, POLL_INTERVAL * slower as u32);
             self.run.cancel.run_until_cancelled(change).await.context("the run was cancelled")?;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
@@ -19,7 +19,9 @@ use crate::volume::record::Journal;
 use crate::volume::repository::{Mount, Progress, forget};
 use crate::volume::repository_access::Access;
 
+/// Each report is a write to etcd, and hundreds of movers may run. So a long copy reports more and more seldom.
 const REPORT_EVERY: Duration = Duration::from_secs(1);
+const REPORT_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) async fn backup(env: &Env, namespace: &str, name: &str) -> Result<()> {
     let mover = Mover::<PodVolumeBackup>::start(env, namespace, name).await?;
@@ -137,9 +139,10 @@ impl<'a, K: CopyRequest> Mover<'a, K> {
 
     /// Reports progress while `work` runs.
     async fn supervise<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let began = Instant::now();
         let report = async {
             loop {
-                tokio::time::sleep(REPORT_EVERY).await;
+                tokio::time::sleep((began.elapsed() / 20).clamp(REPORT_EVERY, REPORT_AT_LEAST_EVERY)).await;
                 if let Err(error) = self.renew(|status| status.progress = bytes_copied(&self.progress)).await {
                     tracing::warn!("cannot report progress: {error:#}");
                 }
