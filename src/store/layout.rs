@@ -137,7 +137,7 @@ pub(super) fn is_lasting(key: &str) -> bool {
         ["backups", _, _, file] => {
             ![MARKER, INTENT, KEEP, RELEASE, TEST_RESULT].contains(&file) && !file.ends_with(UPLOAD_SUFFIX)
         }
-        [_, _, "ark-busy" | "ark-corrupt", _] => false,
+        [_, _, "ark-busy" | "ark-corrupt" | "ark-latest", _] => false,
         [file] => !file.starts_with("check-"),
         _ => true,
     }

@@ -332,6 +332,7 @@ mod tests {
             "backups/own/a/attempt.json",
             "backups/own/a/archive.tar.zst.upload",
             "restic/shop/ark-busy/backup-1",
+            "restic/shop/ark-latest/00",
             "restores/r/log.gz",
             "deleted/1",
             "check-1",

@@ -24,6 +24,7 @@ use super::rest::{Credentials, Rest};
 use super::transport::{self, Connector};
 use crate::api::{BackupStorageLocationSpec, SecretKey};
 use crate::store::bucket::Bucket;
+use crate::store::known_hash::S3Crypto;
 
 const CUSTOMER_KEY_FILE: &str = "customerKeyEncryptionFile";
 const CUSTOMER_KEY_SECRET: &str = "customerKeyEncryptionSecret";
@@ -101,6 +102,7 @@ pub(super) async fn open(access: &Access<'_>) -> Result<Bucket> {
         .with_bucket_name(name)
         .with_region(&region)
         .with_credentials(credentials)
+        .with_crypto_provider(Arc::new(S3Crypto))
         .with_retry(transport::retry())
         .with_http_connector(connector)
         // Several compatible stores lack it, and Ark deletes few files at a time.

@@ -10,7 +10,7 @@
 
 mod backup;
 mod blobs;
-mod format;
+pub(super) mod format;
 mod maintenance;
 pub(super) mod repository;
 mod snapshot;

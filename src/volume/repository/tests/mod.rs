@@ -6,6 +6,7 @@ mod device;
 mod exact;
 mod kopia;
 mod moves;
+mod parents;
 mod shares;
 mod single_file;
 mod single_paths;

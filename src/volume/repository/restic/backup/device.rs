@@ -110,7 +110,7 @@ impl Image<'_> {
         let (found, mut lacking) = (self.hash(first, ids.len() as u64)?, Vec::new());
         let has_changed = found != *ids;
         if found.contains(&self.zeros_id) {
-            self.saver.save_blob(&self.zeros)?;
+            self.saver.save_blob(self.zeros.clone())?;
         }
         for ((number, id), now) in (first..).zip(ids).zip(found) {
             let is_stored = now == *id || now == self.zeros_id || self.saver.reader.index.has(BlobType::Data, now);
@@ -148,16 +148,15 @@ impl Image<'_> {
         for run in blobs.chunk_by(|one, next| one.0 + 1 == next.0) {
             script.text(&format!("part {} {} || exit\n", run[0].0 * self.blob, run.len() as u64 * self.blob));
         }
-        let mut bytes = Vec::with_capacity(self.blob as usize);
         let (is_whole, errors) = self.device.shell.run(&[script], &self.saver.reader.backend.stop, |session| {
             for (number, id) in blobs.iter_mut() {
                 let length = self.length(*number, 1);
-                bytes.clear();
+                let mut bytes = Vec::with_capacity(length as usize);
                 if session.by_ref().take(length).read_to_end(&mut bytes)? as u64 != length {
                     return session.end_step().map(|_| false);
                 }
                 self.saver.check()?;
-                **id = self.saver.save_blob(&bytes)?;
+                **id = self.saver.save_blob(bytes)?;
             }
             Ok(session.end_step()? == 0)
         })?;

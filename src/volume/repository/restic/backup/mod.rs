@@ -18,15 +18,15 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::{Timestamp, tz::TimeZone};
-use rayon::prelude::*;
 use rustic_core::repofile::{SnapshotFile, SnapshotId};
 
 use self::passes::Stored;
-use super::blobs::packer::put_file;
 use super::blobs::reader::Reader;
+use super::format::files::{encode_file, id_of};
 use super::format::tags;
 use super::storage::backend::{FileType, hex};
-use crate::store::{Damage, SigningKey};
+use super::storage::latest;
+use crate::store::SigningKey;
 use crate::volume::repository::options::{BackupOptions, Mount};
 use crate::volume::repository::progress::Progress;
 use crate::volume::repository::results::NewSnapshot;
@@ -40,11 +40,7 @@ fn find_parent(reader: &Reader, identity: &str, key: Option<&SigningKey>) -> Res
     let serves = |old: &SnapshotFile| {
         old.hostname == HOST && old.paths.iter().eq([identity]) && key.is_none_or(|key| tags::is_signed_by(old, key))
     };
-    let read = reader.backend.list(FileType::Snapshot)?.into_par_iter().map(|(id, _)| match reader.snapshot(&id) {
-        Err(error) if error.is::<Damage>() => Ok(None),
-        old => Ok(Some(old?).filter(serves)),
-    });
-    read.try_reduce(|| None, |one, other| Ok(one.into_iter().chain(other).max_by_key(|old| old.time.timestamp())))
+    latest::find(reader, identity, serves)
 }
 
 /// What a snapshot builds on.
@@ -125,5 +121,9 @@ fn finish(
     if let Some(key) = key {
         tags::sign(&mut snapshot, key)?;
     }
-    Ok(NewSnapshot { id: hex(&put_file(&reader, FileType::Snapshot, &snapshot)?), uploaded })
+    let file = encode_file(&reader.key.cipher, &snapshot)?;
+    let id = id_of(&file);
+    snapshot.paths.iter().for_each(|identity| latest::record(&reader, identity, &id));
+    reader.backend.put(FileType::Snapshot, &id, file)?;
+    Ok(NewSnapshot { id: hex(&id), uploaded })
 }

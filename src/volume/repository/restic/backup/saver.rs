@@ -53,8 +53,8 @@ impl<'a> Saver<'a> {
         self.packer.check()
     }
 
-    pub fn save_blob(&self, content: &[u8]) -> Result<Id> {
-        let id = id_of(content);
+    pub fn save_blob(&self, content: Vec<u8>) -> Result<Id> {
+        let id = id_of(&content);
         self.packer.add(BlobType::Data, id, content).map(|()| id)
     }
 
@@ -70,8 +70,8 @@ impl<'a> Saver<'a> {
             reader.whole_tree(id.into())?;
         }
         match tree {
-            Tree::Plain(json) => packer.add(BlobType::Tree, id, &json)?,
-            Tree::Compressed { length, content, .. } => packer.add_with(BlobType::Tree, id, length, || Ok(content))?,
+            Tree::Plain(json) => packer.add(BlobType::Tree, id, json)?,
+            Tree::Compressed { length, content, .. } => packer.add_compressed(BlobType::Tree, id, length, content)?,
         }
         Ok(id.into())
     }

@@ -19,7 +19,7 @@ pub(super) fn copy(reader: Reader, name: &str, content: Pieces, progress: &Progr
         let (offset, bytes) = blob?;
         saver.check()?;
         progress.add_bytes(bytes.len() as u64);
-        Ok((offset, saver.save_blob(&bytes)?))
+        Ok((offset, saver.save_blob(bytes)?))
     };
     let mut blobs =
         cut(content, u64::MAX, reader.key.chunker_seed).par_bridge().map(save).collect::<Result<Vec<_>>>()?;

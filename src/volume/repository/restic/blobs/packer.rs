@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustic_core::Id;
 use rustic_core::repofile::BlobType;
-use serde::Serialize;
 use zstd::bulk::Compressor;
 
 use super::reader::Reader;
 use crate::threads::lock;
+use crate::volume::repository::restic::format::cipher::MARGIN;
 use crate::volume::repository::restic::format::files::{self, Blob, IndexFile, IndexedPack, id_of};
 use crate::volume::repository::restic::storage::backend::FileType;
 
@@ -27,6 +27,9 @@ const PACK_BLOBS: usize = 10_000;
 pub(crate) const INDEX_BLOBS: usize = 50_000;
 /// What an interrupted copy had indexed, the next one need not upload.
 const INDEX_EVERY: Duration = Duration::from_secs(60);
+/// Of a large blob, this many pieces of this size are compressed first, to see whether the rest is worth it.
+const SAMPLE: (usize, usize) = (16, 1 << 10);
+const SAMPLED_FROM: usize = 256 << 10;
 
 pub(crate) struct Packer<'a> {
     reader: &'a Reader,
@@ -77,34 +80,40 @@ impl<'a> Packer<'a> {
     }
 
     /// Stores a blob unless the repository has it. `id` is its hash.
-    pub fn add(&self, kind: BlobType, id: Id, content: &[u8]) -> Result<()> {
-        self.add_with(kind, id, content.len(), || self.compress(content))
+    pub fn add(&self, kind: BlobType, id: Id, content: Vec<u8>) -> Result<()> {
+        self.unless_stored(kind, id, || match self.compress(&content)? {
+            Some(compressed) => self.store(kind, id, compressed, Some(as_length(content.len())?)),
+            None => self.store(kind, id, content, None),
+        })
     }
 
     /// The same for a blob that expands to `length` bytes.
-    pub fn add_with(
-        &self,
-        kind: BlobType,
-        id: Id,
-        length: usize,
-        compress: impl FnOnce() -> Result<Vec<u8>>,
-    ) -> Result<()> {
+    pub fn add_compressed(&self, kind: BlobType, id: Id, length: usize, compressed: Vec<u8>) -> Result<()> {
+        self.unless_stored(kind, id, || self.store(kind, id, compressed, Some(as_length(length)?)))
+    }
+
+    fn unless_stored(&self, kind: BlobType, id: Id, store: impl FnOnce() -> Result<()>) -> Result<()> {
         if self.reader.index.has(kind, id) || !lock(self.filling(kind)).added.insert(id) {
             return Ok(());
         }
-        let store = || {
-            let length = u32::try_from(length).ok().and_then(NonZeroU32::new);
-            self.store(kind, id, compress()?, Some(length.context("a folder's list of entries is past 4 GiB")?))
-        };
         store().inspect_err(|error| drop(self.failure.set(format!("{error:#}"))))
     }
 
     /// Stores a blob whether or not the repository has it.
-    pub fn store(&self, kind: BlobType, id: Id, plain: Vec<u8>, uncompressed_length: Option<NonZeroU32>) -> Result<()> {
-        let sealed = self.reader.key.cipher.seal(plain)?;
-        let blob = Blob { id, kind, offset: 0, length: sealed.len().try_into()?, uncompressed_length };
-        if sealed.len() >= PACK_BYTES {
-            return self.upload(Pack { bytes: sealed, blobs: vec![blob] });
+    pub fn store(
+        &self,
+        kind: BlobType,
+        id: Id,
+        mut bytes: Vec<u8>,
+        uncompressed_length: Option<NonZeroU32>,
+    ) -> Result<()> {
+        let [nonce, tag] = self.reader.key.cipher.encrypt(&mut bytes)?;
+        let blob = Blob { id, kind, offset: 0, length: (bytes.len() + 2 * MARGIN).try_into()?, uncompressed_length };
+        if bytes.len() >= PACK_BYTES {
+            bytes.reserve_exact(2 * MARGIN);
+            bytes.splice(..0, nonce);
+            bytes.extend(tag);
+            return self.upload(Pack { bytes, blobs: vec![blob] });
         }
         let full = {
             let pack = &mut lock(self.filling(kind)).pack;
@@ -113,10 +122,10 @@ impl<'a> Packer<'a> {
                 pack.bytes.reserve_exact(PACK_BYTES + PACK_BYTES / 4);
             }
             pack.blobs.push(Blob { offset: pack.bytes.len().try_into()?, ..blob });
-            pack.bytes.extend_from_slice(&sealed);
+            [&nonce[..], &bytes, &tag].into_iter().for_each(|part| pack.bytes.extend_from_slice(part));
             (pack.bytes.len() >= PACK_BYTES || pack.blobs.len() >= PACK_BLOBS).then(|| std::mem::take(pack))
         };
-        drop(sealed);
+        drop(bytes);
         full.map_or(Ok(()), |pack| self.upload(pack))
     }
 
@@ -140,7 +149,7 @@ impl<'a> Packer<'a> {
         }
         let rest = std::mem::take(&mut lock(&self.unindexed).file);
         if !rest.packs.is_empty() {
-            put_file(self.reader, FileType::Index, &rest)?;
+            put_index(self.reader, &rest)?;
         }
         Ok(self.uploaded.into_inner())
     }
@@ -150,31 +159,57 @@ impl<'a> Packer<'a> {
         bytes.reserve_exact(header.len());
         bytes.extend(header);
         self.uploaded.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        let id = id_of(&bytes);
-        self.reader.backend.put(FileType::Pack, &id, bytes)?;
+        let id = self.reader.backend.put_pack(bytes.into())?;
         let due = lock(&self.unindexed).add(IndexedPack { id, blobs, time: None }, Instant::now());
-        due.map_or(Ok(()), |index| put_file(self.reader, FileType::Index, &index).map(drop))
+        due.map_or(Ok(()), |index| put_index(self.reader, &index))
     }
 
-    fn compress(&self, content: &[u8]) -> Result<Vec<u8>> {
+    /// `None` if it is to be stored as it is.
+    fn compress(&self, content: &[u8]) -> Result<Option<Vec<u8>>> {
         let idle = lock(&self.compressors).pop();
         let mut compressor = idle.map_or_else(|| Compressor::new(files::ZSTD_LEVEL), Ok)?;
-        let compressed = compressor.compress(content)?;
+        let compressed = may_shrink(&mut compressor, content)?.then(|| compressor.compress(content)).transpose()?;
         lock(&self.compressors).push(compressor);
-        Ok(compressed)
+        Ok(compressed.filter(|compressed| compressed.len() < content.len()))
     }
 }
 
-/// Stores an index file or a snapshot.
-pub(crate) fn put_file(reader: &Reader, kind: FileType, content: &impl Serialize) -> Result<Id> {
+/// Media and archives, which fill most large volumes, do not.
+fn may_shrink(compressor: &mut Compressor, content: &[u8]) -> Result<bool> {
+    if content.len() < SAMPLED_FROM {
+        return Ok(true);
+    }
+    let pieces = content.chunks_exact(content.len() / SAMPLE.0).map(|part| &part[..SAMPLE.1]);
+    let sample = pieces.collect::<Vec<_>>().concat();
+    Ok(compressor.compress(&sample)?.len() < sample.len())
+}
+
+fn as_length(bytes: usize) -> Result<NonZeroU32> {
+    u32::try_from(bytes).ok().and_then(NonZeroU32::new).context("a folder's list of entries is past 4 GiB")
+}
+
+pub(crate) fn put_index(reader: &Reader, content: &IndexFile) -> Result<()> {
     let bytes = files::encode_file(&reader.key.cipher, content)?;
-    let id = id_of(&bytes);
-    reader.backend.put(kind, &id, bytes).map(|()| id)
+    reader.backend.put(FileType::Index, &id_of(&bytes), bytes)
 }
 
 #[cfg(test)]
 mod tests {
+    use sha2::{Digest, Sha256};
+
     use super::*;
+
+    #[test]
+    fn a_blob_is_compressed_if_even_a_sixteenth_of_it_shrinks() {
+        let noise: Vec<u8> = (0..1_u32 << 15).flat_map(|n| Sha256::digest(n.to_le_bytes())).collect();
+        let mut compressor = Compressor::new(files::ZSTD_LEVEL).unwrap();
+        assert!(!may_shrink(&mut compressor, &noise).unwrap());
+        for start in [0, 12_345, 500_000, noise.len() * 15 / 16] {
+            let mut mixed = noise.clone();
+            mixed[start..][..noise.len() / 16].fill(b'x');
+            assert!(may_shrink(&mut compressor, &mixed).unwrap(), "{start}");
+        }
+    }
 
     #[test]
     fn a_slow_copy_indexes_its_packs_as_it_goes() {

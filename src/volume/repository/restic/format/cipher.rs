@@ -21,12 +21,15 @@ impl Cipher {
     }
 
     pub fn seal(&self, mut content: Vec<u8>) -> Result<Vec<u8>> {
+        let [nonce, tag] = self.encrypt(&mut content)?;
+        Ok([&nonce[..], &content, &tag].concat())
+    }
+
+    /// Encrypts in place, and gives what goes before and after the ciphertext.
+    pub fn encrypt(&self, content: &mut [u8]) -> Result<[[u8; MARGIN]; 2]> {
         let nonce: [u8; MARGIN] = rand::random();
-        let tag = self.0.encrypt_in_place_detached(&Nonce::from(nonce), &[], &mut content);
-        content.reserve_exact(2 * MARGIN);
-        content.splice(..0, nonce);
-        content.extend(tag.map_err(|_| anyhow!("cannot encrypt a blob"))?);
-        Ok(content)
+        let tag = self.0.encrypt_in_place_detached(&Nonce::from(nonce), &[], content);
+        Ok([nonce, tag.map_err(|_| anyhow!("cannot encrypt a blob"))?.into()])
     }
 
     /// Decrypts in place. `None` if the bytes were changed, or sealed with another key.

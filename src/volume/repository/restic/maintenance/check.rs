@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use rayon::prelude::*;
-use rustic_core::repofile::{BlobType, Node};
+use rustic_core::repofile::{BlobType, Node, SnapshotFile};
 use rustic_core::{Id, TreeId};
 
 use crate::store::Damage;
@@ -17,14 +17,18 @@ use crate::volume::repository::restic::blobs::reader::{Opener, Reader, in_no_pac
 use crate::volume::repository::restic::format::files::id_of;
 use crate::volume::repository::restic::format::tree::Nodes;
 use crate::volume::repository::restic::storage::backend::{FileType, hex};
+use crate::volume::repository::restic::storage::latest;
 use crate::volume::repository::results::Findings;
 
 /// What the snapshots use, and what they lack.
+#[derive(Default)]
 pub(crate) struct Usage {
     /// For each entry of the index, whether it is the best copy of a blob that a snapshot refers to.
     data: Vec<bool>,
     trees: Vec<bool>,
     snapshots: BTreeMap<String, Option<String>>,
+    /// The volumes that have snapshots, by their names in [`latest`].
+    pub volumes: HashSet<Id>,
     /// Snapshot files that cannot be read, so that what they use is not known.
     pub corrupt_snapshots: Vec<Id>,
     /// The same is true of what lies below a tree that cannot be read.
@@ -123,13 +127,17 @@ impl Usage {
 
     fn walk(reader: &Reader, snapshots: &[Id]) -> Result<Self> {
         let [data, trees] = [BlobType::Data, BlobType::Tree].map(|kind| vec![false; reader.index.entries(kind).len()]);
-        let mut usage =
-            Self { data, trees, snapshots: BTreeMap::new(), corrupt_snapshots: Vec::new(), has_unread_trees: false };
-        let roots: Vec<_> = snapshots.par_iter().map(|id| reader.snapshot(id).map(|found| found.tree)).collect();
+        let mut usage = Self { data, trees, ..Self::default() };
+        let volume = |found: &SnapshotFile| found.paths.iter().next().map(|path| latest::name_of(reader, path));
+        let read = |id| reader.snapshot(id).map(|found| (found.tree, volume(&found)));
+        let roots: Vec<_> = snapshots.par_iter().map(read).collect();
         let mut visited = HashMap::new();
         for (id, root) in snapshots.iter().zip(roots) {
             let damage = match root {
-                Ok(root) => usage.visit_tree(reader, root, &mut visited)?.describe(),
+                Ok((root, volume)) => {
+                    usage.volumes.extend(volume);
+                    usage.visit_tree(reader, root, &mut visited)?.describe()
+                }
                 // Its backup has been deleted since the listing.
                 Err(error) if error.is::<Damage>() && !reader.backend.list(FileType::Snapshot)?.contains_key(id) => {
                     continue;

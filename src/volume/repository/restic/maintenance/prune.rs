@@ -15,10 +15,11 @@ use crate::api::Duration;
 use crate::store::Damage;
 use crate::volume::repository::options::Goal;
 use crate::volume::repository::restic::blobs::index::{Health, Listed};
-use crate::volume::repository::restic::blobs::packer::{INDEX_BLOBS, Packer, put_file};
+use crate::volume::repository::restic::blobs::packer::{INDEX_BLOBS, Packer, put_index};
 use crate::volume::repository::restic::blobs::reader::{Opener, Reader};
 use crate::volume::repository::restic::format::files::{IndexFile, IndexedPack};
 use crate::volume::repository::restic::storage::backend::FileType;
+use crate::volume::repository::restic::storage::latest;
 
 /// A backup that lost its lock has this long to finish before a pack that it refers to can go.
 const GRACE: SignedDuration = SignedDuration::from_hours(23);
@@ -121,6 +122,9 @@ pub(crate) fn rewrite(
         }
     }
     index.stale_records.iter().try_for_each(|id| reader.backend.delete(FileType::CorruptPack, id))?;
+    if frees {
+        latest::keep_only(reader, &usage.volumes)?;
+    }
     let corrupt = usage.corrupt_snapshots.iter().filter(|_| goal == Goal::Repair);
     corrupt.into_iter().try_for_each(|id| reader.backend.delete(FileType::Snapshot, id))
 }
@@ -176,12 +180,12 @@ fn replace_index(reader: &Reader, blobs: &[Vec<(BlobType, usize)>], actions: &[A
         let blobs = blobs.iter().map(|(kind, position)| index.entries(*kind)[*position].as_blob(*kind)).collect();
         list.push(IndexedPack { id: pack.id, blobs, time });
         if count >= INDEX_BLOBS {
-            put_file(reader, FileType::Index, &std::mem::take(&mut file))?;
+            put_index(reader, &std::mem::take(&mut file))?;
             count = 0;
         }
     }
     if count > 0 {
-        put_file(reader, FileType::Index, &file)?;
+        put_index(reader, &file)?;
     }
     index.files.keys().try_for_each(|id| reader.backend.delete(FileType::Index, id))
 }

@@ -14,11 +14,12 @@ use jiff::Timestamp;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
 use rustic_core::Id;
+use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Duration;
-use crate::store::{Damage, explain};
+use crate::store::{Damage, explain, with_known_hash};
 use crate::volume::repository::windows::{LARGE_RANGE, Windows};
 
 /// The kinds of file that are named by an ID.
@@ -29,6 +30,8 @@ pub(crate) enum FileType {
     Snapshot,
     /// Ark's own: an empty file that says that the pack of the same name is corrupt.
     CorruptPack,
+    /// Ark's own: the ID of one volume's latest snapshot.
+    Latest,
 }
 
 impl FileType {
@@ -38,6 +41,7 @@ impl FileType {
             Self::Index => "index",
             Self::Snapshot => "snapshots",
             Self::CorruptPack => "ark-corrupt",
+            Self::Latest => "ark-latest",
         }
     }
 
@@ -111,6 +115,14 @@ impl Backend {
         let is_committed = kind == FileType::Snapshot && !self.stop.is_cancelled();
         let this = if is_committed { &Self { stop: CancellationToken::new(), ..self.clone() } } else { self };
         this.call("write", &path, self.objects.put(&path, content.into())).map(drop)
+    }
+
+    /// Stores a pack under its hash, which it gives.
+    pub fn put_pack(&self, content: Bytes) -> Result<Id> {
+        let hash = Sha256::digest(&content).into();
+        let path = FileType::Pack.path(&Id::new(hash));
+        let upload = with_known_hash(content.clone(), hash, self.objects.put(&path, content.into()));
+        self.call("write", &path, upload).map(|_| Id::new(hash))
     }
 
     pub fn delete(&self, kind: FileType, id: &Id) -> Result<()> {

@@ -2,5 +2,6 @@
 
 pub(crate) mod backend;
 pub(crate) mod key;
+pub(crate) mod latest;
 pub(crate) mod lock;
 pub(crate) mod snapshot_files;

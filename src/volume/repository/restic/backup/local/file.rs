@@ -77,9 +77,9 @@ fn save_range(saver: &Saver, mut file: &File, range: Range<u64>) -> Result<Vec<C
     let save = |cut: io::Result<(u64, Vec<u8>)>| {
         let (offset, blob) = cut?;
         saver.check()?;
-        let id = saver.save_blob(&blob)?;
-        saver.progress.add_bytes(blob.len() as u64);
-        Ok(Chunk { offset: range.start + offset, length: blob.len(), id })
+        let (length, id) = (blob.len(), saver.save_blob(blob)?);
+        saver.progress.add_bytes(length as u64);
+        Ok(Chunk { offset: range.start + offset, length, id })
     };
     let mut chunks: Vec<_> = match size > LARGE_FILE {
         true => cuts.par_bridge().map(save).collect::<Result<_>>()?,

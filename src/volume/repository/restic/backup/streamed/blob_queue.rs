@@ -36,7 +36,8 @@ impl BlobQueue {
             scope.spawn(move || {
                 let next = || lock(&queued).recv().ok();
                 while let Some(Group { first, blobs, results }) = next() {
-                    let ids = saver.check().and_then(|()| blobs.iter().map(|blob| saver.save_blob(blob)).collect());
+                    let ids =
+                        saver.check().and_then(|()| blobs.into_iter().map(|blob| saver.save_blob(blob)).collect());
                     results.send((first, ids)).ok();
                 }
             });

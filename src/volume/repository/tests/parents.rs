@@ -1,0 +1,57 @@
+//! Which snapshot a copy builds on.
+
+use rustic_core::repofile::SnapshotFile;
+
+use super::*;
+use crate::volume::repository::restic::format::files::decode_file;
+use crate::volume::repository::restic::storage::backend::hex;
+
+/// Saves the volume, checks that it comes back, and gives the new snapshot's ID and its parent's.
+async fn save_on(repository: &Restic, volume: &TempDir) -> (String, Option<String>) {
+    fs::write(volume.path().join("file"), noise(100)).unwrap();
+    let snapshot = save(repository, volume.path()).await.unwrap();
+    assert_same_files(volume.path(), restored(repository, &snapshot).await.path());
+    let file = repository.storage.objects.get(&Path::from(format!("snapshots/{}", snapshot.id))).await.unwrap();
+    let (id, file) = (snapshot.id.parse().unwrap(), file.bytes().await.unwrap().into());
+    let parent = decode_file::<SnapshotFile>(&repository.key.cipher, &id, file).unwrap().parent;
+    (snapshot.id, parent.map(|parent| hex(&parent)))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_reads_all_snapshots_only_if_its_volumes_latest_is_gone() {
+    let store = Arc::new(InMemory::new());
+    let (repository, volume, other) = (repository(&store).await, TempDir::new().unwrap(), TempDir::new().unwrap());
+    let (first, none) = save_on(&repository, &volume).await;
+    let record = stored(&store, "ark-latest").await.remove(0).location;
+    let (others, none_either) = save_on(&repository, &other).await;
+    assert_eq!((none, none_either), (None, None));
+    let (second, parent) = save_on(&repository, &volume).await;
+    assert_eq!(parent.as_ref(), Some(&first));
+
+    store.put(&record, first.clone().into()).await.unwrap();
+    let (third, parent) = save_on(&repository, &volume).await;
+    assert_eq!(parent, Some(first), "a search would have found the second");
+
+    forget(store.as_ref(), "repo", &third).await.unwrap();
+    let (mut latest, parent) = save_on(&repository, &volume).await;
+    assert_eq!(parent, Some(second));
+
+    for wrong in [others, "garbage".to_owned(), String::new()] {
+        store.put(&record, wrong.into()).await.unwrap();
+        let (new, parent) = save_on(&repository, &volume).await;
+        assert_eq!(parent, Some(std::mem::replace(&mut latest, new)));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_prune_forgets_the_volumes_that_have_no_snapshot_left() {
+    let store = Arc::new(InMemory::new());
+    let (repository, kept, gone) = (repository(&store).await, TempDir::new().unwrap(), TempDir::new().unwrap());
+    let (first, _) = save_on(&repository, &kept).await;
+    for volume in [&kept, &gone] {
+        forget(store.as_ref(), "repo", &save_on(&repository, volume).await.0).await.unwrap();
+    }
+    assert!(repository.prune(Goal::Prune, jiff::Timestamp::now()).await.unwrap());
+    assert_eq!(stored(&store, "ark-latest").await.len(), 1);
+    assert_eq!(save_on(&repository, &kept).await.1, Some(first));
+}
