@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -174,7 +174,10 @@ fn damage_changes(
         }
     };
     let stored = objects.iter().filter(|object| matches!(object.phase(), Phase::Completed | Phase::PartiallyFailed));
-    stored.filter(|object| is_in(store, object)).filter_map(|object| Some((object.clone(), change(object)?))).collect()
+    stored
+        .filter(|object| is_in(store, object))
+        .filter_map(|object| change(object).map(|it| (object.clone(), it)))
+        .collect()
 }
 
 /// Whether the bucket records a backup's damage. If not, its silence is no reason to clear the condition.
@@ -204,15 +207,16 @@ pub(super) async fn apply(installation: Installation<'_>, plan: &Plan) -> Vec<an
         tracing::info!(backup = object.name_any(), "removing a Backup that was deleted from the location");
         failures.extend(installation.remove(object, true).await.err());
     }
-    let additions: Vec<_> = plan.add.iter().map(|backup| add(installation, backup)).collect();
-    let changes: Vec<_> = plan.change.iter().map(|(object, how)| change(installation, object, how)).collect();
-    let outcomes =
-        stream::iter(additions).buffered(PARALLEL_WRITES).chain(stream::iter(changes).buffered(PARALLEL_WRITES));
-    failures.extend(outcomes.collect::<Vec<_>>().await.into_iter().filter_map(Result::err));
-    let shown: Vec<_> =
-        plan.verdicts.iter().map(|(object, verdict)| show_verdict(installation, object, verdict)).collect();
-    let outcomes = stream::iter(shown).buffered(PARALLEL_WRITES).collect::<Vec<_>>().await;
-    failures.extend(outcomes.into_iter().filter_map(Result::err));
+    // Each write's future is made only when its turn comes: there may be thousands, of many kilobytes each.
+    let additions = plan.add.iter().map(|backup| add(installation, backup).boxed());
+    let changes = plan.change.iter().map(|(object, how)| change(installation, object, how).boxed());
+    let shown = plan.verdicts.iter().map(|(object, verdict)| show_verdict(installation, object, verdict).boxed());
+    // One object may get a change and a verdict, and a change is dropped if the status is no longer as it was seen.
+    let steps: [Box<dyn Iterator<Item = _> + Send>; 3] = [Box::new(additions), Box::new(changes), Box::new(shown)];
+    for writes in steps {
+        let outcomes = stream::iter(writes).buffered(PARALLEL_WRITES).collect::<Vec<_>>().boxed().await;
+        failures.extend(outcomes.into_iter().filter_map(Result::err));
+    }
     failures
 }
 

@@ -91,7 +91,7 @@ impl Store {
                 (read, folder.keep)
             }
         });
-        let mut reads = stream::iter(reads.collect::<Vec<_>>()).buffered(PARALLEL_READS);
+        let mut reads = stream::iter(reads).buffered(PARALLEL_READS).boxed();
         let mut listing = Listing::default();
         while let Some((read, keep)) = reads.next().await {
             match read {

@@ -20,6 +20,7 @@ PARTS = [
     "direct",
     "flat",
     "incidents",
+    "catalog",
     "workload",
     "latency",
     "tenants",
@@ -60,6 +61,7 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", choices=DATA_SETS, default=DATA_SETS, help="the data sets of `volumes`")
     parser.add_argument("--claims", type=int, default=200, help="claims in `claims`")
     parser.add_argument("--backups", type=int, default=100, help="backups in the history of `incidents`")
+    parser.add_argument("--catalog", type=int, default=5000, help="backups in the location of `catalog`")
     parser.add_argument("--tenants", type=int, default=200, help="enabled namespaces in `tenants`")
     parser.add_argument("--velero", type=Path, help="a velero binary, to measure as a peer")
     archives = "image archives of Velero and of velero-plugin-for-aws"

@@ -141,18 +141,28 @@ def archive_and_index(frames: list[Frame]) -> dict[str, bytes]:
     return {"archive": bytes(archive) + end, "index": pipe(b"".join(lines), "zstd", "-1")}
 
 
-def store_backup(model: Json, name: str, started: datetime, files: dict[str, bytes]) -> None:
-    """Encrypts and uploads the files, under a commit record like that of a real backup."""
-    record = json.loads(json.dumps(model).replace(json.dumps(model["name"]), json.dumps(name)))
+def record_for(model: Json, name: str, started: datetime) -> Json:
+    """A commit record like that of a real backup."""
+    record: Json = json.loads(json.dumps(model).replace(json.dumps(model["name"]), json.dumps(name)))
     record["backup"]["status"]["startTimestamp"] = started.strftime("%Y-%m-%dT%H:%M:%SZ")
+    return record
+
+
+def seal(record: Json) -> Json:
+    """With a new checksum, and no signature."""
+    record = {key: value for key, value in record.items() if key not in ("checksum", "signature")}
+    return {**record, "checksum": sha256(compact(record, sort_keys=True))}
+
+
+def store_backup(model: Json, name: str, started: datetime, files: dict[str, bytes]) -> None:
+    """Encrypts and uploads the files."""
+    record = record_for(model, name, started)
     record["files"] = {}
     for role, plain in files.items():
         sealed, file = pipe(plain, "age", "-r", model["recipients"][0]), model["files"][role]["name"]
         pipe(sealed, *rig.s3("-X", "PUT", "--data-binary", "@-", f"{SEALED}/{name}/{model['attempt']}/{file}"))
         record["files"][role] = {"name": file, "size": len(sealed), "sha256": sha256(sealed)}
-    record = {key: value for key, value in record.items() if key not in ("checksum", "signature")}
-    record["checksum"] = sha256(compact(record, sort_keys=True))
-    pipe(compact(record), *rig.s3("-X", "PUT", "--data-binary", "@-", f"{SEALED}/{name}/backup.json"))
+    pipe(compact(seal(record)), *rig.s3("-X", "PUT", "--data-binary", "@-", f"{SEALED}/{name}/backup.json"))
 
 
 def history(backups: int, count: int, runs: int) -> Iterator[Figure]:

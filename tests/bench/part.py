@@ -11,6 +11,7 @@ from pathlib import Path
 if "LAB_INSIDE" not in os.environ:
     sys.exit("run `make bench`, which keeps this away from your own cluster")
 
+import catalog
 import claims
 import direct
 import distant
@@ -48,6 +49,8 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
         case "incidents":
             yield from incidents.first_byte(options.files, options.runs)
             yield from incidents.history(options.backups, max(options.objects), options.runs)
+        case "catalog":
+            yield from catalog.location(options.catalog)
         case "latency":
             yield from objects.latency(min(options.objects), options.write_runs)
         case "workload":

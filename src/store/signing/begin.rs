@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 
 use super::check::judge;
@@ -12,6 +13,7 @@ use super::keyring::{KeyHome, Keyring, VARIABLE};
 use super::signer_file::{Listed, SignerFile, copy_name};
 use super::trust::{Reason, Verdict};
 use crate::cluster::ApiError;
+use crate::store::catalog::PARALLEL_READS;
 use crate::store::{Store, StoredBackup, layout};
 
 impl Store {
@@ -109,11 +111,20 @@ impl Store {
         Ok((listed, earlier))
     }
 
-    /// Vouches for a backup as it is now, whoever wrote it. Gives the public key, and warnings.
-    pub(crate) async fn sign(&self, backup: &StoredBackup) -> Result<(String, Vec<String>)> {
+    /// Vouches for backups as they are now, whoever wrote them. Gives the public key, and warnings.
+    pub(crate) async fn sign(&self, names: &[String]) -> Result<(String, Vec<String>)> {
         let warnings = self.begin_signing().await?;
         let signer = self.signing.signer().with_context(|| warnings.join("; "))?;
-        self.update_signer_file(signer, [(backup.backup.name_any(), entry(backup).await?)].into()).await?;
+        let read = async |name: String| {
+            let stored = self.find_backup(&name).await?.with_context(|| format!("it is no longer in {}", self.bucket));
+            entry(&stored?).await
+        };
+        let list = |name: String| async move {
+            let entry = read(name.clone()).await.with_context(|| format!("cannot sign backup {name:?}"))?;
+            anyhow::Ok((name, entry))
+        };
+        let entries = stream::iter(names.to_vec()).map(list).buffered(PARALLEL_READS).try_collect().await?;
+        self.update_signer_file(signer, entries).await?;
         Box::pin(self.lock_files_under(layout::SIGNERS)).await?;
         Ok((signer.key.public(), warnings))
     }

@@ -52,9 +52,12 @@ impl Store {
     pub(crate) async fn verdict(&self, backup: &StoredBackup) -> Result<Verdict> {
         let mut trust = self.own_trust().await?;
         trust.see(backup.signed());
-        // Nothing else in the bucket can take away from a trusted signature.
+        // Nothing else in the bucket can take away from a trusted signature, so the reading stops at the first.
         if !judge(&trust, backup).is_trusted() {
-            self.survey(&mut trust, &self.list_backups().await?).await?;
+            self.see_signer_files(&mut trust).await?;
+        }
+        if !judge(&trust, backup).is_trusted() {
+            self.list_backups().await?.backups.iter().for_each(|stored| trust.see(stored.signed()));
         }
         Ok(judge(&trust, backup))
     }
@@ -67,7 +70,8 @@ impl Store {
 
     pub(super) async fn trust(&self, listing: &Listing) -> Result<Trust> {
         let mut trust = self.own_trust().await?;
-        self.survey(&mut trust, listing).await?;
+        listing.backups.iter().for_each(|stored| trust.see(stored.signed()));
+        self.see_signer_files(&mut trust).await?;
         Ok(trust)
     }
 
@@ -84,8 +88,7 @@ impl Store {
         Ok(trust)
     }
 
-    async fn survey(&self, trust: &mut Trust, listing: &Listing) -> Result<()> {
-        listing.backups.iter().for_each(|stored| trust.see(stored.signed()));
+    async fn see_signer_files(&self, trust: &mut Trust) -> Result<()> {
         for file in self.bucket.files(layout::SIGNERS).await? {
             if file.size <= signer_file::MAX_BYTES
                 && let Some(file) = self.signer_file(file.location.as_ref()).await?

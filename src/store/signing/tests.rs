@@ -150,7 +150,7 @@ async fn emptying_the_bucket_does_not_make_the_owner_list_what_is_planted() {
     let file = |key: String| world.path(&format!("bucket/{}", crate::store::layout::signer(&key)));
     std::fs::rename(file(world.public_key("forger").await), file(world.public_key("owner").await)).unwrap();
     let store = world.open(&owner).await;
-    store.sign(&store.find_backup("forged").await.unwrap().unwrap()).await.unwrap();
+    store.sign(&["forged".to_owned()]).await.unwrap();
     assert_eq!(world.reasons(&owner, ["planted", "forged"]).await, [Unsigned, Listed]);
 }
 

@@ -1,6 +1,6 @@
 //! `ark backup sign`: vouches for backups that have no trusted signature.
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use kube::ResourceExt;
 
 use crate::api::{Backup, condition};
@@ -36,13 +36,21 @@ impl Sign {
             let what = count(backups.len(), "backup");
             output::confirm(format_args!("Vouch for {what}? A restore applies what it holds as cluster-admin."))?;
         }
-        for backup in &backups {
-            let (store, stored) = backups::stored(cx, &backup.name_any()).await?;
+        if !cx.direct() {
+            backups.iter().try_for_each(backups::ensure_stored)?;
+        }
+        let location = |backup: &Backup| if cx.direct() { String::new() } else { backup.spec.storage_location.clone() };
+        backups.sort_by_key(location);
+        // A location's list of signed backups is one file, so it is written once.
+        for backups in backups.chunk_by(|one, other| location(one) == location(other)) {
+            let names: Vec<_> = backups.iter().map(ResourceExt::name_any).collect();
+            let (store, _) = backups::stored(cx, &names[0]).await?;
             backups::share_keys(cx, &store).await;
-            let (key, warnings) =
-                store.sign(&stored).await.with_context(|| format!("cannot sign {}", title(backup)))?;
+            let (key, warnings) = store.sign(&names).await?;
             warnings.iter().for_each(|warning| note!("warning: {}", clean(warning)));
-            out!("Signed {} with {key}.", title(backup));
+            for backup in backups {
+                out!("Signed {} with {key}.", title(backup));
+            }
         }
         if !cx.direct() {
             note!("The Backups show it after the next sync, or {}.", cx.advice("backup-location sync"));
