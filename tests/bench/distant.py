@@ -30,7 +30,7 @@ def one_run(relay: rig.Relay, delay: float, fill: Write) -> tuple[Sample, Sample
 def volumes(runs: int) -> Iterator[Figure]:
     # One location, because a restore searches them all: a second, distant one would slow both sides.
     relay = rig.Relay(urlsplit(rig.S3).netloc)
-    rig.add_location(LOCATION, f"http://{relay.address}")
+    rig.add_location(LOCATION, f"http://{relay.address}", encryption={"disabled": True})
     fills = {"1 GiB in large files": large_files(2, 512), "20,000 small files": small_files(20_000, 1000)}
     for what, fill in fills.items():
         # The distant run goes first, so that a cold cluster cannot flatter the ratio.
