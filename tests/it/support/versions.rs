@@ -41,7 +41,8 @@ impl Bucket {
     pub fn assert_locked(&self, mode: &str, hours: i64) {
         let period = SignedDuration::from_hours(hours);
         for key in self.keys() {
-            let is_marker = ["/damaged/", "/deleted/", "/restores/", "/check-"].iter().any(|part| key.contains(part));
+            let markers = ["/damaged/", "/deleted/", "/restores/", "/check-", "/ark-latest/"];
+            let is_marker = markers.iter().any(|part| key.contains(part));
             let lock = self.lock_of(&key);
             let fits = |(found, until): &(String, Timestamp)| {
                 let left = until.duration_since(Timestamp::now());
