@@ -26,6 +26,15 @@ impl Lab {
 
     /// A new, empty volume in a storage class.
     pub fn add_disk(&self, class: &str) -> Disk {
+        self.disk(class, serde_json::Value::Null)
+    }
+
+    /// The same with no class. It is reserved for one PVC, or any test's that has no class could take it.
+    pub fn add_static_disk(&self, namespace: &str, pvc: &str) -> Disk {
+        self.disk("", json!({"namespace": namespace, "name": pvc}))
+    }
+
+    fn disk(&self, class: &str, claim: serde_json::Value) -> Disk {
         let (name, path) = (unique("disk"), self.scratch());
         fs::set_permissions(&path, Permissions::from_mode(0o777)).unwrap();
         let any_node = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]});
@@ -34,6 +43,7 @@ impl Lab {
             "spec": {
                 "capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": class,
                 "local": {"path": path}, "nodeAffinity": {"required": {"nodeSelectorTerms": [any_node]}},
+                "claimRef": claim,
             },
         }));
         Disk { name, path }

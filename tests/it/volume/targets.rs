@@ -103,7 +103,8 @@ fn node_a_pvc_has_one_writer_whose_users_are_checked_again_before_it_writes() {
 #[test]
 fn node_a_static_volume_comes_back_whether_it_is_released_or_deleted() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let (ns, disk) = (lab.namespace("static"), lab.add_disk(""));
+    let ns = lab.namespace("static");
+    let disk = lab.add_static_disk(&ns, "data");
     pvc(lab, &ns, "data", "", Some(&disk.name));
     fs::write(disk.path.join("table"), "saved").unwrap();
     assert_phase(&ark.backup("b", json!({"includedNamespaces": [ns], "defaultVolumesToFsBackup": true})), "Completed");
@@ -129,7 +130,8 @@ fn node_a_static_volume_comes_back_whether_it_is_released_or_deleted() {
 #[test]
 fn node_a_half_filled_static_volume_is_not_taken_for_the_workloads_own_when_its_pvc_is_gone() {
     let (lab, ark) = (Lab::node(), ark_with_processes(Bucket::create()));
-    let (ns, disk, content) = (lab.namespace("static"), lab.add_disk(""), noise(300_000));
+    let (ns, content) = (lab.namespace("static"), noise(300_000));
+    let disk = lab.add_static_disk(&ns, "data");
     pvc(lab, &ns, "data", "", Some(&disk.name));
     fs::write(disk.path.join("a"), "").unwrap();
     fs::write(disk.path.join("table"), &content).unwrap();
