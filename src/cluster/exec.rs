@@ -16,19 +16,25 @@ use super::{Cluster, retry::retry};
 pub(super) const OUTPUT_LIMIT: usize = 16 << 10;
 const PID_MARK: &str = "ark-pid=";
 /// The command is in `$@`, so the shell never interprets it.
-const ANNOUNCE: &str = r#"echo "ark-pid=$$"; exec "$@""#;
+const ANNOUNCE: &str = r#"echo "ark-pid=$$"; export ARK_EXEC="$$."; exec "$@""#;
 /// runc makes each exec a process group, which takes the command's children along. crun does not, so there they are
-/// found by their parents, with the shell's own commands alone. Each is stopped first, so that it can start no more.
+/// found by their parents, and orphans by `ARK_EXEC`, with the shell's own commands alone. Each is stopped first, so
+/// that it can start no more.
 const KILL: &str = r#"kill -KILL "-$1" 2>/dev/null && exit
 kill -STOP "$1" || exit
-all=" $1 " more=1
+all=" $1 " more=1 mark="ARK_EXEC=$1."
+is_marked() {
+    while read -r line || [ "$line" ]; do case $line in *"$mark"*) return ;; esac; done <"/proc/$1/environ"
+    return 1
+}
 while [ "$more" ]; do
     more=
     for file in /proc/[0-9]*/stat; do
         read -r line <"$file" || continue
         pid=${line%% *}
         set -- ${line##*) }
-        case $all in *" $pid "*) ;; *" $2 "*) kill -STOP "$pid" && all="$all$pid " more=1 ;; esac
+        case $all in *" $pid "*) continue ;; *" $2 "*) ;; *) is_marked "$pid" || continue ;; esac
+        kill -STOP "$pid" && all="$all$pid " more=1
     done 2>/dev/null
 done
 kill -KILL $all"#;

@@ -26,7 +26,7 @@ use super::exec_stream::{MESSAGE_BYTES, PING, STATUS, STDIN, STDOUT};
 const STDERR: u8 = 2;
 /// The channel on which another is closed.
 const CLOSE: u8 = 255;
-const START: &str = r#"echo "ark-pid=$$"; read -r ark_end || exit"#;
+const START: &str = r#"echo "ark-pid=$$"; export ARK_EXEC="$$."; read -r ark_end || exit"#;
 /// The shell outlives the output, since the end of a connection can discard what a slow reader has yet to take.
 const WRITER: &str = r#""$@" </dev/null || exit; printf %s "$ark_end"; read -r ark_end"#;
 const READER: &str = r#""$@" || exit
