@@ -52,30 +52,63 @@ pub(super) fn timeout_message(run: &Run, timeout: Duration) -> String {
     format!("the copy did not finish within {}; raise {}", api::Duration::from(timeout), timeout_flag(run, timeout))
 }
 
-/// The last known state of each of a run's copies, by name.
+/// The last known state of each of a run's copies.
 #[derive(Clone, Default)]
-pub(super) struct AllCopies(Arc<Mutex<HashMap<String, (VolumeCopyPhase, VolumeProgress)>>>);
+pub(super) struct AllCopies(Arc<Mutex<Copies>>);
+
+/// Each copy is polled, so no poll may go over those that have ended.
+#[derive(Default)]
+struct Copies {
+    /// By name, as is `open`.
+    bytes: HashMap<String, VolumeProgress>,
+    sum: VolumeProgress,
+    open: HashMap<String, VolumeCopyPhase>,
+}
+
+impl Copies {
+    fn update(&mut self, name: &str, phase: VolumeCopyPhase, now: VolumeProgress) {
+        let before = self.bytes.insert(name.to_owned(), now.clone()).unwrap_or_default();
+        self.sum.bytes_done = self.sum.bytes_done.saturating_sub(before.bytes_done).saturating_add(now.bytes_done);
+        self.sum.total_bytes = self.sum.total_bytes.saturating_sub(before.total_bytes).saturating_add(now.total_bytes);
+        match phase.is_final() {
+            true => self.open.remove(name),
+            false => self.open.insert(name.to_owned(), phase),
+        };
+    }
+}
 
 impl AllCopies {
     /// Passes the sum of the bytes on to the run.
     pub fn update(&self, run: &Run, name: &str, phase: VolumeCopyPhase, progress: VolumeProgress) {
         let mut copies = lock(&self.0);
-        copies.insert(name.to_owned(), (phase, progress));
-        let sum = |bytes: fn(&VolumeProgress) -> u64| copies.values().map(|(_, progress)| bytes(progress)).sum();
-        run.progress.bytes(sum(|copy| copy.bytes_done), sum(|copy| copy.total_bytes));
+        copies.update(name, phase, progress);
+        run.progress.bytes(copies.sum.bytes_done, copies.sum.total_bytes);
     }
 
     pub fn note_stopped(&self, name: &str) {
-        if let Some((phase, _)) = lock(&self.0).get_mut(name) {
-            *phase = VolumeCopyPhase::Canceled;
-        }
+        lock(&self.0).open.remove(name);
     }
 
     pub fn count_open(&self) -> usize {
-        lock(&self.0).values().filter(|(phase, _)| !phase.is_final()).count()
+        lock(&self.0).open.len()
     }
 
     pub fn any_in_progress(&self) -> bool {
-        lock(&self.0).values().any(|(phase, _)| *phase == VolumeCopyPhase::InProgress)
+        lock(&self.0).open.values().any(|phase| *phase == VolumeCopyPhase::InProgress)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_copy_counts_once_with_its_latest_bytes() {
+        let (mut copies, bytes) = (Copies::default(), |bytes_done| VolumeProgress { bytes_done, total_bytes: 10 });
+        copies.update("a", VolumeCopyPhase::InProgress, bytes(7));
+        copies.update("b", VolumeCopyPhase::InProgress, bytes(5));
+        copies.update("b", VolumeCopyPhase::InProgress, bytes(2));
+        (0..2).for_each(|_| copies.update("a", VolumeCopyPhase::Completed, bytes(10)));
+        assert_eq!((copies.sum.bytes_done, copies.sum.total_bytes, copies.open.len()), (12, 20, 1));
     }
 }
