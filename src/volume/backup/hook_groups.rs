@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::task::{Task, Work};
 use crate::hook::PodHooks;
-use crate::volume::workload::{PodSummary, VolumeSource, node_selector_terms};
+use crate::volume::workload::{PodSummary, PvcExt, VolumeSource, node_selector_terms};
 
 #[derive(Default)]
 pub(super) struct HookGroup {
@@ -15,10 +15,17 @@ pub(super) struct HookGroup {
 }
 
 impl HookGroup {
-    /// The node on which a running pod has its first volume mounted, if all that it needs is file copies.
+    /// The node on which a running pod has its first volume mounted, if all that it needs is movers' copies. Those that
+    /// are streamed wait for the runner, and not for their node.
     pub fn node_of_copies(&self) -> Option<&str> {
-        let copies = self.tasks.iter().all(|task| matches!(task.work, Work::CopyPodVolume(_) | Work::CopyPvc(_)));
-        Some(&self.tasks.first().filter(|_| copies)?.pods.iter().find(|pod| pod.is_running())?.node)
+        let is_for_mover = |task: &Task| match &task.work {
+            _ if task.pods.iter().any(|pod| !pod.runtime_class.is_empty()) => false,
+            Work::CopyPodVolume(volume) => !volume.is_device && !volume.is_inline_share(),
+            Work::CopyPvc(pvc) => !pvc.is_block(),
+            Work::CsiSnapshot { .. } | Work::DiskSnapshot { .. } => false,
+        };
+        let first = self.tasks.first().filter(|_| self.tasks.iter().all(is_for_mover))?;
+        Some(&first.pods.iter().find(|pod| pod.is_running())?.node)
     }
 }
 
@@ -100,6 +107,23 @@ mod tests {
         };
         assert_eq!(on(json!(["a", "b"])), None);
         assert!(on(json!(["a"])).is_some() && on(json!(["a"])) != on(json!(["b"])));
+    }
+
+    #[test]
+    fn only_copies_that_a_mover_makes_go_with_their_node() {
+        let node = |mode: &str, class: &str| {
+            let pod = json!({"spec": {"nodeName": "a", "runtimeClassName": class}, "status": {"phase": "Running"}});
+            let task = Task {
+                key: crate::volume::record::VolumeKey::pvc("shop", "data"),
+                pods: vec![PodSummary::new(&from_value(pod).unwrap())],
+                work: Work::CopyPvc(from_value(json!({"spec": {"volumeMode": mode}})).unwrap()),
+            };
+            HookGroup { hooks: Vec::new(), tasks: vec![task] }.node_of_copies().map(str::to_owned)
+        };
+        assert_eq!(
+            [node("Filesystem", ""), node("Block", ""), node("Filesystem", "kata")],
+            [Some("a".into()), None, None]
+        );
     }
 
     #[test]
