@@ -56,11 +56,12 @@ impl Locations {
     /// The named location, if a run can use it.
     pub fn usable(&self, name: &str) -> Result<&BackupStorageLocation, Vec<String>> {
         let Some(location) = self.get(name) else {
-            let known: Vec<_> = self.storage.iter().map(ResourceExt::name_any).collect();
-            return Err(vec![match &known[..] {
-                [] => format!("storage location {name:?} does not exist; add it with `ark backup-location create`"),
-                _ => format!("storage location {name:?} does not exist; choose one of {}", known.join(", ")),
-            }]);
+            // A tenant reads this too, so it names no other location.
+            let advice = match self.storage.is_empty() {
+                true => "add it with `ark backup-location create`",
+                false => "`ark backup-location get` lists those that do",
+            };
+            return Err(vec![format!("storage location {name:?} does not exist; {advice}")]);
         };
         let mut errors = crate::store::validate(&location.spec);
         // A check of an earlier spec says nothing about this one.
