@@ -115,12 +115,12 @@ impl Store {
     pub(crate) async fn sign(&self, names: &[String]) -> Result<(String, Vec<String>)> {
         let warnings = self.begin_signing().await?;
         let signer = self.signing.signer().with_context(|| warnings.join("; "))?;
-        let read = async |name: String| {
-            let stored = self.find_backup(&name).await?.with_context(|| format!("it is no longer in {}", self.bucket));
-            entry(&stored?).await
-        };
         let list = |name: String| async move {
-            let entry = read(name.clone()).await.with_context(|| format!("cannot sign backup {name:?}"))?;
+            let read = async {
+                entry(&self.find_backup(&name).await?.with_context(|| format!("it is no longer in {}", self.bucket))?)
+                    .await
+            };
+            let entry = read.await.with_context(|| format!("cannot sign backup {name:?}"))?;
             anyhow::Ok((name, entry))
         };
         let entries = stream::iter(names.to_vec()).map(list).buffered(PARALLEL_READS).try_collect().await?;

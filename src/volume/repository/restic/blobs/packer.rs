@@ -107,14 +107,12 @@ impl<'a> Packer<'a> {
         mut bytes: Vec<u8>,
         uncompressed_length: Option<NonZeroU32>,
     ) -> Result<()> {
-        let [nonce, tag] = self.reader.key.cipher.encrypt(&mut bytes)?;
+        let cipher = &self.reader.key.cipher;
         let blob = Blob { id, kind, offset: 0, length: (bytes.len() + 2 * MARGIN).try_into()?, uncompressed_length };
         if bytes.len() >= PACK_BYTES {
-            bytes.reserve_exact(2 * MARGIN);
-            bytes.splice(..0, nonce);
-            bytes.extend(tag);
-            return self.upload(Pack { bytes, blobs: vec![blob] });
+            return self.upload(Pack { bytes: cipher.seal(bytes)?, blobs: vec![blob] });
         }
+        let [nonce, tag] = cipher.encrypt(&mut bytes)?;
         let full = {
             let pack = &mut lock(self.filling(kind)).pack;
             // Growing by doubling would copy it, and end at twice its size. Pages cost nothing until they are written.

@@ -22,7 +22,11 @@ impl Cipher {
 
     pub fn seal(&self, mut content: Vec<u8>) -> Result<Vec<u8>> {
         let [nonce, tag] = self.encrypt(&mut content)?;
-        Ok([&nonce[..], &content, &tag].concat())
+        // In place, since the list of a huge folder may be a large part of a mover's memory.
+        content.reserve_exact(2 * MARGIN);
+        content.splice(..0, nonce);
+        content.extend(tag);
+        Ok(content)
     }
 
     /// Encrypts in place, and gives what goes before and after the ciphertext.
