@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::io::BufWriter;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -14,21 +15,21 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio_util::io::{ReaderStream, SyncIoBridge};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::entry::{Entry, FileMetadata, Kind};
 use super::lookup::find;
 use super::restore::download::{self, Downloaded};
-use super::snapshot::{Entries, Sink, Snapshot};
+use super::restore::tarball;
+use super::snapshot::{Entries, Sink, Snapshot, read_window, windows};
 use crate::threads::{blocking, lock, on_threads};
 
-/// A snapshot gives its bytes out of order, so they are put in order in memory: a few to start with, and then more.
-const FIRST_WINDOW_BYTES: u64 = 64 << 10;
-const WINDOW_BYTES: u64 = 16 << 20;
 /// They mostly wait for the store.
 const THREADS: usize = 8;
 /// The most of a file that one answer holds.
 const ANSWER_BYTES: u64 = 4 << 20;
+const PIPE_BYTES: usize = 256 << 10;
 /// How many listed entries are remembered before they are all forgotten.
 const LISTED: usize = 20_000;
 
@@ -167,19 +168,21 @@ impl VolumeFiles {
 
     async fn window(self, file: Entry, range: Range<u64>) -> Result<Bytes> {
         let snapshot = self.snapshot.clone();
-        on_threads(THREADS, move || {
-            let window = Mutex::new((vec![0; (range.end - range.start) as usize], 0));
-            snapshot.read(&file, range.clone(), &|offset, bytes| {
-                let (at, (window, filled)) = (offset.saturating_sub(range.start) as usize, &mut *lock(&window));
-                window.get_mut(at..at + bytes.len()).context("a piece is out of place")?.copy_from_slice(bytes);
-                *filled += bytes.len();
-                Ok(())
-            })?;
-            let (window, filled) = std::mem::take(&mut *lock(&window));
-            ensure!(filled == window.len(), "a piece is missing");
-            Ok(Bytes::from(window))
-        })
-        .await
+        on_threads(THREADS, move || read_window(&*snapshot, &file, range).map(Bytes::from)).await
+    }
+
+    /// A folder as a tar archive, whose paths start with `name`. If any of it cannot be read, the stream ends in an error.
+    pub async fn archive(&self, path: &Path, name: PathBuf) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let (this, path) = (self.clone(), path.to_owned());
+        let folder = blocking(move || this.entry(&path)).await?;
+        ensure!(folder.kind == Kind::Folder, "{name:?} is not a folder");
+        let (this, (written, read)) = (self.clone(), tokio::io::duplex(PIPE_BYTES));
+        let written = BufWriter::with_capacity(PIPE_BYTES, SyncIoBridge::new(written));
+        let writing =
+            tokio::spawn(on_threads(THREADS, move || tarball::write(&*this.snapshot, &folder, &name, written)));
+        let end =
+            stream::once(writing).filter_map(async |ended| ended.unwrap_or_else(|it| Err(it.into())).err().map(Err));
+        Ok(ReaderStream::with_capacity(read, PIPE_BYTES).map(|piece| Ok(piece?)).chain(end).boxed())
     }
 
     /// Saves a file or a folder on this machine as `target`, which must not exist. `count` hears of the bytes written.
@@ -283,11 +286,6 @@ impl Snapshot for Remote {
     }
 }
 
-fn windows(size: u64) -> impl Iterator<Item = Range<u64>> + Send {
-    let next = move |last: &Range<u64>| Some(last.end..size.min(last.end.saturating_add(WINDOW_BYTES)));
-    std::iter::successors(Some(0..size.min(FIRST_WINDOW_BYTES)), next).take_while(|range| !range.is_empty())
-}
-
 #[cfg(test)]
 mod tests {
     use futures::TryStreamExt;
@@ -323,7 +321,13 @@ mod tests {
         let to = tempfile::tempdir().unwrap();
         files.download(Path::new("d"), to.path().join("whole"), |_| {}).await.unwrap();
         assert!(std::fs::read(to.path().join("whole/f")).unwrap() == content[..]);
+        let archive = async |files: &VolumeFiles| {
+            files.archive(Path::new("d"), "top".into()).await?.try_collect::<Vec<_>>().await.map(|all| all.concat())
+        };
+        tar::Archive::new(&archive(&files).await.unwrap()[..]).unpack(to.path()).unwrap();
+        assert!(std::fs::read(to.path().join("top/f")).unwrap() == content[..]);
         let cut = holding(content, ANSWER_BYTES);
+        assert!(archive(&cut).await.is_err());
         assert!(cut.download(Path::new("d"), to.path().join("cut"), |_| {}).await.is_err());
         assert!(!to.path().join("cut").exists());
     }

@@ -3,11 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio_util::sync::CancellationToken;
 
 use super::entry::{Entry, Kind};
+use crate::threads::lock;
 
 pub(crate) type Entries = Box<dyn Iterator<Item = Result<Entry>> + Send>;
 
@@ -15,6 +17,10 @@ pub(crate) type Entries = Box<dyn Iterator<Item = Result<Entry>> + Send>;
 pub(crate) type Sink<'a> = &'a (dyn Fn(u64, &[u8]) -> Result<()> + Sync);
 
 pub(crate) const WHOLE_FILE: Range<u64> = 0..u64::MAX;
+
+/// A snapshot gives its bytes out of order, so they are put in order in memory: a few to start with, and then more.
+const FIRST_WINDOW_BYTES: u64 = 64 << 10;
+const WINDOW_BYTES: u64 = 16 << 20;
 
 /// An open snapshot. Every call blocks. Data that is missing or corrupt is a `Damage` error.
 pub(crate) trait Snapshot: Send + Sync {
@@ -51,6 +57,25 @@ pub(crate) fn first_named(mut entries: Entries, name: &OsStr) -> Result<Option<E
     entries.find(|entry| entry.as_ref().map_or(true, |entry| entry.name == name)).transpose()
 }
 
+/// The ranges in which a file is read from start to end.
+pub(crate) fn windows(size: u64) -> impl Iterator<Item = Range<u64>> + Send {
+    let next = move |last: &Range<u64>| Some(last.end..size.min(last.end.saturating_add(WINDOW_BYTES)));
+    std::iter::successors(Some(0..size.min(FIRST_WINDOW_BYTES)), next).take_while(|range| !range.is_empty())
+}
+
+pub(crate) fn read_window(snapshot: &dyn Snapshot, file: &Entry, range: Range<u64>) -> Result<Vec<u8>> {
+    let window = Mutex::new((vec![0; (range.end - range.start) as usize], 0));
+    snapshot.read(file, range.clone(), &|offset, bytes| {
+        let (at, (window, filled)) = (offset.saturating_sub(range.start) as usize, &mut *lock(&window));
+        window.get_mut(at..at + bytes.len()).context("a piece is out of place")?.copy_from_slice(bytes);
+        *filled += bytes.len();
+        Ok(())
+    })?;
+    let (window, filled) = std::mem::take(&mut *lock(&window));
+    ensure!(filled == window.len(), "a piece is missing");
+    Ok(window)
+}
+
 /// The owners and groups of a snapshot's top folder and of its first entries.
 pub(crate) fn owners(snapshot: &dyn Snapshot) -> Result<Vec<(u32, u32)>> {
     let entries = snapshot.list(snapshot.root())?.take(100).collect::<Result<Vec<_>>>()?;
@@ -69,9 +94,12 @@ pub(crate) struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(snapshot: &'a dyn Snapshot, skipped: &'a [OsString]) -> Result<Self> {
-        let entries =
-            snapshot.list_as_stored(snapshot.root()).context("the list of the volume's top folder cannot be read")?;
-        Ok(Self { snapshot, skipped, stack: vec![(PathBuf::new(), None, entries)] })
+        Self::under(snapshot, snapshot.root(), skipped).context("the list of the volume's top folder cannot be read")
+    }
+
+    /// The same for one folder, from which the paths then start.
+    pub fn under(snapshot: &'a dyn Snapshot, folder: &Entry, skipped: &'a [OsString]) -> Result<Self> {
+        Ok(Self { snapshot, skipped, stack: vec![(PathBuf::new(), None, snapshot.list_as_stored(folder)?)] })
     }
 }
 

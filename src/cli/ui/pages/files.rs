@@ -1,10 +1,10 @@
-//! The tab with a backup's volumes and their files, and the download of one.
+//! The tab with a backup's volumes and their files, and the download of a file or a folder.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result};
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures::TryStreamExt;
@@ -71,7 +71,9 @@ pub(super) fn tab(console: &Console, here: &Link, backup: &Backup) -> Result<Mar
                 }
             }
             div.actions {
-                @if here.has("file") { a.button href=(place.link("download", &path)) { "Download" } }
+                @if here.has("file") { a.button href=(place.link("download", &path)) { "Download" } } @else {
+                    a.button href=(place.link("download", &path).with("tar", 1)) { "Download as .tar" }
+                }
                 @if let Some(text) = text.filter(|_| is_claim && !console.read_only) {
                     @let form = Action::Restore.link().with("backup", &place.backup);
                     a.button href=(form.with("files", format!("{}:{text}", place.volume))) { "Put back" }
@@ -195,7 +197,7 @@ fn file(console: &Console, backup: &Backup, place: &Place<'_>, path: &Path) -> R
     })
 }
 
-/// No browser shows this as a page. If reading fails on the way, it ends short of its length, and so is not kept.
+/// No browser shows this as a page. If reading fails on the way, the connection breaks, and so it is not kept.
 pub(in crate::cli::ui) fn download(console: &Console, here: &Link, name: &str) -> Result<Response> {
     let (path, volume) = (path_of(here), here.get("volume"));
     // The page that says to wait would stay in the browser for good. Each try waits, and reading has its limit.
@@ -205,17 +207,20 @@ pub(in crate::cli::ui) fn download(console: &Console, here: &Link, name: &str) -
             opened => break opened?,
         }
     };
-    let Some(file_name) = path.file_name() else { bail!("the address names no file") };
-    let (info, content) = console.wait(files.read(&path))?;
-    let file_name = percent_encode(file_name.as_bytes(), IN_HEADER);
+    let last = path.file_name().or(Path::new(volume).file_name()).context("the address names no file")?;
+    let (length, content, suffix) = match here.has("tar") {
+        true => (None, console.wait(files.archive(&path, last.into()))?, ".tar"),
+        false => console.wait(files.read(&path)).map(|(info, content)| (Some(info.size), content, ""))?,
+    };
+    let file_name = percent_encode(last.as_bytes(), IN_HEADER);
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
-        (header::CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{file_name}")),
-        (header::CONTENT_LENGTH, info.size.to_string()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{file_name}{suffix}")),
         (header::CONTENT_SECURITY_POLICY, "sandbox".to_owned()),
     ];
+    let length = length.map(|length| [(header::CONTENT_LENGTH, length.to_string())]);
     let content = content.inspect_err(move |error| tracing::warn!("cannot download {path:?}: {error:#}"));
-    Ok((headers, Body::from_stream(content)).into_response())
+    Ok((headers, length, Body::from_stream(content)).into_response())
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ mod local;
 mod readable;
 mod sparse;
 mod streamed;
+pub(super) mod tarball;
 
 use std::sync::Arc;
 
