@@ -6,13 +6,13 @@ LAB := tests/lab/lab
 # The lab's programs come last, so that they only fill gaps.
 TOOLS := PATH="$$PATH:$(LAB_TOOLS)/bin"
 CARGO := $(TOOLS) cargo
-SCRIPTS := .ci/run $(LAB) tests/lab/ark-run tests/lab/cargo-runner tests/lab/kind $(filter-out %.py,$(wildcard scripts/*))
+SCRIPTS := $(wildcard .ci/*) $(LAB) tests/lab/ark-run tests/lab/cargo-runner tests/lab/kind $(filter-out %.py,$(wildcard scripts/*))
 PYTHON := tests/lab tests/bench $(wildcard scripts/*.py)
 
 RUNS ?= 300
 SEED ?= 0
 
-.PHONY: help demo build-tests test test-full lint audit generate image chaos bench rust
+.PHONY: help demo build-tests test test-full lint lint-others audit generate image chaos bench rust
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -31,10 +31,12 @@ test: build-tests ## Run every test
 test-full: build-tests ## Run the tests again that scale: with data of full size, and on every kind of store
 	ARK_TEST_FULL=1 ARK_TEST_TIMEOUT=3h $(CARGO) test --locked --test it -- faults:: volume::database:: with_ext4 ui::node a_bad_deploy
 
-lint: rust ## Check formatting, lints, the chart, the workflows and the licences of dependencies
+lint: lint-others ## Check formatting, lints, the chart, the workflows and the licences of dependencies
+	$(CARGO) clippy --locked --all-targets -- --deny warnings
+
+lint-others: rust
 	@$(LAB) install lint
 	$(CARGO) fmt --check
-	$(CARGO) clippy --locked --all-targets -- --deny warnings
 	$(TOOLS) shellcheck --external-sources --check-sourced $(SCRIPTS)
 	$(TOOLS) ruff check --no-cache --line-length 120 --select B,E,F,I,UP $(PYTHON)
 	$(TOOLS) mypy --strict --cache-dir /dev/null $(PYTHON)

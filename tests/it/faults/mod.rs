@@ -41,7 +41,12 @@ fn no_fault_breaks_an_invariant() {
     let lab = Lab::private_with(false, "");
     let (world, api) = (World::new(&lab), RwLock::new(()));
     let on = |cloud| {
-        let seeds = if cloud == Cloud::S3 || is_long_run() { seeds().collect() } else { FEW_SEEDS.to_vec() };
+        let is_first_of_its_kind = |seed: &u64| !SCENARIOS[..*seed as usize].contains(&SCENARIOS[*seed as usize]);
+        let seeds = match cloud {
+            _ if is_long_run() => seeds().collect(),
+            Cloud::S3 => (0..SCENARIOS.len() as u64).filter(is_first_of_its_kind).collect(),
+            _ => FEW_SEEDS.to_vec(),
+        };
         seeds.into_iter().filter_map(move |seed| Plan::new(seed, false).on(cloud))
     };
     play_all(CLOUDS.into_iter().flat_map(on).collect(), CASES_AT_ONCE, |plan| {
@@ -53,7 +58,7 @@ fn no_fault_breaks_an_invariant() {
 }
 
 fn is_long_run() -> bool {
-    is_full_run() || std::env::var_os("ARK_FAULT_RUNS").is_some()
+    is_full_run() || ["ARK_FAULT_RUNS", "ARK_FAULT_SEED"].iter().any(|name| std::env::var_os(name).is_some())
 }
 
 /// Plays a test on S3, and in a long run on the other stores too.

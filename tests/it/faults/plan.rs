@@ -66,7 +66,7 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 /// What a short run plays on Azure and on Google.
-pub const FEW_SEEDS: &[u64] = &[5, 6, 11, 16];
+pub const FEW_SEEDS: &[u64] = &[6, 16];
 
 /// What can come between a pre hook and its post hook.
 pub const HOOK_SCENARIOS: &[Scenario] = &[RunnerKilled, RunnerEvicted, Cancelled, LostReply, ExpiredCredentials];

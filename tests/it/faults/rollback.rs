@@ -63,7 +63,7 @@ fn node_a_rollback_killed_at_each_step_loses_nothing() {
         assert_eq!(phase(&lab.get("pods", ns, "tool")), "Running");
         assert_eq!(lab.get("deployments", ns, "reader")["spec"]["replicas"], 2);
     };
-    let steps = if is_full_run() { EVERY_STEP.to_vec() } else { vec![STOPPING, REFILLING, WAITING] };
+    let steps = if is_full_run() { EVERY_STEP.to_vec() } else { vec![REFILLING] };
     steps.into_iter().for_each(kill_after);
     let finished = rollback().ok().says("finishes a rollback that was interrupted");
     shop.assert_is(true, "good\n");

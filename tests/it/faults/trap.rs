@@ -85,10 +85,11 @@ impl Trap {
         self.state().fault = None;
     }
 
-    /// Strikes the first request of each step, then the second, until there is none. `play` disarms the trap.
+    /// Strikes the first request of each step, then the second, until there is none. A short run strikes every third.
+    /// `play` disarms the trap.
     pub fn strike_each(&self, steps: &[Step], effect: Effect, play: impl Fn()) {
         for &step in steps {
-            for skip in 0.. {
+            for skip in (0..).step_by(if super::is_long_run() { 1 } else { 3 }) {
                 let fault = Fault { step, skip, times: 1, effect };
                 println!("{fault:?}");
                 self.state().hits = 0;

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use super::invariants::assert_ended_with_a_cause;
 use super::plan::SCENARIOS;
 use super::proxy::{Proxy, Upstream};
-use super::seeds;
 use super::step::Step;
 use super::trap::{Effect, Fault, Trap};
+use super::{is_long_run, seeds};
 use crate::csi::{Driver, Options};
 use crate::support::*;
 use crate::volume::block::write_noise;
@@ -24,7 +24,6 @@ use crate::volume::{ark_with_processes, folder_of, idle_pvc};
 
 const CLAIMS: [&str; 4] = ["copied", "snapshotted", "grouped-1", "grouped-2"];
 const DEVICE: &str = "raw";
-const ROUNDS: usize = 3;
 
 struct History<'a> {
     driver: &'a Driver,
@@ -61,7 +60,7 @@ fn node_csi_what_is_completed_restores_byte_for_byte_whatever_the_store_loses() 
         folders.extend(CLAIMS[1..].iter().map(|claim| driver.folder(&ns, claim)));
         let mut history =
             History { driver, ark, ns, class, folders, trap, random: StdRng::seed_from_u64(seed), backups: Vec::new() };
-        (0..ROUNDS).for_each(|round| history.play(round));
+        (0..if is_long_run() { 3 } else { 1 }).for_each(|round| history.play(round));
     }
 }
 

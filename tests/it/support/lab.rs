@@ -51,6 +51,7 @@ impl Lab {
             .env("LAB_OWNER", std::process::id().to_string())
             .env("LAB_WITHOUT", if controllers { "store" } else { "store controllers" })
             .env("LAB_API_FLAGS", api_flags)
+            .env("GOMAXPROCS", std::env::var_os("GOMAXPROCS").unwrap_or_default())
             .ok();
         PrivateLab(Self::in_dir(dir))
     }
