@@ -28,6 +28,7 @@ PARTS = [
     "kopia",
     "wide",
     "large",
+    "million",
 ]
 DATA_SETS = ["large", "small", "database"]
 WITH_VELERO = {"peer", "kopia"}
@@ -62,6 +63,7 @@ def main() -> None:
     parser.add_argument("--claims", type=int, default=200, help="claims in `claims`")
     parser.add_argument("--backups", type=int, default=100, help="backups in the history of `incidents`")
     parser.add_argument("--catalog", type=int, default=5000, help="backups in the location of `catalog`")
+    parser.add_argument("--million", type=int, default=1_000_000, help="objects in `million`")
     parser.add_argument("--tenants", type=int, default=200, help="enabled namespaces in `tenants`")
     parser.add_argument("--velero", type=Path, help="a velero binary, to measure as a peer")
     archives = "image archives of Velero and of velero-plugin-for-aws"

@@ -91,7 +91,7 @@ def fill(ark: Path, store: Path) -> list[Json]:
         for file in files.iterdir():
             os.link(file, root / name / seed["attempt"] / file.name)
         backups.append(backup)
-    sh(ark, "backup", "sign", NEWEST, "--confirm", "--store", store)
+    sh(ark, "backup", "sign", "--all", "--confirm", "--store", store)
     sh(ark, "backup", "verify", NEWEST, "--store", store)
     return backups
 

@@ -18,6 +18,7 @@ import distant
 import frozen
 import incidents
 import kopia
+import million
 import objects
 import peer
 import rig
@@ -63,6 +64,8 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
             yield from tenants.nightly(options.tenants)
         case "large":
             yield from objects.large(2000, options.write_runs)
+        case "million":
+            yield from million.objects(options.million)
         case "wide":
             yield from objects.wide(2000, 300, options.runs)
         case "peer":
