@@ -7,6 +7,7 @@
 //! Users' objects stay raw JSON, and most go into the archive as the very bytes that the API server sent.
 
 mod collect;
+mod dry_run;
 mod namespaces;
 mod point_in_time;
 mod scope;
@@ -14,6 +15,7 @@ mod spec;
 mod strip_fields;
 
 use anyhow::{Context, Result};
+pub(crate) use dry_run::{Destination, dry_run};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 pub(crate) use namespaces::Namespaces;
@@ -199,7 +201,7 @@ async fn save(
 ) -> Result<()> {
     let mut saver = run.until_cancelled(volume::Saver::new(run, backup, locations)).await?;
     let mut archive = attempt.archive().await?;
-    match collect::collect(run, backup, locations, &mut archive, &mut saver).await {
+    match collect::collect(run, backup, locations, Some(&mut archive), &mut saver).await {
         Ok(version) => details.resource_version = version,
         Err(error) => {
             archive.abort().await;

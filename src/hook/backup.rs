@@ -41,6 +41,19 @@ pub(crate) struct PodHooks {
     hooks: Result<(Vec<Command>, Vec<Command>), String>,
 }
 
+impl PodHooks {
+    /// A line for each hook, or one on why they cannot run.
+    pub fn describe(&self) -> Vec<String> {
+        let line = |stage, hook: &Command| format!("{stage} hook in {}: {:?}", self.pod, hook.command);
+        match &self.hooks {
+            Ok((pre, post)) => {
+                pre.iter().map(|it| line("pre", it)).chain(post.iter().map(|it| line("post", it))).collect()
+            }
+            Err(why) => vec![format!("no hook in {}, which fails: {why}", self.pod)],
+        }
+    }
+}
+
 /// Pending hooks are renewed from the moment they are recorded, since the next pod may take long to become free.
 struct LockedPod {
     pod: ItemKey,

@@ -46,21 +46,32 @@ pub(super) struct Marker {
 }
 
 impl Store {
-    /// Starts an attempt that may commit until `deadline`. Whatever would stop the commit and is known now fails here.
-    pub(crate) async fn begin_backup(&self, name: &str, attempt: &str, deadline: Timestamp) -> Result<Attempt> {
+    /// Fails on whatever would stop a new backup's commit and is known now. It only reads.
+    pub(crate) async fn require_room_for(&self, name: &str) -> Result<()> {
         self.require_writable()?;
-        layout::check_name(name).and(layout::check_name(attempt))?;
-        self.bucket.create_folder()?;
+        // The first backup creates its folder.
+        if self.bucket.require_folder().is_err() {
+            return Ok(());
+        }
         if self.find_backup(name).await?.is_some() {
             bail!(self.name_taken(name));
         }
         self.require_encryption_choice().await?;
-        self.require_locks().await?;
         ensure!(
             !self.is_being_deleted(name).await?,
             "a backup named {name} is still being deleted from {}; choose another name, or delete it again to finish",
             self.bucket
         );
+        Ok(())
+    }
+
+    /// Starts an attempt that may commit until `deadline`.
+    pub(crate) async fn begin_backup(&self, name: &str, attempt: &str, deadline: Timestamp) -> Result<Attempt> {
+        self.require_writable()?;
+        layout::check_name(name).and(layout::check_name(attempt))?;
+        self.bucket.create_folder()?;
+        self.require_room_for(name).await?;
+        self.require_locks().await?;
         let marker = Bytes::from(serde_json::to_vec(&Marker { deadline })?);
         let conditional = self.probe_with(&layout::in_attempt(name, attempt, layout::MARKER), marker).await?;
         let (store, name, id) = (self.clone(), name.to_owned(), attempt.to_owned());

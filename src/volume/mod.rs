@@ -39,7 +39,7 @@ mod snapshot;
 mod spec;
 mod workload;
 
-pub(crate) use self::backup::Saver;
+pub(crate) use self::backup::{Preview, Saver};
 pub(crate) use self::dump::AWAITS_DUMP;
 pub(crate) use self::file_copy::mover::{process as mover, streams_instead};
 pub(crate) use self::helper_pod::commands as helper;
@@ -53,6 +53,6 @@ pub(crate) use self::report::together;
 pub(crate) use self::repository_access::{NoPassword, find_repositories, register_repository, repository_namespace};
 pub(crate) use self::restore::{Filler, PvcData, SavedVolumes};
 pub(crate) use self::snapshot::csi::probe as snapshot_probe;
-pub(crate) use self::snapshot::plugin::Disks;
+pub(crate) use self::snapshot::plugin::{Disks, is_csi};
 pub(crate) use self::spec::{CSI_SNAPSHOT_TIMEOUT, ITEM_OPERATION_TIMEOUT, validate_backup, validate_restore};
 pub(crate) use self::workload::{AWAITS_DATA, FILL, PodExt, PodPhase, describe_state, parse_amount};

@@ -79,7 +79,7 @@ fn node_post_hooks_run_after_success_failure_and_timeout() {
     assert_ended(&backup, "PartiallyFailed", &["exit code 7"]);
     assert_eq!(app.take_trace(), "post");
 
-    let slow = exec("sleep 4321 & wait", json!({"timeout": "3s", "onError": "Continue"}));
+    let slow = exec("(sleep 4321 &); sleep 4321 & wait", json!({"timeout": "3s", "onError": "Continue"}));
     assert_ended(
         &app.ark.backup("slow", app.spec(&[slow, second])),
         "PartiallyFailed",
@@ -87,6 +87,17 @@ fn node_post_hooks_run_after_success_failure_and_timeout() {
     );
     assert_eq!(app.take_trace(), "second post");
     assert!(!app.sh("ps -o args").contains("sleep 4321") && !app.has_pending_hooks());
+}
+
+#[test]
+fn node_a_dry_run_names_the_hooks_and_runs_none() {
+    let hook = r#"["sh","-c","echo pre >>/tmp/trace"]"#;
+    let app = App::start(json!({"pre.hook.backup.ark.heptio.com/command": hook}));
+    let planned = app.ark.cli(&format!("backup create plan --dry-run --include-namespaces {}", app.ns)).ok();
+    planned.says("pods: 1").says("pre hook in pods/").says("echo pre");
+    assert_eq!(app.take_trace(), "");
+    assert!(app.ark.lab.list("backups.ark.heptio.com", &app.ark.ns).is_empty());
+    app.ark.cli("backup create plan --dry-run --storage-location none").fails().says("does not exist");
 }
 
 #[test]

@@ -28,11 +28,12 @@ pub(super) struct Collector<'a> {
     pub discovery: Discovery,
     pub reader: VersionedReader,
     pub actions: &'a BackupActions,
+    pub is_dry_run: bool,
     pub state: Mutex<State<'a>>,
 }
 
 pub(super) struct State<'a> {
-    pub upload: &'a mut ArchiveUpload,
+    pub upload: Option<&'a mut ArchiveUpload>,
     pub saver: &'a mut Saver,
     pub namespaces: Namespaces,
     /// Objects that could come up again, and whether each was saved.
@@ -74,7 +75,11 @@ impl Collector<'_> {
         if matches!(error.code, 0 | 401) && (error.is_transient() || error.code == 401) {
             return Err(error).with_context(|| format!("cannot read {what}"));
         }
-        self.run.report.error(format!("{what} could not be read, and is not saved: {error}"));
+        if error.code == 403 && self.is_dry_run && !self.run.direct {
+            self.run.report.warn(format!("you may not read {what}; the backup has rights of its own"));
+        } else {
+            self.run.report.error(format!("{what} could not be read, and is not saved: {error}"));
+        }
         Ok(())
     }
 
@@ -171,14 +176,16 @@ impl Collector<'_> {
         }
         let count = entries.len() as u64;
         self.run.progress.add_total(count);
-        state.upload.add(entries).await?;
+        if let Some(upload) = &mut state.upload {
+            upload.add(entries).await?;
+        }
         self.run.progress.add_backed_up(count);
         Ok(())
     }
 }
 
 impl<'a> State<'a> {
-    pub fn new(upload: &'a mut ArchiveUpload, saver: &'a mut Saver) -> Self {
+    pub fn new(upload: Option<&'a mut ArchiveUpload>, saver: &'a mut Saver) -> Self {
         let (namespaces, decided, needed, deleting, pins, saved_types, compacted, withdrawn, plugin_items) =
             Default::default();
         Self {

@@ -32,12 +32,12 @@ use crate::{
     volume::Saver,
 };
 
-/// Gives the resource version of a PointInTime backup.
+/// Gives the resource version of a PointInTime backup. With no `upload` it is a dry run.
 pub(super) async fn collect(
     run: &Run,
     backup: &Backup,
     locations: &Locations,
-    upload: &mut ArchiveUpload,
+    upload: Option<&mut ArchiveUpload>,
     saver: &mut Saver,
 ) -> Result<String> {
     let discovery = run.until_cancelled(async { Ok(run.workloads.discover().await?) }).await;
@@ -46,14 +46,15 @@ pub(super) async fn collect(
     let scope = Scope::new(&spec, &discovery, &run.namespace, locations.key_secrets());
     let scope = if run.tenant.is_some() { scope.for_tenant() } else { scope };
     // Before all else, because a pod that a dead backup left frozen is an outage.
-    for namespace in few_names(&scope.namespaces).unwrap_or(&[String::new()]) {
+    let is_dry_run = upload.is_none();
+    for namespace in few_names(&scope.namespaces).unwrap_or(&[String::new()]).iter().filter(|_| !is_dry_run) {
         hook::run_expired_post_hooks(run, namespace).await;
     }
     let actions = &run.until_cancelled(BackupActions::load(run, backup, &discovery)).await?;
     let collected = run.until_cancelled(async {
         let reader = VersionedReader::choose(&run.workloads, run.for_cluster_scope(), spec.consistency).await?;
         let state = State::new(upload, saver);
-        let collector = Collector { run, scope, discovery, reader, actions, state: Mutex::new(state) };
+        let collector = Collector { run, scope, discovery, reader, actions, is_dry_run, state: Mutex::new(state) };
         collector.collect(&spec).await?;
         Ok(collector.reader.version())
     });

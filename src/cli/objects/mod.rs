@@ -9,7 +9,7 @@ pub(crate) mod restores;
 pub(crate) mod runs;
 pub(crate) mod schedules;
 mod select;
-mod server;
+pub(crate) mod server;
 pub(crate) mod signing_key;
 
 pub(crate) use self::api::{Objects, list_all};

@@ -61,7 +61,7 @@ impl Action {
                     option("include-namespaces", "namespaces"),
                     option("ttl", "ttl"),
                 ];
-                (format!("Take backup {name}"), shared.concat(), words(&["-o", "yaml"]), words(&["--wait"]))
+                (format!("Take backup {name}"), shared.concat(), words(&["--dry-run"]), words(&["--wait"]))
             }
             Self::Test => {
                 let backup = name("backup")?;

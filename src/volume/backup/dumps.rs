@@ -60,6 +60,11 @@ impl Dumps {
         }
     }
 
+    /// The dumps that would be tried.
+    pub fn keys(&self) -> impl Iterator<Item = VolumeKey> {
+        self.requests.iter().filter(|request| !request.phase.is_finished()).map(Request::key)
+    }
+
     /// Call it while no hook has a database frozen. A dump's failure is reported and recorded.
     pub async fn save(&self, run: &Run, copier: &FileCopier, counts: &mut VolumeCounts) -> Vec<VolumeRecord> {
         let saves: Vec<_> = self.requests.iter().map(|request| request.record(run, copier)).collect();
@@ -91,8 +96,12 @@ impl Dumps {
 }
 
 impl Request {
+    fn key(&self) -> VolumeKey {
+        VolumeKey::dump(&self.pod.namespace, &self.pod.name, &self.dump.file)
+    }
+
     async fn record(&self, run: &Run, copier: &FileCopier) -> VolumeRecord {
-        let key = VolumeKey::dump(&self.pod.namespace, &self.pod.name, &self.dump.file);
+        let key = self.key();
         let data = if self.phase.is_finished() {
             report_volume(run, &key, Outcome::Skipped, "its pod has finished");
             VolumeData::NotSaved { reason: "its pod has finished".to_owned() }

@@ -8,6 +8,7 @@ mod group_planner;
 mod guests;
 mod hook_groups;
 mod planner;
+mod preview;
 mod safety;
 mod saver;
 mod summary;
@@ -15,4 +16,5 @@ mod task;
 mod volume_group;
 mod worker;
 
+pub(crate) use self::preview::Preview;
 pub(crate) use self::saver::Saver;

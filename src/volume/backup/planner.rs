@@ -152,6 +152,12 @@ impl Planner {
         self.pvcs.insert(VolumeKey::of(&pvc), Box::new(pvc.trimmed()));
     }
 
+    /// Leaves every PVC out of the plan. Gives those that are bound.
+    pub fn take_pvcs(&mut self) -> Vec<VolumeKey> {
+        self.pods.iter_mut().for_each(|pod| pod.volumes.retain(|volume| volume.pvc.is_none()));
+        std::mem::take(&mut self.pvcs).into_iter().filter(|(_, pvc)| pvc.is_bound()).map(|(key, _)| key).collect()
+    }
+
     pub async fn plan(mut self) -> Result<Plan> {
         let (mut plan, mut groups) = (Plan::default(), HookGroups::of(&self.pods));
         let mut users: BTreeMap<VolumeKey, Vec<usize>> = BTreeMap::new();

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::dumps::{Dumps, summarise_dumps};
 use super::hook_groups::HookGroup;
 use super::planner::{Plan, Planner};
+use super::preview::{PlannedVolume, Preview};
 use super::summary::{summarise, to_records};
 use super::worker::{Begun, Worker};
 use crate::api::{Backup, BackupSpec, PvcSummary, SavedDump, VolumeCounts};
@@ -73,6 +74,19 @@ impl Saver {
             VIRTUAL_MACHINE_INSTANCES => self.planner.guests.observe_instance(key, object),
             _ => {}
         }
+    }
+
+    /// Says what [`save`](Self::save) would do, and reports the volumes that it would not save.
+    pub async fn preview(mut self) -> Result<Preview> {
+        let planned = |verb, reason: &'static str| {
+            move |key: VolumeKey| PlannedVolume { name: key.to_string(), verb, reason: reason.to_owned() }
+        };
+        // The method follows from the PersistentVolume, which a tenant may not read.
+        let undecided = if self.run.tenant.is_some() { self.planner.take_pvcs() } else { Vec::new() };
+        let mut preview = Preview::of(&self.planner.plan().await?);
+        preview.volumes.extend(undecided.into_iter().map(planned("save", "the server chooses how")));
+        preview.volumes.extend(self.dumps.keys().map(planned("dump", "")));
+        Ok(preview)
     }
 
     /// Runs every hook and saves every volume. A volume's failure is reported, and is not this call's.

@@ -7,7 +7,9 @@ fn a_tenant_schedules_inspects_restores_verifies_and_tests_with_its_own_rights()
     let ark = ark_for_tenants("");
     let team = Team::enable(&ark, "shop", "");
     let (ns, user) = (&team.ns, &team.user);
+    team.cli("backup create first --dry-run").ok().says("configmaps: ").says("Nothing was changed");
     team.cli("backup create first --wait").ok().says("Completed");
+    team.cli("backup create first --dry-run").fails().says("exists already");
     assert_phase(&ark.backup("of-the-admin", json!({"includedNamespaces": [ns]})), "Completed");
     // Its scratch namespace takes some seconds to go.
     let mut test = team.cli("backup test first").spawn();

@@ -47,6 +47,7 @@ fn an_encrypted_store_is_filled_browsed_and_restored_from() {
     browser.open(&overview).shows(&format!("{app} Unprotected Never Never"));
     browser.click_in(&app, "Back up now").fill("name", "--wrong").enter().shows("is no name");
     browser.fill("name", "first").click("Start the dry run").shows("Nothing has been changed yet");
+    browser.shows("+ save secrets: 1").shows("objects and 0 volumes");
     browser.shows(&format!("ark backup create first --include-namespaces {app} --wait --store 'my backups'"));
     assert_eq!(fs::read_dir(dir.join("my backups")).unwrap().count(), 0);
     browser.click("Back up now").shows("Open the backup").shows("Completed backup \"first\"");

@@ -23,7 +23,7 @@ fn an_incident_is_answered_from_the_page() {
     browser.open(&overview).shows("Unprotected Never Never 0 of 1 with data Without: data");
 
     browser.open(&format!("{url}schedules")).shows("No good backup yet").click("Back up now").fill("name", "good");
-    browser.enter().shows("Nothing has been changed yet").click("Back up now");
+    browser.enter().shows("Nothing has been changed yet").shows(&format!("+ copy PVC {app}/data")).click("Back up now");
     let has_bar = "!!document.querySelector('progress[value]') || !!document.querySelector('.submit')";
     wait_until("progress", || browser.evaluate(has_bar) == true);
     browser.shows("It goes on if you leave this page").shows("Open the backup").shows("Completed backup \"good\"");
@@ -36,6 +36,11 @@ fn an_incident_is_answered_from_the_page() {
     browser.emulate(360, "dark").open(&format!("{url}backups/good/files")).click(&format!("{app}/data")).click("site");
     browser.shows("image.bin").is_sound().press_in("image.bin", "Download");
     wait_until("the download", || fs::read(browser.downloads.join("image.bin")).is_ok_and(|saved| saved == image));
+    browser.press_in("", "Download as .tar");
+    wait_until("the archive", || browser.downloads.join("site.tar").exists());
+    Cmd::new("tar", "-xf site.tar").dir(&browser.downloads).ok();
+    assert_eq!(fs::read(browser.downloads.join("site/image.bin")).unwrap(), image);
+    assert_eq!(fs::read_to_string(browser.downloads.join("site/my page.html")).unwrap(), MARKUP);
     browser.click("my page.html").shows(MARKUP).is_sound();
     let link = browser.evaluate("document.querySelector('a[href*=download]').href");
     let download = request("GET", link.as_str().unwrap(), &[], "").unwrap();

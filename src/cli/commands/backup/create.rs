@@ -22,6 +22,9 @@ pub(crate) struct Create {
     /// Never expire this backup
     #[arg(long, conflicts_with = "ttl")]
     keep_forever: bool,
+    /// Only print what would be saved, and how. It reads the cluster with your own rights
+    #[arg(long, conflicts_with_all = ["output", "wait", "manual"])]
+    dry_run: bool,
     #[command(flatten)]
     launch: Launch,
     #[command(flatten)]
@@ -43,8 +46,13 @@ impl Create {
             backup.labels_mut().insert(labels::KEEP.to_owned(), "true".to_owned());
         }
         let Some(backup) = self.launch.prepare(cx, backup)? else { return Ok(()) };
-        let ended = if cx.direct() {
+        if cx.direct() {
             typos::namespace_flag(cx, &backup.spec.included_namespaces);
+        }
+        if self.dry_run {
+            return super::dry_run::run(cx, backup).await;
+        }
+        let ended = if cx.direct() {
             Some(direct(cx, backup).await?)
         } else {
             cx.refuse_keys()?;

@@ -7,6 +7,7 @@ mod delete;
 mod describe;
 mod diff;
 mod download;
+mod dry_run;
 mod export;
 mod files;
 mod get;

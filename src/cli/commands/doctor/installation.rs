@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
-use clap::{Args, FromArgMatches};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{ConfigMap, Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodSpec};
 use kube::ResourceExt;
 
 use crate::api::Duration;
 use crate::cli::context::Context;
-use crate::cli::objects::ServerState;
+use crate::cli::objects::{ServerState, server};
 use crate::cluster::{Api, Cluster};
-use crate::controller::{self, Hosting, Options};
+use crate::controller;
 use crate::install::{HELM_RELEASE, SERVER};
 use crate::platform::openshift::AssignedIds;
 use crate::run::Settings;
@@ -50,8 +49,7 @@ impl Installation {
             return Ok(None);
         };
         let custom = cluster.api::<ConfigMap>(&namespace).get(TEMPLATES).await?.and_then(|map| map.data);
-        let container = server_pod(&deployment).and_then(|pod| pod.containers.first());
-        let (settings, sync_period) = settings_of(&container.cloned().unwrap_or_default());
+        let (settings, sync_period) = server::settings(&deployment);
         let reinstall = match deployment.annotations().contains_key(HELM_RELEASE) {
             true => "`helm upgrade`".to_owned(),
             false => cx.advice("install"),
@@ -71,10 +69,6 @@ impl Installation {
     }
 }
 
-pub(super) fn server_pod(deployment: &Deployment) -> Option<&PodSpec> {
-    deployment.spec.as_ref()?.template.spec.as_ref()
-}
-
 pub(super) fn job_pod(job: &Job) -> Option<&PodSpec> {
     job.spec.as_ref()?.template.spec.as_ref()
 }
@@ -88,34 +82,4 @@ fn sample_jobs(
         |file, job| serde_json::from_value(job).with_context(|| format!("the Job template {file} is not valid"));
     let samples = controller::sample_jobs(&custom, settings, ids);
     samples.into_iter().map(|(file, job)| (file, job.and_then(|job| typed(file, job)))).collect()
-}
-
-/// A server of another version may have flags that this program lacks, which is no reason to check nothing.
-fn settings_of(container: &Container) -> (Settings, Option<Duration>) {
-    let command = clap::Command::new("server").no_binary_name(true).ignore_errors(true);
-    let args = container.args.iter().flatten();
-    let matches = Hosting::augment_args(Options::augment_args(command)).try_get_matches_from(args);
-    let options = matches.and_then(|matches| Options::from_arg_matches(&matches));
-    let sync_period = options.as_ref().ok().map(|options| options.backup_sync_period);
-    let mut settings = options.map(|options| options.settings).unwrap_or_default();
-    if let Some(own) = container.image.as_ref().filter(|_| settings.image == Settings::default().image) {
-        own.clone_into(&mut settings.image);
-    }
-    (settings, sync_period)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn jobs_get_the_servers_image_unless_a_flag_names_another() {
-        let settings = |args: &[&str]| {
-            let args = Some(args.iter().map(ToString::to_string).collect());
-            settings_of(&Container { image: Some("own:1".into()), args, ..Container::default() }).0
-        };
-        let plain = settings(&["--job-templates=/etc/ark/jobs", "--plugins=a:1,b:2", "--from-the-future"]);
-        assert_eq!((plain.image.as_str(), plain.plugin_images.len()), ("own:1", 2));
-        assert_eq!(settings(&["--image", "other:2"]).image, "other:2");
-    }
 }

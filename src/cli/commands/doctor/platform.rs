@@ -10,9 +10,10 @@ use kube::api::PartialObjectMeta;
 
 use super::admission;
 use super::finding::{Finding, some_of};
-use super::installation::{Installation, MOVER, RUN, TEMPLATES, job_pod, server_pod};
+use super::installation::{Installation, MOVER, RUN, TEMPLATES, job_pod};
 use super::survey::{Room, Survey};
 use crate::api::labels;
+use crate::cli::objects::server::server_pod;
 use crate::cluster::ListOptions;
 use crate::platform::{openshift, pull_secrets, windows};
 

@@ -13,8 +13,9 @@ use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 
 use super::finding::{Finding, some_of};
-use super::installation::{Installation, MAINTENANCE, MOVER, RUN, job_pod, server_pod};
+use super::installation::{Installation, MAINTENANCE, MOVER, RUN, job_pod};
 use crate::api;
+use crate::cli::objects::server::server_pod;
 use crate::install::{Manifest, Plan, has_admission_policy};
 
 const PARALLEL_REVIEWS: usize = 16;

@@ -91,7 +91,7 @@ pub(in crate::cli::ui) fn page(console: &Console, here: &Link, execution: &Execu
     let took = end.map_or_else(jiff::Timestamp::now, |end| end.0).duration_since(execution.started);
     let (progress, output) = {
         let state = lock(&execution.state);
-        (state.progress.clone(), output(here, &state, end.is_none(), commands.action == Action::Backup))
+        (state.progress.clone(), output(here, &state, end.is_none()))
     };
     let body = html! {
         (steps(if execution.is_dry_run { 1 } else { 2 }))
@@ -117,8 +117,8 @@ pub(in crate::cli::ui) fn page(console: &Console, here: &Link, execution: &Execu
     Page { refresh: end.is_none(), ..Page::new(commands.title.as_str(), body) }
 }
 
-/// A plan's lines start with a sign. `is_plain` output has none, and a dash in it is YAML's.
-fn output(here: &Link, state: &State, is_running: bool, is_plain: bool) -> Markup {
+/// A plan's lines start with a sign.
+fn output(here: &Link, state: &State, is_running: bool) -> Markup {
     let is_idle = |line: &str| line.starts_with("  unchanged ") || line.starts_with("  skipped ");
     let shown = state.lines.iter().filter(|line| here.has("all") || !is_idle(line));
     let lines: Vec<_> = shown.map(String::as_str).collect();
@@ -129,7 +129,6 @@ fn output(here: &Link, state: &State, is_running: bool, is_plain: bool) -> Marku
     let tone = |line: &str| match line.trim_start().split(' ').next() {
         Some("error:") => "bad",
         Some("warning:") => "warn",
-        _ if is_plain => "plain",
         Some("+") => "good",
         Some("-") => "bad",
         Some("~" | "!") => "warn",
