@@ -23,6 +23,10 @@ pub(crate) const ERROR_BYTES: usize = 256 << 10;
 /// The paths in one script. Linux allows a command 2 MiB of arguments by default.
 pub(crate) const SCRIPT_BYTES: usize = 256 << 10;
 
+/// Runs `$0` with no variables but the path. BusyBox's `find` leaves 2 KiB for them in a command that it fills with names,
+/// and a workload's pod has several for each Service in its namespace.
+const BARE_SHELL: &str = r#"exec env -i "PATH=$PATH" sh -c "$0""#;
+
 /// Shell text. File names are bytes, so it is too.
 #[derive(Clone, Default)]
 pub(crate) struct Script(Vec<u8>);
@@ -105,7 +109,8 @@ impl Shell {
             let mark = format!("ark{:032x}", rand::random::<u128>());
             let script = self.wrap(words, steps, &mark);
             let load = format!(r#"eval "$(dd bs={} count=1 iflag=fullblock 2>/dev/null)""#, script.len());
-            let mut session = Session::new(self.exec.start(&["sh".into(), "-c".into(), load])?, &mark);
+            let mut session =
+                Session::new(self.exec.start(&["sh", "-c", BARE_SHELL, &load].map(str::to_owned))?, &mark);
             let result = session.write_all(&script.0).and_then(|()| session.flush()).map_err(Into::into);
             let result = result.and_then(|()| Ok((exchange(&mut session)?, session.section()?)));
             let (Err(_), Some(cause)) = (&result, session.broken.take()) else { return result };

@@ -71,6 +71,8 @@ impl Exec for BusyBox {
     fn start(&self, command: &[String]) -> Result<(Box<dyn Write + Send>, Box<dyn Read + Send>)> {
         let mut shell = Command::new(self.commands.path().join(&command[0]));
         shell.args(&command[1..]).env("PATH", self.commands.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        // As in a namespace with many Services.
+        shell.env("SERVICES", "x".repeat(64 << 10));
         let mut child: Child = shell.spawn()?;
         let (passed, break_at) = (self.passed.clone(), self.break_at.clone());
         let output = Counted { pipe: child.stdout.take(), passed: passed.clone(), break_at: break_at.clone() };
@@ -221,6 +223,19 @@ async fn a_repeat_backup_fetches_only_what_has_changed() {
     let second = shell.save(&repository, from.path()).await;
     assert!((100_000..150_000).contains(&shell.passed.load(Ordering::SeqCst)));
     assert_same_files(restored(&repository, &second).await.path(), from.path());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn more_names_than_fit_one_command_are_saved_and_removed() {
+    let (from, empty, shell) = (TempDir::new().unwrap(), TempDir::new().unwrap(), BusyBox::new());
+    let repository = repository(&Arc::default()).await;
+    (0..9000).for_each(|n| fs::write(from.path().join(format!("{n:0250}")), "").unwrap());
+    settle_for_helper().await;
+    let snapshot = shell.save(&repository, from.path()).await;
+    assert_same_files(restored(&repository, &snapshot).await.path(), from.path());
+    let nothing = shell.save(&repository, empty.path()).await;
+    assert_eq!(shell.load(&repository, &nothing, from.path(), ExistingFiles::Replace).await.unwrap(), [""; 0]);
+    assert_eq!(fs::read_dir(from.path()).unwrap().count(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
