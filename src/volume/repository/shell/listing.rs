@@ -88,14 +88,13 @@ pub(crate) type FolderListing = Vec<(OsString, Stat)>;
 impl Listing {
     pub fn take(shell: &Shell, probe: &Probe, stop: &CancellationToken) -> Result<Self> {
         // `find` says nothing of a command that was killed. `-depth` puts a folder after its entries, and rules out
-        // `-prune`.
-        let unless_killed = r#"; [ $? -le 1 ] || { echo "find: .: a command was killed" >&2; exit 1; }"#;
-        let mut script = Script::new("export describe=");
-        script.joined(format!(r#"{STAT} "$@"{unless_killed}"#)).text(" walk=");
-        script
-            .joined(format!(r#"find "$@" -depth -exec sh -c 'eval "$describe"' sh {{}} +{unless_killed}"#))
-            .text("\n");
-        script.append(&probe.find_top_entries()).text(r#" -exec sh -c 'eval "$walk"' sh {} +"#).text("\n");
+        // `-prune`. `xargs` takes a pipe's worth of names at a time, so that `find` goes on while `stat` runs.
+        let fail = r#"{ echo "find: .: a command was killed" >&2; exit 1; }"#;
+        let mut script = Script::new("set -o pipefail; export walk=");
+        script.joined(format!(r#"find "$@" -depth -print0; [ $? -le 1 ] || {fail}"#)).text("\n");
+        script.append(&probe.find_top_entries()).text(r#" -exec sh -c 'eval "$walk"' sh {} + | "#);
+        // 123 says that `stat` failed for some entry.
+        script.text(&format!("{{ xargs -0 -r -s 65536 {STAT} || [ $? = 123 ] || {fail}; }}\n"));
         script.text(&format!("status=$?; {STAT} . && exit $status"));
         let ((listing, code), errors) = shell.run(&[script], stop, |session| {
             let file = tempfile::tempfile().context("cannot create a temporary file")?;

@@ -1,6 +1,6 @@
 //! One pass over a streamed volume, which turns its listing into a snapshot's trees and blobs.
 //!
-//! One thread compares the listing with the parent, two batches are fetched at a time, and the caller's thread writes
+//! One thread compares the listing with the parent, three batches are fetched at a time, and the caller's thread writes
 //! the trees. So the helper need not wait while a command starts or a tree is stored.
 
 use std::collections::{HashMap, HashSet};
@@ -32,7 +32,7 @@ pub(crate) fn read(shell: &Shell, listing: &Listing, saver: &Saver, parent: &Par
         // If a batch fails, the next one must not go on.
         let _stop_fetching = stop.clone().drop_guard();
         let (fetcher, (started, fetching)) =
-            (Fetcher { shell, saver, stop, queue: BlobQueue::start(scope, saver) }, mpsc::sync_channel(0));
+            (Fetcher { shell, saver, stop, queue: BlobQueue::start(scope, saver) }, mpsc::sync_channel(1));
         let comparing = scope.spawn(move || {
             batches::for_each(listing, saver, parent, |mut batch| {
                 let fetcher = fetcher.clone();
