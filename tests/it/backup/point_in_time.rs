@@ -37,7 +37,7 @@ fn two_types_agree_while_the_cluster_changes() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let started = std::time::Instant::now();
-            while !done.load(SeqCst) && started.elapsed() < PATIENCE {
+            while !done.load(SeqCst) && started.elapsed() < patience() {
                 let data = json!({"data": {"n": written.load(SeqCst).to_string()}});
                 lab.patch("configmaps", &ns, "count", data.clone());
                 lab.patch(&ledgers, &ns, "count", data);

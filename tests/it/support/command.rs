@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{PATIENCE, eventually, lab_setting};
+use super::{eventually, lab_setting, patience};
 
 /// A command to run. It inherits only `PATH`, and is given MinIO's keys so that nothing looks for ambient ones.
 pub struct Cmd {
@@ -142,7 +142,7 @@ impl Process {
     pub fn wait(&mut self) -> Output {
         let start = Instant::now();
         while self.running() {
-            assert!(start.elapsed() < PATIENCE, "timed out waiting for `{}`", self.line);
+            assert!(start.elapsed() < patience(), "timed out waiting for `{}`", self.line);
             std::thread::sleep(Duration::from_millis(10));
         }
         let (line, status) = (self.line.clone(), self.child.wait().unwrap());

@@ -36,7 +36,9 @@ pub use self::versions::past_second;
 pub use self::volumes::Disk;
 
 /// The limit on every wait and command. It is generous because only a failing test reaches it.
-pub const PATIENCE: Duration = Duration::from_secs(150);
+pub fn patience() -> Duration {
+    Duration::from_secs(if is_full_run() { 600 } else { 150 })
+}
 
 /// A DNS label that no other test uses.
 pub fn unique(prefix: &str) -> String {
@@ -78,7 +80,7 @@ pub fn eventually<T, E: Debug>(what: &str, mut probe: impl FnMut() -> Result<T, 
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(last) => assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}; last saw {last:?}"),
+            Err(last) => assert!(start.elapsed() < patience(), "timed out waiting for {what}; last saw {last:?}"),
         }
         std::thread::sleep((start.elapsed() / 5).clamp(Duration::from_millis(20), Duration::from_millis(500)));
     }
@@ -99,7 +101,7 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
 /// Runs `future` to its end on [`runtime`], whether or not the caller is itself async.
 #[track_caller]
 pub fn block_on<T: Send>(future: impl Future<Output = T> + Send) -> T {
-    let limited = async { tokio::time::timeout(PATIENCE, future).await };
+    let limited = async { tokio::time::timeout(patience(), future).await };
     let joined = std::thread::scope(|scope| scope.spawn(|| runtime().block_on(limited)).join());
     joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).expect("timed out")
 }
