@@ -5,7 +5,7 @@ use kube::{Resource, ResourceExt};
 
 use crate::api::labels;
 
-pub(super) trait Metadata: Resource + Sized {
+pub(crate) trait Metadata: Resource + Sized {
     fn created_at(&self) -> Timestamp {
         self.creation_timestamp().map_or_else(Timestamp::now, |time| time.0)
     }

@@ -48,6 +48,7 @@ use self::job::{Launcher, Processes, Templates};
 use self::leader::Election;
 pub(crate) use self::options::{Hosting, Options};
 pub(crate) use self::reconcile::schedule;
+pub(crate) use self::tenant::Rules as TenantRules;
 use crate::cluster::{Cluster, Connection};
 use crate::platform::openshift::AssignedIds;
 

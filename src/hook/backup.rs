@@ -42,16 +42,19 @@ pub(crate) struct PodHooks {
 }
 
 impl PodHooks {
-    /// A line for each hook, or one on why they cannot run.
-    pub fn describe(&self) -> Vec<String> {
+    /// A line for each hook that would run. Reports a pod whose hooks cannot run, as a backup does.
+    pub fn preview(&self, run: &Run) -> Vec<String> {
         let line = |stage, hook: &Command| format!("{stage} hook in {}: {:?}", self.pod, hook.command);
-        match &self.hooks {
-            Ok((pre, post)) => {
-                pre.iter().map(|it| line("pre", it)).chain(post.iter().map(|it| line("post", it))).collect()
-            }
-            Err(why) => vec![format!("no hook in {}, which fails: {why}", self.pod)],
-        }
+        let Ok((pre, post)) = self.hooks.as_ref().inspect_err(|why| report_not_run(run, &self.pod, why)) else {
+            return Vec::new();
+        };
+        pre.iter().map(|it| line("pre", it)).chain(post.iter().map(|it| line("post", it))).collect()
     }
+}
+
+fn report_not_run(run: &Run, pod: &ItemKey, why: &str) {
+    run.report.hook_ran(false);
+    run.report.item(pod, Outcome::Error, format!("its hooks were not run: {why}"));
 }
 
 /// Pending hooks are renewed from the moment they are recorded, since the next pod may take long to become free.
@@ -119,8 +122,7 @@ impl BackupHooks {
             match pending {
                 Ok(pending) => locked.push(LockedPod { pod: pod.clone(), _renewals: pending.keep_alive(), pending }),
                 Err(why) => {
-                    self.run.report.hook_ran(false);
-                    self.run.report.item(pod, Outcome::Error, format!("its hooks were not run: {why}"));
+                    report_not_run(&self.run, pod, &why);
                     unprepared.push(pod.clone());
                 }
             }

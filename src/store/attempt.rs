@@ -62,16 +62,14 @@ impl Store {
             "a backup named {name} is still being deleted from {}; choose another name, or delete it again to finish",
             self.bucket
         );
-        Ok(())
+        self.require_locks().await
     }
 
     /// Starts an attempt that may commit until `deadline`.
     pub(crate) async fn begin_backup(&self, name: &str, attempt: &str, deadline: Timestamp) -> Result<Attempt> {
-        self.require_writable()?;
         layout::check_name(name).and(layout::check_name(attempt))?;
-        self.bucket.create_folder()?;
         self.require_room_for(name).await?;
-        self.require_locks().await?;
+        self.bucket.create_folder()?;
         let marker = Bytes::from(serde_json::to_vec(&Marker { deadline })?);
         let conditional = self.probe_with(&layout::in_attempt(name, attempt, layout::MARKER), marker).await?;
         let (store, name, id) = (self.clone(), name.to_owned(), attempt.to_owned());

@@ -98,6 +98,17 @@ fn node_a_dry_run_names_the_hooks_and_runs_none() {
     assert_eq!(app.take_trace(), "");
     assert!(app.ark.lab.list("backups.ark.heptio.com", &app.ark.ns).is_empty());
     app.ark.cli("backup create plan --dry-run --storage-location none").fails().says("does not exist");
+
+    let annotate = |annotations: Value| {
+        app.ark.lab.patch("pods", &app.ns, "db", json!({"metadata": {"annotations": annotations}}));
+        app.ark.cli(&format!("backup create plan --dry-run --include-namespaces {}", app.ns))
+    };
+    annotate(json!({"backup.ark.heptio.com/dump-command": "echo rows"})).ok().says("dump").says("1 volume");
+    let both = annotate(
+        json!({"backup.ark.heptio.com/dump-command": "[echo]", "pre.hook.backup.ark.heptio.com/timeout": "soon"}),
+    )
+    .fails();
+    both.says("its hooks were not run").says("its data was not saved").says("PartiallyFailed, with 2 errors");
 }
 
 #[test]

@@ -22,7 +22,7 @@ use crate::volume::parse_amount;
 const HOUR: u64 = 3600;
 const LONGEST_KEEP: Duration = Duration::from_secs(24 * HOUR);
 
-pub(super) struct Rules {
+pub(crate) struct Rules {
     pub owner: Owner,
     pub tenant: Tenant,
     /// The server's.

@@ -23,6 +23,7 @@ use anyhow::{Result, anyhow};
 use futures::StreamExt;
 use tokio::sync::watch::Receiver;
 
+pub(crate) use self::confine::Rules;
 use self::context::Context;
 use self::turns::Name;
 use super::key::Kind;

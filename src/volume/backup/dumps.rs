@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
@@ -60,9 +60,12 @@ impl Dumps {
         }
     }
 
-    /// The dumps that would be tried.
-    pub fn keys(&self) -> impl Iterator<Item = VolumeKey> {
-        self.requests.iter().filter(|request| !request.phase.is_finished()).map(Request::key)
+    /// The dumps that would be tried. Reports those that cannot be, as [`save`](Self::save) does.
+    pub fn preview(&self, run: &Run) -> impl Iterator<Item = VolumeKey> {
+        self.requests.iter().filter(|request| !request.phase.is_finished()).filter_map(|request| {
+            let key = request.key();
+            request.command(run).map_err(|error| report_failure(run, &key, &error)).ok().map(|_| key)
+        })
     }
 
     /// Call it while no hook has a database frozen. A dump's failure is reported and recorded.
@@ -112,19 +115,21 @@ impl Request {
         VolumeRecord::new(key, data)
     }
 
-    async fn save(&self, run: &Run, copier: &FileCopier, key: &VolumeKey) -> Result<Files> {
-        let command = match &self.dump.command {
-            Ok(command) => command,
-            Err(mistake) => bail!("{mistake:#}"),
-        };
+    /// Fails on whatever keeps it from being run.
+    fn command(&self, run: &Run) -> Result<&dump::Command> {
+        let command = self.dump.command.as_ref().map_err(|mistake| anyhow!("{mistake:#}"))?;
         ensure!(!run.store.through_plugin(), NEEDS_BUILT_IN_STORE);
         ensure!(self.phase == PodPhase::Running, "its pod is not running; start it, or leave it out of the backup");
         ensure!(
             !self.awaits_dump,
             "a restore has not loaded its last dump; to accept its data as it is, remove the pod's annotation {AWAITS_DUMP}"
         );
+        Ok(command)
+    }
+
+    async fn save(&self, run: &Run, copier: &FileCopier, key: &VolumeKey) -> Result<Files> {
         let ItemKey { namespace, name, .. } = &self.pod;
-        let exec = InPod { run, pod: (namespace, name), uid: &self.uid, command };
+        let exec = InPod { run, pod: (namespace, name), uid: &self.uid, command: self.command(run)? };
         let repository = copier.repository(namespace).await?;
         let files = dump::save(exec, copier.streams(), &repository, key, &self.dump.file).await?;
         copier.register(&repository).await;

@@ -2,6 +2,7 @@
 
 use super::planner::Plan;
 use super::task::Work;
+use crate::run::Run;
 
 #[derive(Default)]
 pub(crate) struct Preview {
@@ -19,7 +20,7 @@ pub(crate) struct PlannedVolume {
 }
 
 impl Preview {
-    pub(super) fn of(Plan { groups, choices, duplicates, .. }: &Plan) -> Self {
+    pub(super) fn of(run: &Run, Plan { groups, choices, duplicates, .. }: &Plan) -> Self {
         let tasks = groups.iter().flat_map(|group| &group.tasks).map(|task| match task.work {
             Work::CopyPodVolume(_) | Work::CopyPvc(_) => (&task.key, "copy"),
             Work::CsiSnapshot { moves: true, .. } => (&task.key, "move"),
@@ -29,7 +30,7 @@ impl Preview {
             let reason = choices.get(key).map(|choice| choice.reason.clone()).unwrap_or_default();
             PlannedVolume { name: key.to_string(), verb, reason }
         });
-        let hooks = groups.iter().flat_map(|group| &group.hooks).flat_map(|pod| pod.describe());
+        let hooks = groups.iter().flat_map(|group| &group.hooks).flat_map(|pod| pod.preview(run));
         Self { volumes: volumes.collect(), hooks: hooks.collect() }
     }
 }

@@ -83,9 +83,9 @@ impl Saver {
         };
         // The method follows from the PersistentVolume, which a tenant may not read.
         let undecided = if self.run.tenant.is_some() { self.planner.take_pvcs() } else { Vec::new() };
-        let mut preview = Preview::of(&self.planner.plan().await?);
+        let mut preview = Preview::of(&self.run, &self.planner.plan().await?);
         preview.volumes.extend(undecided.into_iter().map(planned("save", "the server chooses how")));
-        preview.volumes.extend(self.dumps.keys().map(planned("dump", "")));
+        preview.volumes.extend(self.dumps.preview(&self.run).map(planned("dump", "")));
         Ok(preview)
     }
 

@@ -19,7 +19,9 @@ fn a_store_without_versions_or_locks_is_refused() {
     direct(&url, "backup get --as-of 2020-01-01T00:00:00Z").fails().says("never had versioning");
     let versioning = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
     ark.bucket.curl("PUT", &format!("{}?versioning=", ark.bucket.name)).args(["-d", versioning]).ok();
-    direct(&url, &create).fails().says("needs versioning and object lock");
+    for flag in ["--dry-run", ""] {
+        direct(&url, &format!("{create} {flag}")).fails().says("needs versioning and object lock");
+    }
     assert_eq!(ark.bucket.keys(), [] as [&str; 0]);
 
     direct(scratch(), &create).fails().says("need a versioned bucket");

@@ -8,6 +8,8 @@ fn a_tenant_schedules_inspects_restores_verifies_and_tests_with_its_own_rights()
     let team = Team::enable(&ark, "shop", "");
     let (ns, user) = (&team.ns, &team.user);
     team.cli("backup create first --dry-run").ok().says("configmaps: ").says("Nothing was changed");
+    let beyond = team.cli("backup create first --dry-run --include-namespaces other --storage-location theirs").fails();
+    beyond.says("namespace \"other\" is outside this tenant").says("\"theirs\" is not this tenant's");
     team.cli("backup create first --wait").ok().says("Completed");
     team.cli("backup create first --dry-run").fails().says("exists already");
     assert_phase(&ark.backup("of-the-admin", json!({"includedNamespaces": [ns]})), "Completed");

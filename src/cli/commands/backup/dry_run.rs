@@ -16,6 +16,7 @@ use crate::cli::objects::{Objects, server, title};
 use crate::cli::output::changes::{Mark, print_item};
 use crate::cli::output::{count, out};
 use crate::cli::typos;
+use crate::controller::TenantRules;
 use crate::install::SERVER;
 use crate::run::{Env, Locations, Outcome, Record, Tenancy};
 use crate::tenant::Owner;
@@ -43,10 +44,14 @@ async fn as_the_server(cx: &Context, env: &mut Env, backup: &mut Backup) -> Resu
     ensure!(is_free, "{} exists already in {}; choose another name", title(backup), cx.scope());
     let namespace = cx.namespace().to_owned();
     if let Some(tenant) = cx.tenant().await? {
-        (backup.metadata.namespace, backup.spec.included_namespaces) = (None, vec![namespace.clone()]);
-        backup.spec.storage_location.clear();
-        let owner = Owner { namespace, uid: String::new() };
-        env.tenant = Some(Arc::new(Tenancy { owner, tenant: tenant.clone() }));
+        // A tenant cannot read the server's settings, so the Job's time limit is left for the server to check.
+        let (owner, job_timeout) =
+            (Owner { namespace, uid: String::new() }, backup.spec.job.timeout.unwrap_or_default());
+        let rules = TenantRules { owner, tenant: tenant.clone(), job_timeout };
+        let errors = Vec::from_iter(rules.backup(&mut backup.spec).into_iter().chain(rules.keep(backup)));
+        ensure!(errors.is_empty(), "the backup is not valid:\n  {}", errors.join("\n  "));
+        (backup.metadata.namespace, backup.spec.storage_location) = Default::default();
+        env.tenant = Some(Arc::new(Tenancy { owner: rules.owner, tenant: rules.tenant }));
         return Ok(Locations::default());
     }
     if let Some(deployment) = env.ark.api::<Deployment>(&namespace).get(SERVER).await? {
