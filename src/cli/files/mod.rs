@@ -8,12 +8,20 @@ use anyhow::{Context as _, Result};
 use super::context::Context;
 use super::download::{TenantBackups, stores};
 use super::objects::{Objects, backups, runs};
-use super::output::did_you_mean;
+use super::output::{count, did_you_mean};
 use crate::api::Backup;
 use crate::store::{Store, StoredBackup};
 use crate::volume::browse;
 /// `SavedVolume` is in `volume/browse.rs`, and the others are in `volume/repository/browse.rs`.
 pub(crate) use crate::volume::browse::{FileInfo, FileKind, SavedVolume, VolumeFiles};
+
+/// What is wrong with a copy, such as `lacks 2 files`.
+pub(crate) fn flaws(volume: &SavedVolume) -> Option<String> {
+    let (missing, changing) = (volume.missing_files, volume.changing_files);
+    let missing = (missing > 0).then(|| format!("lacks {}", count(missing, "file")));
+    let changing = (changing > 0).then(|| format!("has {} that kept changing", count(changing, "file")));
+    missing.into_iter().chain(changing).reduce(|one, other| format!("{one}, and {other}"))
+}
 
 /// The volumes of one backup. It may be kept for as long as the backup exists.
 pub(crate) struct Volumes {

@@ -22,7 +22,7 @@ use super::entry::{Entry, FileMetadata, Kind};
 use super::lookup::find;
 use super::restore::download::{self, Downloaded};
 use super::restore::tarball;
-use super::snapshot::{Entries, Sink, Snapshot, read_window, windows};
+use super::snapshot::{Entries, Sink, Snapshot, read_window, windows, with_true_size};
 use crate::threads::{blocking, lock, on_threads};
 
 /// They mostly wait for the store.
@@ -107,7 +107,7 @@ impl VolumeFiles {
         let file = blocking(move || {
             let entry = this.entry(&path)?;
             ensure!(entry.kind == Kind::File, "{path:?} is not a file");
-            Ok(Entry { size: this.snapshot.read(&entry, 0..0, &|_, _| Ok(()))?, ..entry })
+            with_true_size(&*this.snapshot, entry)
         });
         let file = file.await?;
         let (size, end) = (file.size, range.end.min(file.size).min(range.start.saturating_add(ANSWER_BYTES)));
@@ -157,8 +157,7 @@ impl VolumeFiles {
                 Kind::Symlink(target) => bail!("{path:?} is a link to {target:?}; name that instead"),
                 _ => bail!("{path:?} is a device, a pipe or a socket, and has no content"),
             }
-            // A file that grew while it was saved has more content than its entry says.
-            Ok(Entry { size: snapshot.read(&entry, 0..0, &|_, _| Ok(()))?, ..entry })
+            with_true_size(&*snapshot, entry)
         });
         let (file, this) = (file.await?, self.clone());
         let info = FileInfo::from(file.clone());

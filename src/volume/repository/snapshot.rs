@@ -57,6 +57,11 @@ pub(crate) fn first_named(mut entries: Entries, name: &OsStr) -> Result<Option<E
     entries.find(|entry| entry.as_ref().map_or(true, |entry| entry.name == name)).transpose()
 }
 
+/// `file` with the size of its content. One that grew while it was saved has more than its entry says.
+pub(crate) fn with_true_size(snapshot: &dyn Snapshot, file: Entry) -> Result<Entry> {
+    Ok(Entry { size: snapshot.read(&file, 0..0, &|_, _| Ok(()))?, ..file })
+}
+
 /// The ranges in which a file is read from start to end.
 pub(crate) fn windows(size: u64) -> impl Iterator<Item = Range<u64>> + Send {
     let next = move |last: &Range<u64>| Some(last.end..size.min(last.end.saturating_add(WINDOW_BYTES)));

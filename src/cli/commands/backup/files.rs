@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use crate::cli::context::Context;
-use crate::cli::files::{FileInfo, FileKind, SavedVolume, VolumeFiles, Volumes};
+use crate::cli::files::{FileInfo, FileKind, SavedVolume, VolumeFiles, Volumes, flaws};
 use crate::cli::output::{self, BARS, Format, ObjectFormat, Table, clean, clean_lines, count, note, or_none, out};
 
 /// A file that is printed as JSON or YAML is held in memory.
@@ -95,13 +95,6 @@ async fn open(cx: &Context, backup: &str, volume: &str) -> Result<(VolumeFiles, 
     let flaws = volumes.list.iter().find(|saved| saved.name == volume).and_then(flaws);
     flaws.iter().for_each(|flaws| note!("warning: the copy of this volume {flaws}"));
     Ok((Box::pin(volumes.open(cx, volume)).await?, flaws))
-}
-
-fn flaws(volume: &SavedVolume) -> Option<String> {
-    let (missing, changing) = (volume.missing_files, volume.changing_files);
-    let missing = (missing > 0).then(|| format!("lacks {}", count(missing, "file")));
-    let changing = (changing > 0).then(|| format!("has {} that kept changing", count(changing, "file")));
-    missing.into_iter().chain(changing).reduce(|one, other| format!("{one}, and {other}"))
 }
 
 impl Ls {

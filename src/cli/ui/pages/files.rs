@@ -13,9 +13,9 @@ use kube::ResourceExt;
 use maud::{Markup, html};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use super::parts::{ROWS, badge, clock, empty, equal, filters, many, no_match, none, paged, prose};
+use super::parts::{ROWS, alert, badge, clock, empty, equal, filters, many, no_match, none, paged, prose};
 use crate::api::Backup;
-use crate::cli::files::{FileInfo, FileKind};
+use crate::cli::files::{FileInfo, FileKind, flaws};
 use crate::cli::output::bytes;
 use crate::cli::ui::actions::Action;
 use crate::cli::ui::cache::Pending;
@@ -26,6 +26,7 @@ use crate::volume::browse::VolumeKind;
 /// A query holds text, and a file's name is any bytes.
 const IN_QUERY: &AsciiSet = &CONTROLS.add(b'%');
 const IN_HEADER: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+const IN_TAR: &str = "Files, folders and links. Owners, devices and pipes come back only with a restore.";
 
 fn path_of(here: &Link) -> PathBuf {
     OsString::from_vec(percent_decode_str(here.get("path")).collect()).into()
@@ -50,7 +51,8 @@ pub(super) fn tab(console: &Console, here: &Link, backup: &Backup) -> Result<Mar
         return list_volumes(console, here, backup);
     }
     let (place, path) = (Place { backup: backup.name_any(), volume: here.get("volume") }, path_of(here));
-    let is_claim = volumes.list.iter().any(|it| it.name == place.volume && it.kind == VolumeKind::Claim);
+    let saved = volumes.list.iter().find(|it| it.name == place.volume);
+    let is_claim = saved.is_some_and(|it| it.kind == VolumeKind::Claim);
     let content = match here.has("file") {
         true => file(console, backup, &place, &path)?,
         false => folder(console, here, backup, &place, &path)?,
@@ -72,13 +74,16 @@ pub(super) fn tab(console: &Console, here: &Link, backup: &Backup) -> Result<Mar
             }
             div.actions {
                 @if here.has("file") { a.button href=(place.link("download", &path)) { "Download" } } @else {
-                    a.button href=(place.link("download", &path).with("tar", 1)) { "Download as .tar" }
+                    a.button href=(place.link("download", &path).with("tar", 1)) title=(IN_TAR) { "Download as .tar" }
                 }
                 @if let Some(text) = text.filter(|_| is_claim && !console.read_only) {
                     @let form = Action::Restore.link().with("backup", &place.backup);
                     a.button href=(form.with("files", format!("{}:{text}", place.volume))) { "Put back" }
                 }
             }
+        }
+        @if let Some(flaws) = saved.and_then(flaws) {
+            (alert("warn", &format!("The copy of this volume {flaws}. The backup's problems name them.")))
         }
         (content)
         @if let Some(path) = path.to_str() {

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use tar::{EntryType, Header};
 
 use crate::volume::repository::entry::{Entry, Kind};
-use crate::volume::repository::snapshot::{Snapshot, Walk, read_window, windows};
+use crate::volume::repository::snapshot::{Snapshot, Walk, read_window, windows, with_true_size};
 
 /// The first bytes of this many files are fetched at once.
 const BATCH: usize = 128;
@@ -34,8 +34,8 @@ pub(crate) fn write(snapshot: &dyn Snapshot, folder: &Entry, name: &Path, to: im
 }
 
 /// Gives a file its true size, and reads the first of its [`windows`].
-fn begin(snapshot: &dyn Snapshot, mut entry: Entry) -> Result<(Entry, Vec<u8>)> {
-    entry.size = if entry.kind == Kind::File { snapshot.read(&entry, 0..0, &|_, _| Ok(()))? } else { 0 };
+fn begin(snapshot: &dyn Snapshot, entry: Entry) -> Result<(Entry, Vec<u8>)> {
+    let entry = if entry.kind == Kind::File { with_true_size(snapshot, entry)? } else { Entry { size: 0, ..entry } };
     let start = windows(entry.size).next().map(|range| read_window(snapshot, &entry, range)).transpose()?;
     Ok((entry, start.unwrap_or_default()))
 }
