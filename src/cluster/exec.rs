@@ -15,8 +15,10 @@ use super::{Cluster, retry::retry};
 /// How much of each output stream is kept.
 pub(super) const OUTPUT_LIMIT: usize = 16 << 10;
 const PID_MARK: &str = "ark-pid=";
+/// Starts each script, so that [`KILL`] can find it and all that it starts.
+const ANNOUNCE: &str = r#"echo "ark-pid=$$"; export ARK_EXEC="$$.""#;
 /// The command is in `$@`, so the shell never interprets it.
-const ANNOUNCE: &str = r#"echo "ark-pid=$$"; export ARK_EXEC="$$."; exec "$@""#;
+const RUN: &str = r#"exec "$@""#;
 /// runc makes each exec a process group, which takes the command's children along. crun does not, so there they are
 /// found by their parents, and orphans by `ARK_EXEC`, with the shell's own commands alone. Each is stopped first, so
 /// that it can start no more.
@@ -69,7 +71,7 @@ impl Cluster {
         limit: Duration,
         stop: &CancellationToken,
     ) -> Executed {
-        let mut run = self.exec_once(pod, container, &through_shell(ANNOUNCE, command), limit, stop).await;
+        let mut run = self.exec_once(pod, container, &announced(RUN, command), limit, stop).await;
         let Some((pid, stdout)) = split_pid(&run.stdout) else {
             // The shell's first act is to print, so a failure without that line means that there is no shell.
             let no_shell = matches!(run.ending, Ending::Failed(_));
@@ -121,7 +123,12 @@ impl Cluster {
     }
 }
 
-pub(super) fn through_shell(script: &str, arguments: &[String]) -> Vec<String> {
+/// Runs `script` after [`ANNOUNCE`].
+pub(super) fn announced(script: &str, arguments: &[String]) -> Vec<String> {
+    through_shell(&format!("{ANNOUNCE}; {script}"), arguments)
+}
+
+fn through_shell(script: &str, arguments: &[String]) -> Vec<String> {
     ["sh", "-c", script, "sh"].into_iter().map(str::to_owned).chain(arguments.iter().cloned()).collect()
 }
 

@@ -20,13 +20,13 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 
 use super::Cluster;
-use super::exec::{OUTPUT_LIMIT, split_pid, through_shell};
+use super::exec::{OUTPUT_LIMIT, announced, split_pid};
 use super::exec_stream::{MESSAGE_BYTES, PING, STATUS, STDIN, STDOUT};
 
 const STDERR: u8 = 2;
 /// The channel on which another is closed.
 const CLOSE: u8 = 255;
-const START: &str = r#"echo "ark-pid=$$"; export ARK_EXEC="$$."; read -r ark_end || exit"#;
+const START: &str = "read -r ark_end || exit";
 /// The shell outlives the output, since the end of a connection can discard what a slow reader has yet to take.
 const WRITER: &str = r#""$@" </dev/null || exit; printf %s "$ark_end"; read -r ark_end"#;
 const READER: &str = r#""$@" || exit
@@ -62,7 +62,7 @@ impl Cluster {
     /// `pod` is a namespace and a name.
     pub async fn exec_pipe(&self, pod: (&str, &str), container: &str, command: &[String], role: Role) -> Result<Pipe> {
         let script = format!("{START}\n{}", if role == Role::Writer { WRITER } else { READER });
-        let command = &through_shell(&script, command);
+        let command = &announced(&script, command);
         let params = AttachParams::default().container(container).stdin(true).stdout(true).stderr(true);
         let connection = self.connect_exec(pod, command, &params).await?;
         ensure!(
