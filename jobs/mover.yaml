@@ -53,7 +53,6 @@ spec:
           env:
             - {name: ARK_VOLUME_MOUNT, value: /volume}
             - {name: MALLOC_ARENA_MAX, value: "2"}
-            - {name: TZ, value: UTC} # or else each time stamp in a snapshot looks for /etc/localtime
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {cpu: "2", memory: 512Mi} # thread pools and their buffers follow the CPU limit

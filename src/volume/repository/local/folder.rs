@@ -1,15 +1,15 @@
 //! The folders of a volume, opened so that links cannot redirect them.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
-use rustix::io::Errno;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags};
+use rustix::io::{Errno, retry_on_intr};
 
 use crate::volume::repository::stat::Stat;
 
@@ -32,17 +32,18 @@ pub(crate) struct Folder(pub File);
 
 impl Folder {
     pub fn root(path: &Path) -> io::Result<Self> {
-        open(path, OFlags::DIRECTORY).map(Self)
+        open(CWD, path.as_os_str(), OFlags::DIRECTORY).map(Self)
     }
 
     pub fn child(&self, name: &OsStr) -> io::Result<Self> {
-        open(&self.entry(name), OFlags::DIRECTORY | OFlags::NOFOLLOW).map(Self)
+        open(&self.0, name, OFlags::DIRECTORY | OFlags::NOFOLLOW).map(Self)
     }
 
     /// Does not block, in case the file has just been replaced by a pipe.
-    pub fn file(&self, name: &OsStr) -> io::Result<File> {
-        let file = open(&self.entry(name), OFlags::NOFOLLOW | OFlags::NONBLOCK)?;
-        if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::NotFound.into()) }
+    pub fn file(&self, name: &OsStr) -> io::Result<(File, Stat)> {
+        let file = open(&self.0, name, OFlags::NOFOLLOW | OFlags::NONBLOCK)?;
+        let found = file.metadata()?;
+        if found.is_file() { Ok((file, Stat::of(&found))) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
     /// Fails if anything has that name, even a link.
@@ -53,7 +54,7 @@ impl Folder {
 
     /// Lets the owner of a folder below this one empty it. On a share that squashes root, root is no more than that.
     pub fn unlock(&self, name: &OsStr) -> io::Result<()> {
-        let folder = Self(open(&self.entry(name), OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW)?);
+        let folder = Self(open(&self.0, name, OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW)?);
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(folder.stat()?.permissions() | 0o700))
     }
 
@@ -156,8 +157,8 @@ impl Names {
     }
 }
 
-fn open(path: &Path, flags: OFlags) -> io::Result<File> {
-    OpenOptions::new().read(true).custom_flags(flags.bits().cast_signed()).open(path)
+fn open(folder: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<File> {
+    Ok(retry_on_intr(|| rustix::fs::openat(&folder, name, flags | OFlags::CLOEXEC, Mode::empty()))?.into())
 }
 
 /// Whether an entry has gone since it was listed, or something of another type has taken its name.

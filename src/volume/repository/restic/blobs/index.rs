@@ -107,12 +107,49 @@ impl Entry {
     }
 }
 
+/// The blobs of one type.
+#[derive(Default)]
+struct Entries {
+    all: Vec<Entry>,
+    /// Where each bucket begins in `all`, and last its length. IDs are spread evenly, so this spares a search most of its
+    /// steps, each of which would miss the processor's cache.
+    starts: Vec<usize>,
+}
+
+impl Entries {
+    fn sort(&mut self) {
+        self.all.par_sort_unstable_by_key(|entry| (sort_key(entry.id), entry.pack, entry.offset));
+        self.all.dedup();
+        let mut starts = Vec::with_capacity(self.buckets() + 1);
+        for (position, entry) in self.all.iter().enumerate() {
+            starts.resize(self.bucket(entry.id) + 1, position);
+        }
+        starts.resize(self.buckets() + 1, self.all.len());
+        self.starts = starts;
+    }
+
+    fn buckets(&self) -> usize {
+        self.all.len() / 4 + 1
+    }
+
+    fn bucket(&self, id: Id) -> usize {
+        ((u64::from(sort_key(id).0) * self.buckets() as u64) >> 32) as usize
+    }
+
+    /// The copies of a blob, with their positions.
+    fn find(&self, id: Id) -> impl Iterator<Item = (usize, &Entry)> {
+        let bucket = self.bucket(id);
+        let (start, end) = self.starts.get(bucket..bucket + 2).map_or((0, 0), |bounds| (bounds[0], bounds[1]));
+        let first = start + self.all[start..end].partition_point(|entry| sort_key(entry.id) < sort_key(id));
+        (first..).zip(&self.all[first..end]).take_while(move |(_, entry)| entry.id == id)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Index {
     pub packs: Vec<Pack>,
-    /// Both are sorted by [`sort_key`].
-    data: Vec<Entry>,
-    trees: Vec<Entry>,
+    data: Entries,
+    trees: Entries,
     /// Every index file, and whether it could be read.
     pub files: BTreeMap<Id, bool>,
     /// Packs that are recorded as corrupt, and are neither stored nor listed.
@@ -185,7 +222,7 @@ impl Index {
     fn add_blobs(&mut self, pack: usize, blobs: &[Blob]) {
         for &Blob { id, kind, offset, length, uncompressed_length } in blobs {
             let entries = if kind == BlobType::Tree { &mut self.trees } else { &mut self.data };
-            entries.push(Entry { id, pack: pack as u32, offset, length, uncompressed_length });
+            entries.all.push(Entry { id, pack: pack as u32, offset, length, uncompressed_length });
             self.packs[pack].expected = Some(files::PACK_OVERHEAD);
         }
     }
@@ -208,17 +245,20 @@ impl Index {
 
     fn sort(&mut self) {
         for entries in [&mut self.data, &mut self.trees] {
-            entries.par_sort_unstable_by_key(|entry| (sort_key(entry.id), entry.pack, entry.offset));
-            entries.dedup();
-            for entry in entries.iter() {
+            entries.sort();
+            for entry in &entries.all {
                 let bytes = u64::from(entry.length) + files::header_entry_bytes(entry.uncompressed_length.is_some());
                 self.packs[entry.pack as usize].expected.iter_mut().for_each(|expected| *expected += bytes);
             }
         }
     }
 
-    pub fn entries(&self, kind: BlobType) -> &[Entry] {
+    fn of_type(&self, kind: BlobType) -> &Entries {
         if kind == BlobType::Tree { &self.trees } else { &self.data }
+    }
+
+    pub fn entries(&self, kind: BlobType) -> &[Entry] {
+        &self.of_type(kind).all
     }
 
     pub fn pack(&self, entry: &Entry) -> &Pack {
@@ -227,9 +267,7 @@ impl Index {
 
     /// Every copy of a blob, with its position in [`Index::entries`].
     pub fn copies(&self, kind: BlobType, id: Id) -> impl Iterator<Item = (usize, &Entry)> {
-        let entries = self.entries(kind);
-        let first = entries.partition_point(|entry| sort_key(entry.id) < sort_key(id));
-        (first..).zip(&entries[first..]).take_while(move |(_, entry)| entry.id == id)
+        self.of_type(kind).find(id)
     }
 
     /// The copy to read first.
@@ -279,4 +317,24 @@ fn read_header(backend: &Backend, cipher: &Cipher, id: &Id, size: u64) -> Result
         return Ok(None);
     }
     Ok(files::decode_header(cipher, backend.get_range(id, end - length, length)?.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_copy_of_every_blob_is_found_and_no_other() {
+        let id = |n: u32| if n < 2 { Id::new([0xff * n as u8; 32]) } else { files::id_of(&n.to_le_bytes()) };
+        for count in [0, 1, 2, 3, 50, 1000] {
+            let copy = |n, pack| Entry { id: id(n), pack, offset: 0, length: 1, uncompressed_length: None };
+            let all = (0..count).flat_map(|n| (0..=n % 3).map(move |pack| copy(n, pack))).collect();
+            let mut entries = Entries { all, ..Entries::default() };
+            entries.sort();
+            for n in 0..count + 20 {
+                let found = entries.find(id(n)).inspect(|(at, entry)| assert_eq!(entries.all[*at], **entry));
+                assert_eq!(found.count() as u32, if n < count { n % 3 + 1 } else { 0 }, "{n} of {count}");
+            }
+        }
+    }
 }

@@ -11,6 +11,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use rayon::prelude::*;
 use rustic_core::Id;
 use rustic_core::repofile::BlobType;
 use zstd::bulk::Compressor;
@@ -30,6 +31,7 @@ const INDEX_EVERY: Duration = Duration::from_secs(60);
 /// Of a large blob, this many pieces of this size are compressed first, to see whether the rest is worth it.
 const SAMPLE: (usize, usize) = (16, 1 << 10);
 const SAMPLED_FROM: usize = 256 << 10;
+const SMALL: usize = 4 << 10;
 
 pub(crate) struct Packer<'a> {
     reader: &'a Reader,
@@ -81,7 +83,7 @@ impl<'a> Packer<'a> {
 
     /// Stores a blob unless the repository has it. `id` is its hash.
     pub fn add(&self, kind: BlobType, id: Id, content: Vec<u8>) -> Result<()> {
-        self.unless_stored(kind, id, || match self.compress(&content)? {
+        self.unless_stored(kind, id, || match self.compress(kind, &content)? {
             Some(compressed) => self.store(kind, id, compressed, Some(as_length(content.len())?)),
             None => self.store(kind, id, content, None),
         })
@@ -139,12 +141,10 @@ impl<'a> Packer<'a> {
     /// Stores and indexes what is left. Gives the bytes of all the packs that were uploaded.
     pub fn finish(self) -> Result<u64> {
         self.check()?;
-        for filling in [&self.data, &self.trees] {
+        [&self.data, &self.trees].into_par_iter().try_for_each(|filling| {
             let pack = std::mem::take(&mut lock(filling).pack);
-            if !pack.blobs.is_empty() {
-                self.upload(pack)?;
-            }
-        }
+            if pack.blobs.is_empty() { Ok(()) } else { self.upload(pack) }
+        })?;
         let rest = std::mem::take(&mut lock(&self.unindexed).file);
         if !rest.packs.is_empty() {
             put_index(self.reader, &rest)?;
@@ -163,9 +163,10 @@ impl<'a> Packer<'a> {
     }
 
     /// `None` if it is to be stored as it is.
-    fn compress(&self, content: &[u8]) -> Result<Option<Vec<u8>>> {
+    fn compress(&self, kind: BlobType, content: &[u8]) -> Result<Option<Vec<u8>>> {
         let idle = lock(&self.compressors).pop();
-        let mut compressor = idle.map_or_else(|| Compressor::new(files::ZSTD_LEVEL), Ok)?;
+        let (mut compressor, is_quick) = (idle.unwrap_or_default(), kind == BlobType::Tree || content.len() < SMALL);
+        compressor.set_compression_level(if is_quick { files::QUICK_ZSTD_LEVEL } else { files::ZSTD_LEVEL })?;
         let compressed = may_shrink(&mut compressor, content)?.then(|| compressor.compress(content)).transpose()?;
         lock(&self.compressors).push(compressor);
         Ok(compressed.filter(|compressed| compressed.len() < content.len()))

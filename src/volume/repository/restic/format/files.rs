@@ -13,7 +13,10 @@ use sha2::{Digest, Sha256};
 
 use super::cipher::{Cipher, MARGIN};
 
+/// The usual level, for the contents of large files.
 pub(crate) const ZSTD_LEVEL: i32 = 3;
+/// It shrinks restic's JSON and small files about as well, in two thirds of the time.
+pub(crate) const QUICK_ZSTD_LEVEL: i32 = 1;
 /// Opens a file that is not a pack, to say that zstd follows. Without it the file is plain JSON.
 const COMPRESSED: u8 = 2;
 /// Thirty times the largest index file that Ark or restic writes.
@@ -40,6 +43,7 @@ pub(crate) struct IndexedPack {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Blob {
+    #[serde(with = "super::json::id")]
     pub id: Id,
     #[serde(rename = "type")]
     pub kind: BlobType,
@@ -55,7 +59,7 @@ pub(crate) fn id_of(content: &[u8]) -> Id {
 }
 
 pub(crate) fn encode_file(cipher: &Cipher, content: &impl Serialize) -> Result<Vec<u8>> {
-    let mut compressed = zstd::bulk::compress(&serde_json::to_vec(content)?, ZSTD_LEVEL)?;
+    let mut compressed = zstd::bulk::compress(&serde_json::to_vec(content)?, QUICK_ZSTD_LEVEL)?;
     compressed.insert(0, COMPRESSED);
     cipher.seal(compressed)
 }
@@ -67,7 +71,7 @@ pub(crate) fn decode_file<T: DeserializeOwned>(cipher: &Cipher, id: &Id, mut sto
         [COMPRESSED, compressed @ ..] => {
             let mut json = Vec::new();
             zstd::Decoder::with_buffer(compressed).ok()?.take(MAX_JSON_BYTES).read_to_end(&mut json).ok()?;
-            serde_json::from_slice(&json).ok()
+            serde_json::from_str(str::from_utf8(&json).ok()?).ok()
         }
         json => serde_json::from_slice(json).ok(),
     }
@@ -84,7 +88,7 @@ pub(crate) fn encode_header(cipher: &Cipher, blobs: &[Blob]) -> Result<Vec<u8>> 
         header.push(u8::from(blob.kind == BlobType::Tree) + if blob.uncompressed_length.is_some() { 2 } else { 0 });
         header.extend(blob.length.to_le_bytes());
         header.extend(blob.uncompressed_length.into_iter().flat_map(|length| length.get().to_le_bytes()));
-        header.extend(hex::decode(blob.id.to_hex().as_str())?);
+        header.extend(hex::decode_to_array::<_, 32>(blob.id.to_hex().as_str())?);
     }
     let mut sealed = cipher.seal(header)?;
     sealed.extend(u32::try_from(sealed.len()).context("a pack's header is too long")?.to_le_bytes());

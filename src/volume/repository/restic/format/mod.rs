@@ -3,6 +3,7 @@
 pub(crate) mod chunker;
 pub(crate) mod cipher;
 pub(crate) mod files;
+mod json;
 pub(crate) mod node;
 pub(crate) mod tags;
 pub(crate) mod tree;

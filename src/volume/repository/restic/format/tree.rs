@@ -9,7 +9,8 @@ use rustic_core::repofile::Node;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::files::ZSTD_LEVEL;
+use super::files::QUICK_ZSTD_LEVEL;
+use super::json::{read_node, write_node};
 
 pub(crate) const START: &[u8] = br#"{"nodes":["#;
 /// A tree that has grown past this is compressed as it is written.
@@ -25,8 +26,16 @@ impl Nodes {
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {
-        let tree: rustic_core::repofile::Tree = serde_json::from_slice(json).context(MALFORMED)?;
-        Ok(Self(Box::new(tree.nodes.into_iter().map(Ok))))
+        #[derive(Deserialize)]
+        struct Entry(#[serde(deserialize_with = "read_node")] Node);
+        #[derive(Deserialize)]
+        struct Entries {
+            #[serde(deserialize_with = "Option::deserialize")]
+            nodes: Option<Vec<Entry>>,
+        }
+        // Checking all of the text at once is quicker than string by string.
+        let tree: Entries = serde_json::from_str(str::from_utf8(json).context(MALFORMED)?).context(MALFORMED)?;
+        Ok(Self(Box::new(tree.nodes.into_iter().flatten().map(|entry| Ok(entry.0)))))
     }
 
     /// Parses one entry at a time. Restic and Ark write no white space between them.
@@ -40,7 +49,7 @@ impl Nodes {
                 Some(b',') => json.consume(1),
                 _ => {}
             }
-            Node::deserialize(&mut serde_json::Deserializer::from_reader(&mut json)).map(Some).context(MALFORMED)
+            read_node(&mut serde_json::Deserializer::from_reader(&mut json)).map(Some).context(MALFORMED)
         };
         let mut failed = false;
         let nodes = std::iter::from_fn(move || next().transpose());
@@ -65,7 +74,7 @@ pub(crate) fn search(mut json: impl Read, name: &OsStr) -> Result<Option<Node>> 
     while json.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut held)? > 0 {
         if let Some(at) = memchr::memmem::find(&held, start.as_bytes()) {
             let rest = BufReader::new((&held[at..]).chain(json));
-            let node = Node::deserialize(&mut serde_json::Deserializer::from_reader(rest)).context(MALFORMED)?;
+            let node = read_node(&mut serde_json::Deserializer::from_reader(rest)).context(MALFORMED)?;
             return Ok(Some(node).filter(|node| node.name() == name));
         }
         held.drain(..held.len().saturating_sub(start.len()));
@@ -90,7 +99,7 @@ pub(crate) enum Tree {
 impl TreeWriter {
     pub fn append(&mut self, node: &Node) -> Result<()> {
         self.buffer.extend(if self.is_empty() { START } else { b"," });
-        serde_json::to_writer(&mut self.buffer, node)?;
+        write_node(node, &mut self.buffer)?;
         if self.buffer.len() >= BUFFER_BYTES {
             self.compress()?;
         }
@@ -102,7 +111,7 @@ impl TreeWriter {
     }
 
     fn compress(&mut self) -> Result<()> {
-        let encoder = self.compressed.take().map_or_else(|| zstd::Encoder::new(Vec::new(), ZSTD_LEVEL), Ok)?;
+        let encoder = self.compressed.take().map_or_else(|| zstd::Encoder::new(Vec::new(), QUICK_ZSTD_LEVEL), Ok)?;
         self.compressed.insert(encoder).write_all(&self.buffer)?;
         self.hasher.update(&self.buffer);
         self.length += self.buffer.len();

@@ -37,20 +37,21 @@ struct Chunk {
     id: Id,
 }
 
-pub(crate) fn save(saver: &Saver, file: &File) -> Result<SavedFile> {
+/// `stat` is the file as it was just now.
+pub(crate) fn save(saver: &Saver, file: &File, mut stat: Stat) -> Result<SavedFile> {
     let mut reads = 0;
     loop {
-        let saved = read(saver, file)?;
+        let saved = read(saver, file, stat)?;
         reads += 1;
         if saved.consistent || reads >= max_reads(saved.meta.size, READS) {
             return Ok(saved);
         }
         saver.progress.remove_bytes(saved.meta.size);
+        stat = Stat::of(&file.metadata()?);
     }
 }
 
-fn read(saver: &Saver, file: &File) -> Result<SavedFile> {
-    let before = Stat::of(&file.metadata()?);
+fn read(saver: &Saver, file: &File, before: Stat) -> Result<SavedFile> {
     // Reading stops at that size, or a log that grows faster than the upload would never end.
     let mut chunks = save_range(saver, file, 0..before.size)?;
     let mut meta = metadata_with(&Stat::of(&file.metadata()?), Target::Open(file).attributes()?)?;

@@ -165,9 +165,9 @@ impl Walker<'_> {
     }
 
     fn save_file(&self, folder: &Folder, path: &Path, name: &OsStr) -> Result<Node> {
-        let file = folder.file(name)?;
-        self.note(&Stat::of(&file.metadata()?));
-        let SavedFile { meta, content, consistent } = file::save(self.saver, &file)?;
+        let (file, stat) = folder.file(name)?;
+        self.note(&stat);
+        let SavedFile { meta, content, consistent } = file::save(self.saver, &file, stat)?;
         if !consistent {
             self.saver.progress.kept_changing(&path.join(name));
             lock(&self.inconsistent).insert(meta.inode);

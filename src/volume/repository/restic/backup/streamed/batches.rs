@@ -22,8 +22,8 @@ use crate::volume::repository::stat::Stat;
 /// The files and bytes of one `tar`, which a broken stream costs again.
 const FILES: usize = 8192;
 const BYTES: u64 = 256 << 20;
-/// The entries whose trees wait for one batch.
-const STEPS: usize = 16_384;
+/// The entries whose trees wait for one batch. Each batch costs a command in the helper, and each entry 400 bytes.
+const STEPS: usize = 32_768;
 
 /// The next thing to write. A folder's steps come together, after those of the folders below it.
 pub(crate) enum Step {
