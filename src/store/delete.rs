@@ -90,6 +90,9 @@ impl Store {
             anyhow::Ok(())
         };
         let recorded = record_deletion().await;
+        if let Some(backup) = &remains.backup {
+            self.remember_encryption_of(backup).await?;
+        }
         if remains.folder.record {
             self.bucket.delete(&layout::record(name)).await?;
         }

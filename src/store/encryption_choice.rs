@@ -1,5 +1,5 @@
 //! Whether a backup may be written unencrypted. Nobody gets that by accident: they ask for it, or the location's backups
-//! show that somebody has. Those are all the memory that the choice needs.
+//! show that somebody has.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use futures::TryStreamExt;
 
 use super::provider::{self, Access, Provider, Variables};
-use super::{File, Store, layout};
+use super::{File, Store, StoredBackup, layout};
 use crate::api::{ArchiveFormat, BackupStorageLocationSpec};
 
 /// How long the command line looks for a new location's backups.
@@ -61,10 +61,22 @@ impl Store {
             }
             Newest { plain: Some(_), .. } => None,
             _ if self.bucket.folder.is_some() => None,
-            // A location whose backups have all expired is not a new one.
-            _ if !self.direct && !self.bucket.files(layout::DELETED).await?.is_empty() => None,
+            // A location whose unencrypted backups have all expired is not a new one.
+            _ if !self.direct && self.bucket.size(layout::DELETED_UNENCRYPTED).await?.is_some() => None,
             _ => Some(MissingChoice::NewBucket),
         })
+    }
+
+    /// Keeps the choice that a backup shows, which is about to be deleted.
+    pub(super) async fn remember_encryption_of(&self, backup: &StoredBackup) -> Result<()> {
+        let marker = layout::DELETED_UNENCRYPTED;
+        if !backup.foreign() && !backup.is_encrypted() {
+            // A store that is full must still let the backup go.
+            self.bucket.put(marker, Default::default()).await.ok();
+        } else if backup.is_encrypted() && self.bucket.size(marker).await?.is_some() {
+            self.bucket.delete(marker).await?;
+        }
+        Ok(())
     }
 
     /// Velero reads only plain archives, so its format is a choice too.

@@ -8,6 +8,8 @@ pub(super) const BACKUPS: &str = "plugins/ark/backups";
 pub(super) const RESTORES: &str = "plugins/ark/restores";
 pub(super) const DAMAGED: &str = "plugins/ark/damaged";
 pub(super) const DELETED: &str = "plugins/ark/deleted";
+/// There if the last of its own backups that Ark deleted was not encrypted.
+pub(super) const DELETED_UNENCRYPTED: &str = "plugins/ark/deleted/unencrypted";
 pub(super) const SIGNERS: &str = "plugins/ark/signers";
 
 /// In a backup's folder: the commit record.

@@ -117,6 +117,10 @@ impl StoredBackup {
         }
     }
 
+    pub(super) fn is_encrypted(&self) -> bool {
+        matches!(&*self.origin, Origin::Ark { recipients, .. } if !recipients.is_empty())
+    }
+
     /// `None` if the backup was made without such a file.
     pub(crate) fn locate(&self, file: File) -> Option<StoredFile> {
         match (&*self.origin, file) {

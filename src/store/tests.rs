@@ -256,7 +256,11 @@ async fn a_deletion_stopped_at_any_file_leaves_nothing_restorable_and_can_be_fin
         fixture.set(Fault::None);
         assert!(fixture.store.remains("b").await.unwrap().belong_to("x"));
         fixture.delete().await.unwrap();
-        assert!(matches!(&fixture.keys().await[..], [record] if record.starts_with("plugins/ark/deleted/")));
+        let left = fixture.keys().await;
+        assert!(
+            matches!(&left[..], [record, choice] if record.starts_with(layout::DELETED) && choice == layout::DELETED_UNENCRYPTED),
+            "{left:?}"
+        );
     }
 }
 

@@ -1,5 +1,7 @@
 //! Locations with age recipients.
 
+use std::os::unix::fs::MetadataExt;
+
 use super::*;
 
 /// A key file and its public key.
@@ -59,6 +61,7 @@ fn the_documented_recipe_recovers_objects_with_stock_tools() {
     Cmd::new("age-keygen", "-o ark.key").dir(&folder).ok();
     let recipient = Cmd::new("age-keygen", "-y ark.key").dir(&folder).ok().stdout;
     direct(folder.join("bucket"), &format!("{} --recipient {recipient}", create_words("shop", &namespace))).ok();
+    assert_eq!(std::fs::metadata(folder.join("bucket")).unwrap().mode() & 0o777, 0o700);
     direct(folder.join("bucket"), "backup ls shop").fails().says("--identity");
 
     let page = std::fs::read_to_string(repo("docs/reference/storage-format.md")).unwrap();
@@ -92,6 +95,17 @@ fn a_new_bucket_needs_a_choice_and_one_that_holds_backups_has_made_it() {
     // This is how a location looks that an earlier Ark has been using.
     patch_location(&ark, json!({"encryption": null}));
     ark.runner("sync", "default").ok();
-    assert_completed(&ark.backup("as-before", spec));
+    assert_completed(&ark.backup("as-before", spec.clone()));
     create().ok();
+
+    // The choice outlives the backups, but an encrypted one that is deleted shows none.
+    let remove = |names: &str| direct(ark.bucket.url(), &format!("backup delete {names} --confirm")).ok();
+    remove("chosen as-before");
+    assert_completed(&ark.backup("after-expiry", spec.clone()));
+    remove("after-expiry");
+    patch_location(&ark, json!({"encryption": {"recipients": [generate_key().1]}}));
+    assert_completed(&ark.backup("sealed", spec.clone()));
+    remove("sealed");
+    patch_location(&ark, json!({"encryption": null}));
+    assert_eq!(phase(&ark.backup("forgotten", spec)), "Failed");
 }
