@@ -73,7 +73,7 @@ fn windows_and_full_nodes(lab: &Lab, ns: &str) {
         "idle",
         json!({"local": {"path": "/idle"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}),
     );
-    doctor(lab).has("Platform", "warning", &["Windows nodes", &format!("{ns}/win")]).has(
+    doctor(lab).has("Platform", "warning", &["Windows nodes", &format!("{ns}/idle"), &format!("{ns}/win")]).has(
         "Platform",
         "warning",
         &["too full", "full (memory)"],
@@ -145,29 +145,30 @@ fn storage(lab: &Lab, ns: &str) {
         .has("Volumes", "warning", &["no snapshot controller"])
         .has("Volumes", "warning", &["did not answer", "lists, silent"]);
 
-    // The test answers for the snapshot controller and for two sidecars.
+    // The test answers for the snapshot controller and for three sidecars.
     lab.delete("csinodes", "", "full");
-    register(&["lists", "vouches"]);
+    register(&["lists", "silent", "vouches"]);
     // Without a Deployment, no check but this one waits.
     let elsewhere = format!("doctor -n {ns}");
     std::thread::scope(|scope| {
         let doctor = scope.spawn(|| Findings::of(lab.cli(&elsewhere)));
-        let refused = json!({"status": {"readyToUse": false, "error": {"message": "not found"}}});
-        let asked = eventually("three questions", || {
+        let error = |message: &str| json!({"status": {"readyToUse": false, "error": {"message": message}}});
+        let asked = eventually("four questions", || {
             let (snapshots, contents) = (lab.list("volumesnapshots", ns), lab.list("volumesnapshotcontents", ""));
-            (snapshots.len() == 1 && contents.len() == 2).then_some(contents).ok_or(())
+            (snapshots.len() == 1 && contents.len() == 3).then_some(contents).ok_or(())
         });
-        lab.patch("volumesnapshots", ns, "ark-doctor", refused.clone());
+        lab.patch("volumesnapshots", ns, "ark-doctor", error("VolumeSnapshotContent is missing"));
         for content in asked {
-            let answer = if content["spec"]["driver"] == "lists" {
-                refused.clone()
-            } else {
-                json!({"status": {"readyToUse": true}})
+            let answer = match content["spec"]["driver"].as_str().unwrap() {
+                "lists" => error("can not find snapshot for snapshotID a"),
+                "silent" => error("failed to get credentials for snapshot content a"),
+                _ => json!({"status": {"readyToUse": true}}),
             };
             lab.patch("volumesnapshotcontents", "", content["metadata"]["name"].as_str().unwrap(), answer);
         }
         let found = doctor.join().unwrap();
         found.has("Volumes", "warning", &["cannot say whether", "theirs: vouches\""]);
+        found.has("Volumes", "warning", &["cannot look up", "deleted: silent (failed to get credentials"]);
         found.lacks("no snapshot controller").lacks("did not answer");
     });
     assert_eq!((lab.list("volumesnapshots", ""), lab.list("volumesnapshotcontents", "")), (vec![], vec![]));

@@ -35,7 +35,8 @@ pub(super) async fn check(installation: Option<&Installation>, survey: &Survey) 
 
 fn windows_nodes(survey: &Survey) -> Option<Finding> {
     let nodes = survey.nodes.values().filter(|node| node.is_windows);
-    let pvcs: Vec<_> = nodes.flat_map(|node| node.pvcs.iter().cloned()).collect();
+    let idle = survey.volumes.iter().filter(|volume| volume.is_for_windows).map(|volume| volume.pvc.clone());
+    let pvcs = Vec::from_iter(BTreeSet::from_iter(nodes.flat_map(|node| node.pvcs.iter().cloned()).chain(idle)));
     let message = format!("the files of PVCs on Windows nodes cannot be copied: {}", some_of(&pvcs, ", "));
     (!pvcs.is_empty()).then(|| Finding::warning(message, format!("for each, {}", windows::ADVICE)))
 }

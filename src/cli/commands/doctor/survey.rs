@@ -6,10 +6,11 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Container, Node, PersistentVolume, Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 
 use crate::api::labels;
 use crate::cluster::{Cluster, ListOptions};
-use crate::platform::windows::is_windows;
+use crate::platform::windows::{is_windows, only_user_of};
 use crate::volume::parse_amount;
 
 /// What the scheduler counts on every node.
@@ -60,6 +61,7 @@ pub(super) struct Volume {
     pub(super) pvc: String,
     pub(super) csi_driver: Option<String>,
     pub(super) is_in_tree_share: bool,
+    pub(super) is_for_windows: bool,
 }
 
 pub(super) struct Survey {
@@ -71,10 +73,11 @@ impl Survey {
     pub(super) async fn read(cluster: &Cluster) -> Result<Self> {
         let field_selector = "status.phase!=Succeeded,status.phase!=Failed".to_owned();
         let (nodes, pods, pvs) = (cluster.api_all(), cluster.api_all(), cluster.api_all());
-        let (nodes, pods, volumes) = tokio::try_join!(
-            nodes.list_map(ListOptions::default(), empty_node),
+        let nodes = nodes.list_map(ListOptions::default(), empty_node).await?;
+        let (labels, nodes): (Vec<_>, Vec<_>) = nodes.into_iter().unzip();
+        let (pods, volumes) = tokio::try_join!(
             pods.list_map(ListOptions { field_selector, ..ListOptions::default() }, placed_pod),
-            pvs.list_map(ListOptions::default(), bound_volume),
+            pvs.list_map(ListOptions::default(), |pv| bound_volume(pv, &labels)),
         )?;
         let mut nodes = BTreeMap::from_iter(nodes);
         for (node, taken, pvcs) in pods {
@@ -87,9 +90,11 @@ impl Survey {
     }
 }
 
-fn empty_node(node: Node) -> Option<(String, NodeUse)> {
+/// Also gives its name and labels.
+fn empty_node(node: Node) -> Option<(ObjectMeta, (String, NodeUse))> {
     let free = Room::of(node.status.as_ref().and_then(|status| status.allocatable.as_ref()));
-    Some((node.name_any(), NodeUse { is_windows: is_windows(&node.metadata), free, pvcs: BTreeSet::new() }))
+    let unused = (node.name_any(), NodeUse { is_windows: is_windows(&node.metadata), free, pvcs: BTreeSet::new() });
+    Some((ObjectMeta { name: node.metadata.name, labels: node.metadata.labels, ..ObjectMeta::default() }, unused))
 }
 
 /// Its node, what it takes there, and its PVCs. Ark's own Jobs make room again by themselves.
@@ -103,7 +108,8 @@ fn placed_pod(pod: Pod) -> Option<(String, Room, Vec<String>)> {
     Some((spec.node_name.clone()?, Room::taken_by(spec), pvcs.collect()))
 }
 
-fn bound_volume(pv: PersistentVolume) -> Option<Volume> {
+fn bound_volume(pv: PersistentVolume, nodes: &[ObjectMeta]) -> Option<Volume> {
+    let is_for_windows = only_user_of(&pv, nodes).is_some();
     let spec = pv.spec.filter(|_| pv.status.is_some_and(|status| status.phase.as_deref() == Some("Bound")))?;
     let (namespace, name) = spec.claim_ref.and_then(|pvc| pvc.namespace.zip(pvc.name))?;
     Some(Volume {
@@ -111,6 +117,7 @@ fn bound_volume(pv: PersistentVolume) -> Option<Volume> {
         namespace,
         csi_driver: spec.csi.map(|csi| csi.driver),
         is_in_tree_share: spec.nfs.is_some() || spec.azure_file.is_some(),
+        is_for_windows,
     })
 }
 

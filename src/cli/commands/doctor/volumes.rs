@@ -47,8 +47,11 @@ fn shares(volumes: &[Volume]) -> Option<Finding> {
     let pvcs: Vec<_> = volumes.iter().filter(is_share).map(|volume| volume.pvc.clone()).collect();
     (!pvcs.is_empty()).then(|| {
         Finding::warning(
-            format!("a restore may be unable to set the owners of files on NFS, EFS or SMB: {}", some_of(&pvcs, ", ")),
-            "try a restore into another namespace; if the owners matter, export the share without squashing root",
+            format!(
+                "on NFS, EFS or SMB a backup may be unable to read private files, and a restore to set owners: {}",
+                some_of(&pvcs, ", ")
+            ),
+            "try a backup, and restore it into another namespace; if either fails, stop the share from squashing root",
         )
     })
 }
@@ -127,6 +130,10 @@ async fn probe(
         let gave = classes.iter().zip(&answers).filter(move |(_, answer)| **answer == wanted);
         gave.map(|(class, _)| driver_of(class).to_owned())
     };
+    let failures = classes.iter().zip(&answers).filter_map(|(class, answer)| match answer {
+        Lookup::Failed(why) => Some(format!("{} ({why})", driver_of(class))),
+        _ => None,
+    });
     let findings = [
         (!responds?).then(|| {
             Finding::warning(
@@ -138,6 +145,11 @@ async fn probe(
             that_gave(Lookup::Unanswered),
             "CSI drivers did not answer a question about a snapshot",
             "check that each runs its csi-snapshotter sidecar; one that runs on every node never answers this",
+        ),
+        about(
+            failures,
+            "CSI sidecars cannot look up snapshots, so those that are kept could not be verified, restored or deleted",
+            "check the Secrets that the VolumeSnapshotClass names, and that the sidecar may read them",
         ),
         about(
             that_gave(Lookup::Vouched),

@@ -14,18 +14,20 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use super::resources::{VolumeSnapshot, VolumeSnapshotContent};
-use crate::api::labels;
+use crate::api::{clip, labels};
 use crate::cluster::{Api, Cluster};
 use crate::wait::{Wait, poll};
 
 const ABSENT: &str = "ark-doctor-no-such-snapshot";
 
 /// What a driver's sidecar says of a snapshot that does not exist.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Lookup {
     Refused,
     /// The driver has no `ListSnapshots`, so the sidecar calls every snapshot ready.
     Vouched,
+    /// It did not get as far as the driver.
+    Failed(String),
     Unanswered,
 }
 
@@ -52,7 +54,8 @@ pub(crate) async fn look_up_absent(
         ObjectReference { name: Some(name), namespace: Some(namespace.to_owned()), ..ObjectReference::default() };
     let answer = |live: VolumeSnapshotContent| match live.status? {
         status if status.ready_to_use => Some(Lookup::Vouched),
-        status => (!status.error.message.is_empty()).then_some(Lookup::Refused),
+        status if status.is_refused() => Some(Lookup::Refused),
+        status => (!status.error.message.is_empty()).then(|| Lookup::Failed(clip(&status.error.message, 300))),
     };
     Ok(ask(&cluster.api_all(), content, limit, answer).await?.unwrap_or(Lookup::Unanswered))
 }
