@@ -19,7 +19,7 @@ mod reader;
 mod salvage;
 mod tarball;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod velero_reader;
 pub(crate) mod velero_writer;
 mod writer;

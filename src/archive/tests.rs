@@ -22,6 +22,12 @@ pub(super) fn source(bytes: Vec<u8>, keys: Option<&Keys>) -> Source {
     Source::new(bytes.len() as u64, keys, move |offset, buffer| (&bytes[offset as usize..]).read(buffer))
 }
 
+/// An archive of these objects, for the tests of those that read one.
+pub(crate) fn reader_of(entries: &[Entry]) -> Reader {
+    let (archive, index) = write(entries, &Keys::default());
+    Reader::open(source(archive, None), &source(index, None)).unwrap()
+}
+
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }

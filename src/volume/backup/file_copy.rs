@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Affinity, PersistentVolumeClaim, Pod, PodSpec, Toleration};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use tokio::sync::OnceCell;
 
+use super::clone_placement::ClonePlacement;
 use crate::api::{PodVolumeBackup, PodVolumeBackupSpec, VolumeCopyPhase, VolumeCopyStatus, labels};
-use crate::platform::windows;
 use crate::run::{Outcome, Run};
 use crate::volume::file_copy::mover::StartedCopy;
 use crate::volume::file_copy::stream::{HelperContainer, Host, Purpose, Streams};
@@ -98,27 +98,17 @@ impl FileCopier {
         self.in_helper_pod(key, helper_pod, streamed_as, HelperPod::start_limit(&self.run), limit).await
     }
 
-    /// Copies a PVC that was made from a snapshot, which was asked for at `asked`. `node` is set if only that one has it.
+    /// Copies a PVC that was made from a snapshot, which was asked for at `asked`.
     pub async fn copy_clone(
         &self,
         key: &VolumeKey,
         clone: &PersistentVolumeClaim,
-        node: Option<&str>,
+        placement: &ClonePlacement,
         asked: Timestamp,
         limit: Duration,
     ) -> Result<VolumeData> {
-        let original = key.item().name;
-        let workload = pods_mounting(&self.run, key.namespace(), &original).await?.into_iter().next();
-        if let Some(node) = workload.as_ref().and_then(PodExt::node) {
-            windows::refuse_node(&self.run.ark, node).await?;
-        }
-        let like = on_the_same_nodes(workload.as_ref(), node.is_some());
-        let mut helper_pod = HelperPod::new(&self.run, key.namespace(), &[clone], Some(&like));
-        if let Some(node) = node {
-            helper_pod.pin_to_node(node);
-        }
-        let user = workload.and_then(|pod| PodSummary::new(&pod).volume_of(&original).map(|it| it.user.clone()));
-        let streamed_as = (clone.is_block() || self.copier.must_stream_all().await).then(|| user.unwrap_or_default());
+        let helper_pod = placement.helper_pod(&self.run, clone);
+        let streamed_as = (clone.is_block() || self.copier.must_stream_all().await).then(|| placement.user.clone());
         let mut mounted = self.in_helper_pod(key, helper_pod, streamed_as, limit, limit).await?;
         mounted.spec.tags.insert(SNAPSHOT_TIME.to_owned(), asked.to_string());
         self.finish(mounted, Ok(())).await
@@ -299,21 +289,6 @@ impl FileCopier {
         let is_block = container.as_ref().is_some_and(|container| container.is_device(&spec.copy.volume));
         Ok(VolumeData::Files(Files { repository, snapshot, bytes, missing_files, changing_files, is_block }))
     }
-}
-
-/// A pod that may run on the nodes that `workload` may, which are known to reach its storage. Rules about other pods are
-/// left out, as the workload itself would be in the way.
-fn on_the_same_nodes(workload: Option<&Pod>, is_pinned: bool) -> Pod {
-    let PodSpec { mut tolerations, node_selector, affinity, security_context, image_pull_secrets, .. } =
-        workload.and_then(|pod| pod.spec.clone()).unwrap_or_default();
-    if is_pinned {
-        let any_taint = Toleration { operator: Some("Exists".to_owned()), ..Toleration::default() };
-        tolerations.get_or_insert_default().push(any_taint);
-    }
-    let affinity = affinity.map(|all| Affinity { node_affinity: all.node_affinity, ..Affinity::default() });
-    let spec =
-        PodSpec { tolerations, node_selector, affinity, security_context, image_pull_secrets, ..PodSpec::default() };
-    Pod { spec: Some(spec), ..Pod::default() }
 }
 
 /// A backup's helper pod mounts one PVC. A webhook may have added other volumes.

@@ -1,6 +1,7 @@
 //! The volume side of a backup: note the saved pods and PVCs, choose a method for each volume, then work through the
 //! pods group by group, between their hooks.
 
+mod clone_placement;
 mod disk_snapshot;
 mod dumps;
 mod file_copy;

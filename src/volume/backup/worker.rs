@@ -10,6 +10,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use super::clone_placement::ClonePlacement;
 use super::file_copy::{FileCopier, Mounted};
 use super::safety::SafetyClaims;
 use super::summary::report_snapshot_only;
@@ -186,11 +187,12 @@ impl Worker {
         let Work::CsiSnapshot { pvc, moves, .. } = &task.work else { bail!("it has no CSI snapshot") };
         let snapshot = new.until_ready(&self.run, pvc, self.operation_limit).await?;
         if *moves {
-            let clone = ClonePvc::new(&self.run.ark, pvc, new, &snapshot);
+            let mut clone = ClonePvc::new(&self.run.ark, pvc, new, &snapshot);
             let moved = async {
                 ensure!(!self.run.store.through_plugin(), NEEDS_BUILT_IN_STORE);
-                let copy =
-                    self.files.copy_clone(&task.key, &clone.pvc, snapshot.only_node(), asked, self.operation_limit);
+                let placement = Box::pin(ClonePlacement::of(&self.run, pvc, &snapshot)).await?;
+                placement.selected_node.iter().for_each(|node| clone.select_node(node));
+                let copy = self.files.copy_clone(&task.key, &clone.pvc, &placement, asked, self.operation_limit);
                 clone.with(Box::pin(copy)).await
             };
             let moved = moved.await;

@@ -12,9 +12,10 @@ use super::volume_list::{CsiSnapshot, DiskSnapshot, Files, VolumeData, VolumeKey
 use crate::api::labels::annotation;
 use crate::archive::{ItemKey, Reader};
 use crate::json::{self, list, text};
-use crate::kinds::{PODS, PVCS};
+use crate::kinds::{PODS, PVCS, PVS};
 use crate::store::StoredBackup;
 use crate::threads::blocking;
+use crate::volume::workload::is_tied_to;
 
 /// Before Velero 1.1, a pod's annotations held the IDs of its restic snapshots.
 const SNAPSHOT_ANNOTATIONS: [&str; 2] = ["snapshot.ark.heptio.com/", "snapshot.velero.io/"];
@@ -186,7 +187,13 @@ fn add_contents(archive: &Reader, volumes: &mut BTreeMap<VolumeKey, VolumeData>)
             }
             _ => None,
         };
-        if let Some(snapshot) = found {
+        if let Some(mut snapshot) = found {
+            if !snapshot.node.is_empty() {
+                let pvc = get(Some(archive), &key.item())?.unwrap_or_default();
+                let pv = get(Some(archive), &ItemKey::new(PVS, "", text(&pvc, "spec/volumeName")))?;
+                snapshot.is_node_local =
+                    pv.is_some_and(|pv| json::typed(&pv).is_ok_and(|pv| is_tied_to(&pv, &snapshot.node)));
+            }
             *data = VolumeData::CsiSnapshot(snapshot);
         }
     }
@@ -241,6 +248,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::archive::Entry;
+    use crate::archive::tests::reader_of;
 
     #[test]
     fn disk_snapshots_are_read_in_both_forms() {
@@ -255,6 +264,33 @@ mod tests {
             json!([["", "s-1", "io1", "z", 100], ["east", "s-2", "gp3", "y", 0]])
         );
         assert_eq!(found["pv-c"]["method"], "unusable");
+    }
+
+    #[test]
+    fn a_snapshot_from_a_nodes_own_sidecar_stays_there_only_if_its_volume_did() {
+        let only_node = |topology: &str| {
+            let entry = |resource, namespace, name, mut object: Value| {
+                object["metadata"]["name"] = json!(name);
+                Entry { key: ItemKey::new(resource, namespace, name), json: object.to_string().into() }
+            };
+            let term = json!({"matchExpressions": [{"key": topology, "operator": "In", "values": ["a"]}]});
+            let content = json!({
+                "apiVersion": "snapshot.storage.k8s.io/v1", "metadata": {"labels": {CsiSnapshot::NODE_LABEL: "worker"}},
+                "status": {"snapshotHandle": "h"},
+            });
+            let pv = json!({"apiVersion": "v1", "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}});
+            let archive = reader_of(&[
+                entry(CONTENTS, "", "content", content),
+                entry(PVCS, "shop", "data", json!({"apiVersion": "v1", "spec": {"volumeName": "disk"}})),
+                entry(PVS, "", "disk", pv),
+            ]);
+            let known = VolumeData::CsiSnapshot(CsiSnapshot { handle: "h".into(), ..CsiSnapshot::default() });
+            let mut volumes = BTreeMap::from([(VolumeKey::pvc("shop", "data"), known)]);
+            add_contents(&archive, &mut volumes).unwrap();
+            let Some((_, VolumeData::CsiSnapshot(found))) = volumes.pop_first() else { panic!("it is no snapshot") };
+            found.only_node().map(str::to_owned)
+        };
+        assert_eq!([only_node("openebs.io/nodeid"), only_node("example.com/zone")], [Some("worker".into()), None]);
     }
 
     #[test]

@@ -102,6 +102,14 @@ pub(crate) fn node_selector_terms(pv: &PersistentVolume) -> &[NodeSelectorTerm] 
     required.map_or(&[], |selector| &selector.node_selector_terms)
 }
 
+/// Whether a volume's topology is a node, and not a zone. Drivers choose their own keys, such as `openebs.io/nodeid`.
+pub(crate) fn is_tied_to(pv: &PersistentVolume, node: &str) -> bool {
+    node_selector_terms(pv).iter().flat_map(|term| term.match_expressions.iter().flatten()).any(|rule| {
+        let name = rule.key.rsplit('/').next().unwrap_or_default();
+        name.contains("node") || name.contains("host") || rule.values.iter().flatten().eq([node])
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};

@@ -45,10 +45,12 @@ impl ClonePvc {
             data_source: Some(data_source(&pvc.name_any())),
             ..Default::default()
         });
-        if let Some(node) = snapshot.only_node() {
-            pvc.annotations_mut().insert(SELECTED_NODE.to_owned(), node.to_owned());
-        }
         Self { cluster: cluster.clone(), pvc }
+    }
+
+    /// Has its volume made where `node` can reach it.
+    pub fn select_node(&mut self, node: &str) {
+        self.pvc.annotations_mut().insert(SELECTED_NODE.to_owned(), node.to_owned());
     }
 
     /// Creates it, and then does `work` with it.

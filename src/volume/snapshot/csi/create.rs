@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
@@ -18,7 +18,7 @@ use crate::run::Run;
 use crate::volume::helper_pod::Expiry;
 use crate::volume::record::{CsiSnapshot, SnapshotGroup};
 use crate::volume::report::together;
-use crate::volume::workload::{PvcExt, node_selector_terms};
+use crate::volume::workload::{PvcExt, is_tied_to};
 use crate::wait::{Wait, poll};
 
 /// The component label of a snapshot or clone that a backup is still working on.
@@ -195,14 +195,6 @@ impl NewSnapshot {
             expiry.remove().await;
         }
     }
-}
-
-/// Whether a volume's topology is a node, and not a zone. Drivers choose their own keys, such as `openebs.io/nodeid`.
-fn is_tied_to(pv: &PersistentVolume, node: &str) -> bool {
-    node_selector_terms(pv).iter().flat_map(|term| term.match_expressions.iter().flatten()).any(|rule| {
-        let name = rule.key.rsplit('/').next().unwrap_or_default();
-        name.contains("node") || name.contains("host") || rule.values.iter().flatten().eq([node])
-    })
 }
 
 /// Destroys the snapshots that a run was still working on when it ended.
