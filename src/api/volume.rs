@@ -7,6 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::{Leasable, run::set_outcome};
 
+/// In the message of a run or a copy whose Job finds no node with room.
+pub(crate) const UNSCHEDULABLE: &str = "the runner's pod is unschedulable";
+
 api_struct! {
     /// A mounted volume, and the repository that its files go to or come from.
     pub struct VolumeCopy {

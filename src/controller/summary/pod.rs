@@ -92,7 +92,7 @@ fn terminated(container: &ContainerStatus) -> Option<&ContainerStateTerminated> 
 
 fn unschedulable(pod: &Pod) -> Option<Obstacle> {
     let why = or_empty(&condition(pod, "PodScheduled", "False")?.message);
-    Some(Obstacle { message: format!("the runner's pod is unschedulable: {why}"), time_limit: None })
+    Some(Obstacle { message: format!("{}: {why}", api::UNSCHEDULABLE), time_limit: None })
 }
 
 fn waiting(container: &ContainerStatus) -> Option<Obstacle> {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::fill_mode::FillMode;
 use super::filler::Filler;
-use crate::api::{PodVolumeRestoreSpec, VolumeCopy, VolumeCopyStatus};
+use crate::api::{PodVolumeRestoreSpec, UNSCHEDULABLE, VolumeCopy, VolumeCopyStatus};
 use crate::run::Outcome;
 use crate::volume::file_copy::stream::{HelperContainer, Host, Purpose};
 use crate::volume::record::{Files, VolumeKey};
@@ -76,10 +76,10 @@ impl Filler {
 
     pub(super) async fn transfer(
         &self,
-        Target { pod, volume, user, container, paths, .. }: Target<'_>,
+        Target { key, pod, volume, user, container, paths }: Target<'_>,
         files: &Files,
         mode: FillMode,
-        before_writing: impl Future<Output = Result<()>> + Send,
+        mut before_writing: impl Future<Output = Result<()>> + Send,
     ) -> Result<VolumeCopyStatus> {
         let (copier, limit) = (&self.copier, self.run.settings.restic_timeout.get());
         let _permit = copier.permit(pod).await?;
@@ -99,18 +99,32 @@ impl Filler {
         };
         if let Some(container) = container {
             return copier.streams.restore(container, &spec, before_writing).await;
-        } else if is_streamed {
-            let purpose = self.purpose(user.clone(), files).await;
-            let (_, container) = Host::Workload(pod, &volume.name).start(&self.run, &purpose).await?;
-            let restored = copier.streams.restore(&container, &spec, before_writing).await;
-            container.end().await;
-            return restored;
+        } else if !is_streamed {
+            let movers = &copier.movers;
+            let copy = movers.start(pod, spec.clone()).await?;
+            // Given back if the mover ends before it is ready.
+            let unused = async {
+                match movers.until_prepared(&copy).await? {
+                    true => before_writing.await.map(|()| None),
+                    false => Ok(Some(before_writing)),
+                }
+            };
+            let (unused, status) = match unused.await {
+                Ok(unused) => (unused, movers.finish(copy).await?),
+                Err(error) => return Err(movers.abandon(copy, error).await),
+            };
+            // A helper pod holds the room of its workload, which may be all that the node has. A container in it needs none.
+            let Some(unused) = unused.filter(|_| pod.is_helper && status.message.contains(UNSCHEDULABLE)) else {
+                return Ok(status);
+            };
+            before_writing = unused;
+            self.run.report.info(format!("{key}: its files are streamed, since {}", status.message));
         }
-        let copy = copier.movers.start(pod, spec).await?;
-        match async { if copier.movers.until_prepared(&copy).await? { before_writing.await } else { Ok(()) } }.await {
-            Ok(()) => copier.movers.finish(copy).await,
-            Err(error) => Err(copier.movers.abandon(copy, error).await),
-        }
+        let purpose = self.purpose(user.clone(), files).await;
+        let (_, container) = Host::Workload(pod, &volume.name).start(&self.run, &purpose).await?;
+        let restored = copier.streams.restore(&container, &spec, before_writing).await;
+        container.end().await;
+        restored
     }
 
     fn report_old_files(&self, key: &VolumeKey, mode: FillMode, found: &str) -> CopyResult {

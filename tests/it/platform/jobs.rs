@@ -33,7 +33,7 @@ fn node_a_sidecar_keeps_no_job_from_ending() {
 }
 
 #[test]
-fn node_a_mover_waits_for_room_and_says_why() {
+fn node_a_mover_waits_for_room_and_says_why_and_a_restore_goes_on_without_one() {
     let (lab, (ns, node)) = (Lab::node(), running_app(Lab::node()));
     // Other tests share the node's CPU and memory, and none asks for much of its disk.
     let disk = lab.get("nodes", "", &node)["status"]["allocatable"]["ephemeral-storage"].take();
@@ -43,8 +43,8 @@ fn node_a_mover_waits_for_room_and_says_why() {
     let mut hog = pod(&lab.namespace("hog"), "hog", json!([]));
     hog["spec"]["nodeName"] = node.as_str().into();
     hog["spec"]["containers"][0]["resources"] = json!({"requests": {"ephemeral-storage": most}});
-    let hog = lab.create(hog);
-    let ark = ark_with_movers(lab, &lab.namespace("ark"), "", |mover| {
+    lab.create(hog.clone());
+    let ark = ark_with_movers(lab, &lab.namespace("ark"), "--helper-image localhost/busybox:lab", |mover| {
         mover["resources"]["requests"]["ephemeral-storage"] = most;
     });
 
@@ -59,4 +59,20 @@ fn node_a_mover_waits_for_room_and_says_why() {
     assert!(backup.wait().status.success());
     let status = ark.get("backups", "b")["status"].take();
     assert_eq!((&status["progress"]["bytesDone"], &status["progress"]["waitingFor"]), (&json!(4), &Value::Null));
+
+    let (disk, copy) =
+        (lab.get("persistentvolumeclaims", &ns, "data")["spec"]["storageClassName"].take(), unique("copy"));
+    let disk = lab.add_disk(disk.as_str().unwrap());
+    hog["metadata"]["name"] = "again".into();
+    lab.create(hog.clone());
+    let mut restore =
+        ark.cli(&format!("restore create r --from-backup b --namespace-mappings {ns}:{copy} --wait")).spawn();
+    restore.wait_for_log("Insufficient ephemeral-storage");
+    // Only now, when every other Job has started.
+    let sooner =
+        json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--job-start-timeout=1s"}]);
+    lab.kubectl(&format!("-n {} patch deployment ark --type json --patch", ark.ns)).arg(sooner.to_string()).ok();
+    assert!(restore.wait().status.success());
+    assert_eq!(fs::read_to_string(disk.path.join("file")).unwrap(), "kept");
+    lab.delete("pods", hog["metadata"]["namespace"].as_str().unwrap(), "again");
 }
