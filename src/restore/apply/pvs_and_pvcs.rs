@@ -176,6 +176,16 @@ impl Restorer {
                 self.target.patch(Address { api_version: "v1", key: &volume }, &patch, WRITE).await?;
                 self.run.report.info(format!("{}: bound again to its retained volume {}", desired.key, volume.name));
             }
+            // Unlike a disk, a folder that has gone with its node may be made anew, and then mounts as if it were the old.
+            (Binding::Keep, None) if !has_data && !self.filler.goes_without_data() => {
+                let saved = self.archived_pv(&volume.name).await?;
+                if matches!(saved.as_ref().and_then(Disk::of), Some(Disk::HostPath(..))) {
+                    let lack = "the backup holds no data for it";
+                    draft
+                        .warnings
+                        .push(format!("{lack}, so it is empty unless its node still has the folder of {volume}"));
+                }
+            }
             (Binding::New(cause), _) => self.draft_for_new_volume(desired, draft, &volume, &cause).await?,
             _ => {}
         }

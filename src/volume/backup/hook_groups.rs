@@ -80,7 +80,9 @@ pub(super) fn disk_identity(pv: &PersistentVolume) -> Option<String> {
     if let Some(nfs) = &spec.nfs {
         return Some(format!("nfs {:?}", (&nfs.server, &nfs.path)));
     } else if let Some(csi) = &spec.csi {
-        return Some(format!("csi {:?}", (&csi.driver, &csi.volume_handle, &csi.volume_attributes)));
+        // An option can pick a folder of the share, as gcsfuse's `only-dir` does, and a Secret another account.
+        let reached_by = (&spec.mount_options, &csi.node_stage_secret_ref, &csi.node_publish_secret_ref);
+        return Some(format!("csi {:?}", (&csi.driver, &csi.volume_handle, &csi.volume_attributes, reached_by)));
     }
     // The same path on two nodes is two folders.
     let [term] = node_selector_terms(pv) else { return None };
@@ -107,6 +109,17 @@ mod tests {
         };
         assert_eq!(on(json!(["a", "b"])), None);
         assert!(on(json!(["a"])).is_some() && on(json!(["a"])) != on(json!(["b"])));
+    }
+
+    #[test]
+    fn a_share_is_the_same_only_if_it_is_mounted_in_the_same_way() {
+        let mounted = |options: &[&str], secret: &str| {
+            let csi = json!({"driver": "fuse", "volumeHandle": "bucket", "nodeStageSecretRef": {"name": secret}});
+            disk_identity(&from_value(json!({"spec": {"csi": csi, "mountOptions": options}})).unwrap())
+        };
+        assert_eq!(mounted(&["only-dir=a"], "one"), mounted(&["only-dir=a"], "one"));
+        assert_ne!(mounted(&["only-dir=a"], "one"), mounted(&["only-dir=b"], "one"));
+        assert_ne!(mounted(&[], "one"), mounted(&[], "other"));
     }
 
     #[test]

@@ -24,7 +24,7 @@ use crate::volume::method::{Method, Policies, Rules, Snapshotter};
 use crate::volume::record::{VolumeData, VolumeKey, VolumeRecord};
 use crate::volume::report::report_volume;
 use crate::volume::snapshot::csi::Classes;
-use crate::volume::workload::{AWAITS_DATA, PodSummary, PodVolume, PvcExt, VolumeSource, may_have_data};
+use crate::volume::workload::{AWAITS_DATA, PodSummary, PodVolume, PvcExt, PvcPhase, VolumeSource, may_have_data};
 
 pub(super) struct Planner {
     run: Run,
@@ -230,11 +230,12 @@ impl Planner {
         pods: &[PodSummary],
         plan: &mut Plan,
     ) -> Result<Option<Chosen>> {
-        let (is_bound, is_incomplete, name) = (pvc.is_bound(), pvc.awaits_data().is_some(), pvc.path());
+        let had_data = pvc.is_bound() || pvc.phase() == Some(PvcPhase::Lost);
+        let (is_incomplete, name) = (pvc.awaits_data().is_some(), pvc.path());
         let cancel = self.run.cancel.clone();
         let chosen = Box::pin(self.choose_for_pvc(key, pvc, pods));
         let chosen = cancel.run_until_cancelled(chosen).await.context("the run was cancelled")?;
-        if is_bound {
+        if had_data {
             let from_snapshot = matches!(chosen, Ok(Chosen { work: Work::CsiSnapshot { .. }, .. }));
             let reason = chosen.as_ref().map_or("", |chosen| chosen.reason).to_owned();
             plan.choices.insert(key.clone(), Choice { name, from_snapshot, reason });

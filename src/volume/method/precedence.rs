@@ -67,7 +67,8 @@ impl Rules {
         }
         let Some(pv) = pv else { return Method::Skip("it is not bound, so it holds no data") };
         let opted_in = uses.iter().any(|usage| usage.opted_in && !usage.opted_out);
-        let opted_out = uses.iter().any(|usage| usage.opted_out);
+        // The annotation speaks for its own pod. A log shipper's must not cost a database its backup.
+        let opted_out = !uses.is_empty() && uses.iter().all(|usage| usage.opted_out);
         // A device that is in use can be copied only from a snapshot, so it is copied as it is only if it gets none.
         let prefers_snapshot = pvc.is_block() && by != Snapshotter::None && self.snapshots != Some(false);
         // Only a CSI snapshot can be moved, and an excluded volume's files are copied only on demand.
@@ -94,6 +95,9 @@ impl Rules {
                 Method::Copy("--default-volumes-to-fs-backup is set")
             }
             _ if self.snapshots == Some(false) && !opted_out => Method::Skip("--snapshot-volumes=false is set"),
+            (_, Snapshotter::Csi) if self.snapshots != Some(false) && opted_out && self.move_data.is_none() => {
+                snapshot("its driver has a VolumeSnapshotClass, and its pod opts it out of having the data moved")
+            }
             (_, Snapshotter::Csi) if self.snapshots != Some(false) => snapshot("its driver has a VolumeSnapshotClass"),
             (_, Snapshotter::Plugin) if self.snapshots != Some(false) && allows_copy => {
                 Method::SnapshotAndCopy("a snapshot location serves it, and its disk snapshot cannot be moved")
@@ -223,6 +227,17 @@ mod tests {
             let names: Vec<_> = methods.map(|method| method.split('(').next().unwrap().to_owned()).collect();
             assert_eq!(names.join(" "), expected, "{spec} {policies}");
         }
+    }
+
+    #[test]
+    fn a_shared_pvc_is_left_out_only_if_all_of_its_pods_exclude_it() {
+        let pod = pod(json!({"backup.velero.io/backup-volumes-excludes": "out"}), pvcs(&["plain", "out"]));
+        let (plain, out) = (&pod.volumes[0], &pod.volumes[1]);
+        let method = |uses: &[_], by| Rules::default().for_pvc(&Default::default(), Some(&csi_volume()), uses, by);
+        assert!(matches!(method(&[out, plain], Snapshotter::None), Method::Copy(_)));
+        assert!(matches!(method(&[out, plain], Snapshotter::Csi), Method::MovedSnapshot(_)));
+        assert!(matches!(method(&[out, out], Snapshotter::None), Method::Skip(_)));
+        assert!(matches!(method(&[out, out], Snapshotter::Csi), Method::Snapshot(why) if why.contains("opts it out")));
     }
 
     #[test]

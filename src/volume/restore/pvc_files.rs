@@ -51,7 +51,7 @@ impl Filler {
         let Some(mode) = FillMode::of(pvc, data, self.is_named(pvc)) else {
             match pvc.awaits_data() {
                 Some(_) => self.report_incomplete(&key, &format!("use --overwrite-claims {}", pvc.path())),
-                None => self.report_left_alone(pvc, None),
+                None => self.report_left_alone(pvc, None, true),
             }
             return Ok(None);
         };
@@ -67,7 +67,7 @@ impl Filler {
         }
         // A pod that was waiting for the PVC has started on its own files.
         if mode == FillMode::IfEmpty && !pods_mounting(&self.run, key.namespace(), &name).await?.is_empty() {
-            self.report_left_alone(pvc, None);
+            self.report_left_alone(pvc, None, true);
             pvc.annotations_mut().remove(AWAITS_DATA);
             if !self.spec.dry_run {
                 self.note_filled(&key, true).await;

@@ -52,15 +52,20 @@ impl Filler {
         Ok(pv.is_some_and(|pv| pv.annotations().contains_key(AWAITS_DATA)))
     }
 
-    pub(super) fn report_left_alone(&self, pvc: &PersistentVolumeClaim, data: Option<&VolumeData>) {
+    /// It is an error unless the PVC `has_held` the saved data, or may have.
+    pub(super) fn report_left_alone(&self, pvc: &PersistentVolumeClaim, data: Option<&VolumeData>, has_held: bool) {
         let advice = match data {
             Some(VolumeData::CsiSnapshot(_) | VolumeData::DiskSnapshot(_)) => {
                 "only a new volume can be made from its snapshot".to_owned()
             }
             _ => format!("to replace its files with the backup's, use --overwrite-claims {}", pvc.path()),
         };
-        let message = format!("its data was not restored: it has a volume, which was left as it is; {advice}");
-        report_volume(&self.run, &VolumeKey::of(pvc), Outcome::Warning, message);
+        let (outcome, why, otherwise) = match has_held {
+            true => (Outcome::Warning, "it has a volume, which was left as it is", ""),
+            false => (Outcome::Error, "another PVC has its name", "; to keep that PVC, use --restore-volumes=false"),
+        };
+        let message = format!("its data was not restored: {why}; {advice}{otherwise}");
+        report_volume(&self.run, &VolumeKey::of(pvc), outcome, message);
     }
 
     pub(super) fn report_incomplete(&self, key: &VolumeKey, remedy: &str) {

@@ -91,7 +91,9 @@ impl Filler {
             // A new disk has no files to overwrite.
             Some(VolumeData::DiskSnapshot(_)) if created => drop(self.state().overwritten.insert(path.clone())),
             Some(VolumeData::Files(_) | VolumeData::CsiSnapshot(_) | VolumeData::DiskSnapshot(_)) if !awaits => {
-                self.report_left_alone(&pvc, data)
+                // One that Helm or Argo CD made anew after a disaster has never held the saved data.
+                let has_held_it = created || self.is_from_this_backup(&pvc) || self.is_original(&source, &pvc);
+                self.report_left_alone(&pvc, data, has_held_it)
             }
             _ => {}
         }

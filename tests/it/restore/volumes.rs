@@ -51,6 +51,26 @@ fn a_retained_volume_is_bound_again_whether_it_is_released_or_gone() {
 }
 
 #[test]
+fn a_host_path_that_comes_back_without_data_may_be_empty_and_that_is_said() {
+    let (lab, backups) = (Lab::shared(), BackupFolder::new(Lab::shared()));
+    let (ns, size) = (lab.namespace("folder"), json!({"storage": "1Gi"}));
+    let spec = json!({
+        "capacity": size, "accessModes": ["ReadWriteOnce"], "storageClassName": ns, "hostPath": {"path": format!("/{ns}")},
+    });
+    lab.create(object("v1", "PersistentVolume", "", &ns, json!({"spec": spec})));
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": ns, "resources": {"requests": size}});
+    lab.create(object("v1", "PersistentVolumeClaim", &ns, "data", json!({"spec": spec})));
+    assert_eq!(volume_of(lab, &ns), ns);
+    backups.backup(&format!("--include-namespaces {ns} --snapshot-volumes=false"));
+    remove(lab, PVCS, &ns, "data");
+    remove(lab, PVS, "", &ns);
+    let restored = backups.restore("");
+    let warnings = restored.with(&["warning"]);
+    assert!(matches!(&warnings[..], [only] if only.contains("empty unless its node still has")), "{warnings:?}");
+    assert_eq!(volume_of(lab, &ns), ns);
+}
+
+#[test]
 fn a_volume_that_was_deleted_with_its_pvc_is_replaced_with_a_warning() {
     let lab = Lab::shared();
     let (ns, backups) = bound(lab, "Delete", "ReadWriteOnce", json!({}));
