@@ -77,6 +77,7 @@ fn node_shop_survives_a_round_trip_through_jobs() {
     assert_completed(&ark.get("backups", "shop"));
     assert_completed(&ark.get("restores", "shop"));
     assert!(ark.bucket.keys().iter().any(|key| key.starts_with("plugins/ark/backups/shop/")));
+    shop.lab.clear_namespace(&shop.ns);
 }
 
 #[test]

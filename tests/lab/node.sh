@@ -115,12 +115,13 @@ volumePluginDir: $LAB_DIR/flex
 evictionHard: {memory.available: 100Mi, nodefs.available: 0%, imagefs.available: 0%}
 imageGCHighThresholdPercent: 100
 maxPods: 250
+volumeStatsAggPeriod: 1h
 END
     spawn containerd --config containerd.toml
     wait_for containerd ctr version
     for image in pause busybox sqlite; do ctr -n k8s.io images import "$LAB_TOOLS/$image.tar" >/dev/null; done
     PATH=$LAB_DIR/nfs:$PATH spawn kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "10.250.0.$1" \
-        --node-labels "topology.kubernetes.io/zone=zone-$1" "${@:2}"
+        --housekeeping-interval 1m --node-labels "topology.kubernetes.io/zone=zone-$1" "${@:2}"
 }
 
 start_nodes() {

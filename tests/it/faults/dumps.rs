@@ -56,7 +56,7 @@ fn play(lab: &Lab, random: &mut StdRng) {
         if phase(&ended) == "Completed" {
             assert_eq!(digest(lab, &copy, "db"), saved);
         }
-        lab.discard_namespace(&copy);
+        lab.clear_namespace(&copy);
         ended
     };
     let stored = |part: &str| Vec::from_iter(ark.bucket.keys().into_iter().filter(|key| key.contains(part)));
@@ -84,5 +84,5 @@ fn play(lab: &Lab, random: &mut StdRng) {
         ark.bucket.corrupt(key)
     }
     restore(None);
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }

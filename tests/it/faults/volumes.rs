@@ -142,7 +142,7 @@ impl History<'_> {
             }
             Cmd::new("cmp", "").args([held.join(DEVICE), self.driver.device(&copy, DEVICE)]).ok();
         }
-        lab.discard_namespace(&copy);
+        lab.clear_namespace(&copy);
         restore
     }
 }

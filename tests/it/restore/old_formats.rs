@@ -130,7 +130,7 @@ fn removed_versions_are_converted() {
     // The defaults that this cluster has added are no difference.
     let again = backups.command("again", "--dry-run --existing-resource-policy update").ok();
     assert!(!again.stdout.contains("update"), "{again}");
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]

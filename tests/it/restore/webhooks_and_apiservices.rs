@@ -169,7 +169,7 @@ fn node_hooks_run_in_pods_that_get_a_sidecar_and_in_those_that_controllers_make(
     }
     let idle = ark.restore("idle", spec(&copy, "wbe", &[]));
     assert!(phase(&idle) == "PartiallyFailed" && idle["status"].to_string().contains("selects no pod"), "{idle}");
-    [ns, copy, bare].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy, bare].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }
 
 /// The aggregated API is a second real API server, the shared one, which serves the group from a CRD.

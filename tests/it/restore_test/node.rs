@@ -105,7 +105,7 @@ fn node_csi_a_backup_with_unusable_database_files_passes_verify_and_fails_its_te
     }
     // The class retains its volumes, but those of the tests go.
     driver.assert_holds(1, 0);
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]
@@ -132,5 +132,5 @@ fn node_where_no_policy_is_enforced_only_data_is_restored_unless_the_network_is_
     assert_eq!(calls(lab, &ns), "call", "which shows that the witness would notice");
     assert_eq!(phase(&lab.get("persistentvolumes", "", &spare.name)), "Available");
     assert_eq!(scratch_namespaces(lab, &ns), [""; 0]);
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }

@@ -62,7 +62,7 @@ pub struct Shop {
 impl Drop for Shop {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.lab.discard_namespace(&self.ns);
+            self.lab.clear_namespace(&self.ns);
         }
     }
 }

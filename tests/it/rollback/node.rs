@@ -103,4 +103,5 @@ fn a_dump_is_loaded_a_volume_without_data_is_left_and_a_pruned_one_comes_back() 
     undo().ok();
     assert_eq!(read(), ["newer", "newest"]);
     assert_eq!(fs::read_to_string(crate::volume::folder_of(lab, &ns, "stray").join("rows")).unwrap(), "stray");
+    lab.clear_namespace(&ns);
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::objects::Resource;
-use super::{Cmd, block_on, lab_setting, repo, unique};
+use super::{Cmd, Output, block_on, lab_setting, repo, unique};
 
 /// A cluster, with an administrator's rights.
 #[derive(Clone)]
@@ -126,9 +126,10 @@ impl Lab {
         self.command(env!("CARGO_BIN_EXE_ark-run"), words)
     }
 
-    /// Loads `localhost/postgres:lab` into the node.
+    /// Loads `localhost/postgres:lab` into the node, unless that is done.
     pub fn load_postgres(&self) {
-        self.loader("load").arg(Path::new(&lab_setting("LAB_TOOLS")).join("postgres.tar")).ok();
+        static LOADED: OnceLock<Output> = OnceLock::new();
+        LOADED.get_or_init(|| self.loader("load").arg(Path::new(&lab_setting("LAB_TOOLS")).join("postgres.tar")).ok());
     }
 
     /// Loads `localhost/mariadb:lab` into the node.

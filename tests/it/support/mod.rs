@@ -82,7 +82,7 @@ pub fn eventually<T, E: Debug>(what: &str, mut probe: impl FnMut() -> Result<T, 
             Ok(value) => return value,
             Err(last) => assert!(start.elapsed() < patience(), "timed out waiting for {what}; last saw {last:?}"),
         }
-        std::thread::sleep((start.elapsed() / 5).clamp(Duration::from_millis(20), Duration::from_millis(500)));
+        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_millis(700)));
     }
 }
 

@@ -193,9 +193,11 @@ impl Lab {
         name
     }
 
-    /// Starts to delete a namespace, if there is one. Pods that are left running slow every later test down.
-    pub fn discard_namespace(&self, name: &str) {
-        self.request("DELETE", &self.path("namespaces", "", name), None);
+    /// Starts to delete a namespace's workloads and PVCs, since pods that are left running slow every later test down.
+    /// Deleting the namespace itself would cost the API server some 200 requests.
+    pub fn clear_namespace(&self, name: &str) {
+        let workloads = ["cronjobs", "jobs", "deployments", "replicasets", "statefulsets", "daemonsets", "pods"];
+        workloads.into_iter().chain(["persistentvolumeclaims"]).for_each(|resource| self.delete(resource, name, ""));
     }
 
     /// Deletes a namespace and waits until it is gone, which takes at least five seconds.

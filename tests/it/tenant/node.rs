@@ -93,5 +93,5 @@ fn a_namespaces_admin_backs_up_restores_reads_and_rolls_back_encrypted_data() {
     assert_problem(&backup, &["curious", "can be copied"]);
     assert_eq!(backup["status"]["volumes"]["fileCopiesAttempted"].as_u64().unwrap_or_default(), 0);
     assert!(!json!([jobs, lab.list("podvolumebackups.ark.heptio.com", &ark.ns)]).to_string().contains(&folder));
-    lab.discard_namespace(ns);
+    lab.clear_namespace(ns);
 }

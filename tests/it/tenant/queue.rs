@@ -56,5 +56,5 @@ fn a_long_queue_holds_up_neither_another_tenant_nor_the_admin() {
         busy.user.delete(RESTORES, &busy.ns, name);
         lab.wait_gone(RESTORES, &ark.ns, &busy.full(name));
     }
-    lab.discard_namespace(&busy.ns);
+    lab.delete("namespaces", "", &busy.ns);
 }

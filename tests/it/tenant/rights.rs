@@ -84,7 +84,7 @@ fn a_run_reads_and_writes_only_what_the_tenants_role_allows() {
     assert_problem(&backup, &["secrets", "not saved"]);
     let saved = narrow.cli("backup ls b").ok().says("settings");
     assert!(!saved.stdout.contains("password"), "{saved}");
-    lab.discard_namespace(&narrow.ns);
+    lab.delete("namespaces", "", &narrow.ns);
 
     let server = lab.as_user(&format!("system:serviceaccount:{}:ark-server", ark.ns));
     for (resource, namespace) in [("secrets", ns), ("pods", ns), ("configmaps", ns), ("secrets", &ark.ns)] {

@@ -35,7 +35,7 @@ fn node_csi_a_restore_uses_the_disk_snapshot_if_it_can_and_else_the_files() {
         assert_phase(&restore, "Completed");
         assert_eq!(shell(lab, &copy, "app", "cat /data/table"), "saved", "{name}");
         let is_from_snapshot = lab.get(PVCS, &copy, "data")["spec"]["volumeName"].as_str().unwrap().starts_with("ark-");
-        lab.delete("namespaces", "", &copy);
+        lab.clear_namespace(&copy);
         (restore, is_from_snapshot)
     };
 
@@ -63,5 +63,5 @@ fn node_csi_a_restore_uses_the_disk_snapshot_if_it_can_and_else_the_files() {
     lab.wait_gone("backups", &ark.ns, "b");
     assert_eq!(snapshots(), Vec::<PathBuf>::new());
     assert!(!ark.bucket.keys().iter().any(|key| key.contains("/snapshots/")));
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }

@@ -72,7 +72,7 @@ fn node_dumps_of_postgresql_under_pgbench_restore_with_their_balances_adding_up(
     // Whether its files held still is up to the database.
     let files = lab.cli(&format!("backup create files --include-namespaces {ns} --store")).arg(lab.scratch()).run();
     files.says("while PostgreSQL ran").says("pg_restore").says("load-command does nothing without");
-    copies.iter().chain([&ns]).for_each(|namespace| lab.delete("namespaces", "", namespace));
+    copies.iter().chain([&ns]).for_each(|namespace| lab.clear_namespace(namespace));
 }
 
 #[test]
@@ -121,5 +121,5 @@ fn node_dumps_are_suggested_for_a_running_mariadb_and_bring_it_back() {
     lab.add_disk(&class);
     direct(&format!("restore create --from-backup dumped --namespace-mappings {ns}:{copy}")).ok();
     assert_eq!(sql(&copy, digest), rows);
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }

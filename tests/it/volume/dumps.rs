@@ -92,7 +92,7 @@ fn node_dumps_are_described_verified_read_by_restic_loaded_only_over_nothing_and
     assert_eq!(snapshots(&ark.bucket), 1);
     direct("backup delete first --confirm").ok();
     assert_eq!(snapshots(&ark.bucket), 0);
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]
@@ -141,9 +141,9 @@ fn node_dumps_that_fail_are_never_saved_and_loads_that_fail_are_errors() {
         if cause.is_empty() {
             assert_eq!(shell(lab, &copy, "db", "cat /data/db"), "in tools");
         }
-        lab.delete("namespaces", "", &copy);
+        lab.clear_namespace(&copy);
     }
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]
@@ -171,5 +171,5 @@ fn node_dumps_of_k8up_are_one_for_each_owner_and_reach_a_deployments_new_pod() {
     let mut loaded = Vec::from_iter(pods(&copy).iter().map(|pod| shell(lab, &copy, pod, "cat /data/db || true")));
     loaded.sort();
     assert_eq!(loaded, ["", &originals[0]]);
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }

@@ -102,14 +102,14 @@ fn node_a_workload_is_held_back_until_a_later_restore_fills_its_claim() {
         let again = ark.restore(&target, into(&target));
         assert_problem(&again, &["left it incomplete", &format!("--overwrite-claims {target}/data")]);
         assert_problem(&again, &["held back"]);
-        lab.delete("namespaces", "", &target);
+        lab.clear_namespace(&target);
     }
 
     lab.add_disk(&class);
     assert_phase(&ark.restore("finished", into(&patient)), "Completed");
     assert_eq!(shell(lab, &patient, "app", "cat /data/ledger"), "saved");
     for namespace in [ns, patient] {
-        lab.delete("namespaces", "", &namespace);
+        lab.clear_namespace(&namespace);
     }
 }
 
@@ -167,6 +167,14 @@ fn a_pvc_without_data_is_reported_at_backup_and_again_at_restore() {
     let direct = lab.cli(&format!("backup create direct --include-namespaces {ns} --store")).arg(lab.scratch());
     let direct = direct.env("ARK_HELPER_IMAGE", "localhost/absent").env("ARK_RESTIC_TIMEOUT", "2s");
     direct.fails().says("PartiallyFailed").says(&format!("{ns}/data")).says("--helper-image");
+
+    let volume = lab.get(PVCS, &ns, "data")["spec"]["volumeName"].as_str().unwrap().to_owned();
+    lab.delete("persistentvolumes", "", &volume);
+    lab.patch("persistentvolumes", "", &volume, json!({"metadata": {"finalizers": null}}));
+    lab.wait_for(PVCS, &ns, "data", |pvc| phase(pvc) == "Lost");
+    let lost = ark.backup("lost", json!({"includedNamespaces": [ns]}));
+    assert_problem(&lost, &["it has lost its volume"]);
+    ark.cli("backup get lost").ok().says("0/1");
 }
 
 #[test]

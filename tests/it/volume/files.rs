@@ -81,7 +81,7 @@ fn node_a_database_saved_under_writes_survives_the_loss_of_its_namespace_and_vol
     assert!(shell(lab, &ns, "db-0", "cat /tmp/at-start").contains("rows"), "it started before its data was there");
     assert!(lab.get("pods", &ns, "db-0")["spec"]["initContainers"].is_null());
     assert_no_helpers(&ark, &ns);
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 fn plant_awkward_files(root: &Path) {
@@ -179,7 +179,7 @@ fn node_every_kind_of_volume_and_file_comes_back_in_another_namespace() {
     });
     for namespace in [ns, copy] {
         assert_no_helpers(&ark, &namespace);
-        lab.delete("namespaces", "", &namespace);
+        lab.clear_namespace(&namespace);
     }
 }
 

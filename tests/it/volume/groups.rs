@@ -70,7 +70,7 @@ fn node_csi_a_database_under_load_comes_back_from_its_data_and_wal_disks_with_it
     assert_phase(&ark.restore("bank", json!({"backupName": "bank", "namespaceMapping": {&ns: copy}})), "Completed");
     let (count, adds_up) = audit(lab, &copy);
     assert!(adds_up && (before..audit(lab, &ns).0).contains(&count), "{count} transactions, after {before}");
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }
 
 #[test]
@@ -125,5 +125,5 @@ fn node_csi_a_kept_group_restores_and_goes_with_its_backup_and_one_that_cannot_b
     direct("typo").fails().says(inconsistent).says("has no VolumeGroupSnapshotClass");
     driver.assert_holds(5, 4);
     assert_no_objects(lab, &ns);
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }

@@ -52,7 +52,7 @@ fn node_csi_inline_and_static_volumes_come_back() {
     lose_everything(lab, &ns, &class);
     assert_phase(&ark.restore("r", restore_spec()), "Completed");
     assert_eq!(shell(lab, &ns, "app", DIGEST), digest);
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 /// The lab's kubelet bind-mounts the folders of the server `nfs.invalid`.
@@ -80,7 +80,7 @@ fn node_an_inline_nfs_share_is_filled_only_if_it_is_empty_and_its_own() {
 
     assert_phase(&ark.restore("filled", restore_spec()), "Completed");
     assert_eq!(shell(lab, &ns, "app", DIGEST), digest);
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }
 
 #[test]
@@ -122,5 +122,5 @@ fn node_an_ephemeral_volume_is_saved_and_counted_whether_or_not_its_pod_runs() {
         assert_eq!(shell(lab, &copy, name, "cat /data/file"), name);
     }
     assert_no_helpers(&ark, &ns);
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }

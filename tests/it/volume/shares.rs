@@ -51,7 +51,7 @@ fn restores_what_the_workload_can_read(lab: &Lab, ark: impl Fn(&str) -> Cmd) {
     assert!(shares.iter().all(|share| fs::read(share.0.join("table")).unwrap() == content));
     assert_eq!(shell(lab, &copy, "public", "md5sum /data/table"), sums[0]);
     assert!(lab.list("pods", &copy).iter().all(|pod| pod["metadata"]["name"] != "private"));
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }
 
 #[test]

@@ -80,5 +80,5 @@ fn node_a_deleted_file_is_found_read_and_put_back_under_a_running_pod() {
     direct(&format!("{chosen} --files {ns}/data:absent")).fails().says("has no \"absent\"");
     assert_eq!((read(folder.join("app.ini")).as_str(), lab.find("pods", &ns, "db")), ("live", None));
     assert_no_helpers(&ark, &ns);
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }

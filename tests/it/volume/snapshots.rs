@@ -63,7 +63,7 @@ fn node_csi_a_snapshot_falls_between_the_hooks_outlives_its_namespace_and_goes_w
     ark.cli("backup delete snap --confirm").ok();
     lab.wait_gone("backups", &ark.ns, "snap");
     driver.assert_holds(1, 0);
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]
@@ -79,6 +79,8 @@ fn node_csi_a_moved_snapshot_leaves_only_its_files_whatever_the_classes_retain()
     ark.cli("backup describe moved").ok().says("MovedSnapshot, since its driver has a VolumeSnapshotClass");
     let direct =
         |name: &str| lab.cli(&format!("backup create {name} --include-namespaces {ns} --store")).arg(ark.bucket.url());
+    direct("direct --dry-run").ok().says("move").says("its driver has a VolumeSnapshotClass");
+    direct("direct --dry-run --snapshot-move-data=false").ok().says("snapshot").says("1 volume");
     direct("direct").ok();
     let repository = format!("plugins/ark/restic/{ns}");
     assert_eq!(

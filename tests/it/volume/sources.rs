@@ -60,7 +60,7 @@ fn node_a_pvc_that_is_being_deleted_is_saved_with_its_pod_and_nothing_is_frozen_
     ark.cli("restore create --from-backup just-in-time --wait").ok();
     assert!(lab.get(PVCS, &ns, "data")["metadata"]["deletionTimestamp"].is_null());
     assert_eq!(shell(lab, &ns, "app", "ls /data"), "frozen");
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]
@@ -104,5 +104,5 @@ fn node_a_pod_fits_its_limit_range_and_waits_until_its_empty_dir_is_filled() {
     ark.bucket.put(&pack, content);
     assert_phase(&ark.restore("again", restore), "Completed");
     assert_eq!(shell(lab, &copy, "app", "md5sum /cache/*"), shell(lab, &ns, "app", "md5sum /cache/*"));
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }

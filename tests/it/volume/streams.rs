@@ -58,7 +58,7 @@ fn node_direct_mode_keeps_owners_encrypts_and_leaves_no_key_in_the_cluster() {
         let facts = |root: &Path| fs::metadata(root.join(name)).map(|it| (it.uid(), it.gid(), it.mode())).unwrap();
         assert_eq!(facts(&disk), facts(&folder), "{name}");
     }
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn node_under_the_restricted_level_the_helper_is_the_workloads_user_and_names_wh
         fs::read(disk.join("holes")).unwrap() == fs::read(folder.join("holes")).unwrap()
             && !disk.join("locked").exists()
     );
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn node_a_volume_that_only_its_pod_can_mount_is_streamed_from_inside_it() {
         let helpers = pod["status"]["ephemeralContainerStatuses"].as_array().unwrap();
         helpers.len() == 2 && helpers.iter().all(|helper| helper["state"]["terminated"].is_object())
     });
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }
 
 #[test]
@@ -232,5 +232,5 @@ fn node_a_sandboxed_pod_is_streamed_from_and_a_disk_that_two_namespaces_share_is
     let restore = json!({"backupName": "b", "includedNamespaces": [other], "namespaceMapping": {&other: copy}});
     assert_phase(&ark.restore("r", restore), "Completed");
     assert_eq!(read(disk.join("file")), read(folder.join("file")));
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }

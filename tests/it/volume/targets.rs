@@ -47,6 +47,13 @@ fn node_a_volume_that_holds_files_is_refused_until_it_is_named_unused_and_large_
         restore(&format!("{mode} {overwrite}")).fails().says("pod app uses it");
     }
 
+    // One that only has its name never held the data.
+    let anew = lab.namespace("anew");
+    idle_pvc(lab, &anew, "data", &lab.storage_class());
+    let only_pvcs = format!("--wait --namespace-mappings {ns}:{anew} --include-resources persistentvolumeclaims");
+    restore(&only_pvcs).fails().says("another PVC has its name").says(&format!("--overwrite-claims {anew}/data"));
+    restore(&format!("{only_pvcs} --restore-volumes=false")).ok();
+
     let used = lab.add_disk(&class).path;
     lab.command("mount", "-t tmpfs -o size=64k tmpfs").arg(&used).ok();
     fs::write(used.join("log"), "newer").unwrap();
@@ -67,7 +74,7 @@ fn node_a_volume_that_holds_files_is_refused_until_it_is_named_unused_and_large_
     ark.cli(&format!("backup create again --include-namespaces {copy} --default-volumes-to-fs-backup --wait")).ok();
     let saved = restic(&ark, &format!("plugins/ark/restic/{copy}"), "static-passw0rd", "ls latest").ok().says("/table");
     assert!(!saved.stdout.contains(".snapshot"), "{saved}");
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }
 
 #[test]
@@ -97,7 +104,7 @@ fn node_a_pvc_has_one_writer_whose_users_are_checked_again_before_it_writes() {
     late.wait();
     assert_problem(&ark.get("restores", "late"), &["pod app uses it"]);
     assert_eq!(read(folder.join("table")), "in use");
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]

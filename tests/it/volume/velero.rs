@@ -136,7 +136,7 @@ fn node_a_moved_snapshot_is_restored_in_direct_mode_and_those_that_cannot_be_are
         .says("by the data mover acme");
     assert_has_the_shops_files(lab, &ns, "files");
     assert_eq!(lab.list(PVCS, &ns).len(), 1, "no workload can start on an empty volume");
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]

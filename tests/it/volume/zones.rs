@@ -74,7 +74,7 @@ fn node_csi_the_shipped_jobs_move_a_snapshot_to_another_zone_and_leave_nothing_b
     driver.assert_holds(1, 0);
     assert_eq!((lab.list(SNAPSHOTS, &ns).len(), lab.list(PVCS, &ns).len()), (0, 1));
     assert_no_helpers(&ark, &ns);
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn node_csi_a_stateful_set_that_keeps_apart_comes_back_with_a_disk_in_each_zone(
         direct(&format!("restore create --from-backup b {left_out}"));
         assert_eq!(pods.map(|pod| shell(lab, &ns, pod, "cat /data/name")), pods);
     }
-    lab.delete("namespaces", "", &ns);
+    lab.clear_namespace(&ns);
 }
 
 #[test]
@@ -132,7 +132,25 @@ fn node_csi_a_snapshot_on_one_node_is_reached_there_and_nobody_vouches_for_it_un
     assert_back_on(lab, &copy, "lab-2");
     ark.cli("backup delete kept --confirm").ok();
     driver.assert_holds(2, 0);
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
+}
+
+#[test]
+fn node_csi_a_class_that_binds_at_once_makes_the_clone_in_the_workloads_zone() {
+    let (lab, store) = (Lab::node(), Lab::node().scratch());
+    let (driver, ns) = (Driver::start(lab, Options::default()), lab.namespace("pinned"));
+    driver.pvc(&ns, "data", json!({}));
+    start_app_on(lab, &ns, json!({"topology.kubernetes.io/zone": "zone-2"}));
+    let mut class = lab.get("storageclasses", "", &driver.name);
+    remove(lab, "storageclasses", "", &driver.name);
+    (class["metadata"], class["volumeBindingMode"]) = (json!({"name": driver.name}), "Immediate".into());
+    lab.create(class);
+
+    let direct = |words: &str| lab.cli(words).arg("--store").arg(&store).ok();
+    direct(&format!("backup create b --include-namespaces {ns}"));
+    direct("backup describe b").says("MovedSnapshot");
+    assert_eq!(direct(&format!("backup files cat b {ns}/data /ledger")).stdout.trim(), "saved");
+    lab.clear_namespace(&ns);
 }
 
 #[test]
@@ -146,5 +164,5 @@ fn node_csi_a_read_write_once_volume_is_copied_on_the_node_that_has_it() {
     direct(&format!("backup create b --include-namespaces {ns} --default-volumes-to-fs-backup"));
     direct(&format!("restore create --from-backup b --namespace-mappings {ns}:{copy}"));
     assert_back_on(lab, &copy, "lab-3");
-    [ns, copy].iter().for_each(|namespace| lab.delete("namespaces", "", namespace));
+    [ns, copy].iter().for_each(|namespace| lab.clear_namespace(namespace));
 }
