@@ -6,9 +6,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import rig
-from figures import Figure, Sample
+from figures import Figure, Sample, spread
 from rig import sh, timed, unique
-from volumes import BUSYBOX, application, change_one_percent, check_and_remove, disk, settle
+from volumes import BUSYBOX, application, change_one_percent, check_and_remove, disk, settle, start_pod
+
+
+def bare_listing(namespace: str) -> None:
+    """The least that any repeat backup through a helper pod must do: start it, and learn which files have changed."""
+    start_pod(namespace, "lister", ["data"])
+    listing = "cd /data && find . -print0 | xargs -0 stat -c '%i %s %z %n' | dd bs=64k iflag=fullblock status=none"
+    sh("kubectl", "-n", namespace, "exec", "lister", "--", "sh", "-c", listing)
 
 
 def one_run(fill: Callable[[Path], None]) -> tuple[list[Sample], list[Sample]]:
@@ -30,18 +37,20 @@ def one_run(fill: Callable[[Path], None]) -> tuple[list[Sample], list[Sample]]:
     first = both("first", f"restic init && {pipe}")
     change_one_percent(source)
     second = both("second", pipe)
+    listed = timed(lambda: bare_listing(namespace))
     target = disk()
     os.sync()
     restore = ["ark", "restore", "create", "--from-backup", "second", *store]
     restored = timed(lambda: sh(*restore, "--namespace-mappings", f"{namespace}:{prefix}", env=env), "ark restore")
     check_and_remove(target, source)
     shutil.rmtree(source)
-    return [first[0], second[0], restored], [first[1], second[1]]
+    return [first[0], second[0], restored], [first[1], second[1], listed]
 
 
 def volume(what: str, fill: Callable[[Path], None], runs: int) -> Iterator[Figure]:
     ours, theirs = zip(*(one_run(fill) for _ in range(runs)), strict=True)
     for n, (work, target) in enumerate([("Direct: back up {}", 1), ("Direct: back up {}, 1% changed", 0.2)]):
         mine, by_hand = [samples[n] for samples in ours], [samples[n] for samples in theirs]
-        yield Figure(work.format(what), mine, "tar and restic", by_hand, target)
+        note = f"a pod that only lists them: {spread([samples[2] for samples in theirs])}" if n else ""
+        yield Figure(work.format(what), mine, "tar and restic", by_hand, target, note)
     yield Figure(f"Direct: restore {what}", [samples[2] for samples in ours])

@@ -144,7 +144,7 @@ def workload(count: int, backup_runs: int, runs: int, write_runs: int, backups_o
     name, size = backups["default"]["metadata"]["name"], backups["default"]["status"]["archiveBytes"]
     note = f"{size / 1e6:.0f} MB stored; {cpu(plain)}; the floor: {cpu(lists)}"
     yield Figure(f"Back up {what}", plain, "list", lists, tight, note, MEMORY)
-    yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, tight, cpu(sealed), MEMORY)
+    yield Figure(f"Back up {what}, encrypted", sealed, "list", lists, tight and 1.15, cpu(sealed), MEMORY)
     if backups_only:
         wipe(source)
         return
@@ -156,8 +156,8 @@ def workload(count: int, backup_runs: int, runs: int, write_runs: int, backups_o
         f"Diff {what} against the cluster": lambda: timed(lambda: check_diff(sh(*diff), count), "ark backup diff"),
     }
     lists, *compared = in_turns(runs, listing, *comparisons.values())
-    for work, samples in zip(comparisons, compared, strict=True):
-        yield Figure(work, samples, "list", lists, loose, cpu(samples), MEMORY)
+    for work, samples, most in zip(comparisons, compared, [loose, tight and 1.2, tight and 1.2], strict=True):
+        yield Figure(work, samples, "list", lists, most, cpu(samples), MEMORY)
 
     relay = rig.Relay(urlsplit(rig.S3).netloc)
     cat = ["ark", "backup", "cat", name, f"configmaps/{source}-0/item-0", "--store"]
