@@ -271,6 +271,7 @@ mod tests {
         let only_node = |topology: &str| {
             let entry = |resource, namespace, name, mut object: Value| {
                 object["metadata"]["name"] = json!(name);
+                object["metadata"]["namespace"] = json!(namespace);
                 Entry { key: ItemKey::new(resource, namespace, name), json: object.to_string().into() }
             };
             let term = json!({"matchExpressions": [{"key": topology, "operator": "In", "values": ["a"]}]});
