@@ -44,7 +44,7 @@ fn a_backup_lives_its_whole_life_in_a_plugins_store() {
     assert!(fixture.lab.get("secrets", &copy, "large-8")["data"]["a"] == contents[8]);
     fixture.runner("delete", "d", json!({"backupName": "b"})).ok();
     let left: Vec<_> = std::fs::read_dir(bucket).unwrap().map(|file| file.unwrap().file_name()).collect();
-    assert!(matches!(&left[..], [record] if record.to_string_lossy().contains("deleted")), "{left:?}");
+    assert!(left.len() == 2 && left.iter().all(|marker| marker.to_string_lossy().contains("deleted")), "{left:?}");
     assert_eq!(fixture.ark.bucket.data_keys(), [""; 0]);
 }
 

@@ -57,7 +57,8 @@ fn a_folder() {
     let folder = scratch();
     let ark = ark_at(json!({"provider": "filesystem", "config": {"path": folder}}), json!({}));
     whole_life(&ark, 2, Cmd::new("curl", ""));
-    assert!(matches!(&files_under(&folder)[..], [record] if record.starts_with(folder.join("plugins/ark/deleted"))));
+    let (left, markers) = (files_under(&folder), folder.join("plugins/ark/deleted"));
+    assert!(left.len() == 2 && left.iter().all(|file| file.starts_with(&markers)), "{left:?}");
 }
 
 #[test]
