@@ -161,10 +161,11 @@ impl Restorer {
             (ItemKey::new(PVS, "", text(&desired.object, "spec/volumeName")), self.filler.has_data(namespace, name));
         let live = self.live_pv(&volume.name).await?;
         let is_saved_volume = text(&self.archived(desired.source.clone()).await?, "spec/volumeName") == volume.name;
+        let is_recreated = lock(&self.notes).new.contains(&volume);
         let binding = match &live {
             _ if desired.is_copy() && is_saved_volume => Binding::New(format!("belongs to PVC {namespace}/{name}")),
             _ if has_data && is_saved_volume && !self.is_static(&desired.source).await? => Binding::New(String::new()),
-            None if lock(&self.notes).new.contains(&volume) => Binding::Keep,
+            None if is_recreated => Binding::Keep,
             None if self.run.tenant.is_some() => Binding::New("is gone, or only an admin can free it".to_owned()),
             live => binding(&desired.key, desired.object["spec"]["storageClassName"].as_str(), live.as_ref()),
         };
@@ -177,7 +178,7 @@ impl Restorer {
                 self.run.report.info(format!("{}: bound again to its retained volume {}", desired.key, volume.name));
             }
             // Unlike a disk, a folder that has gone with its node may be made anew, and then mounts as if it were the old.
-            (Binding::Keep, None) if !has_data && !self.filler.goes_without_data() => {
+            (Binding::Keep, _) if is_recreated && !has_data && !self.filler.goes_without_data() => {
                 let saved = self.archived_pv(&volume.name).await?;
                 if matches!(saved.as_ref().and_then(Disk::of), Some(Disk::HostPath(..))) {
                     let lack = "the backup holds no data for it";
