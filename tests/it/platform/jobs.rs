@@ -40,12 +40,18 @@ fn node_a_mover_waits_for_room_and_says_why_and_a_restore_goes_on_without_one() 
     let (digits, unit) =
         disk.as_str().unwrap().split_at(disk.as_str().unwrap().trim_end_matches(char::is_alphabetic).len());
     let most = json!(format!("{}{unit}", digits.parse::<u64>().unwrap() / 3 * 2));
-    let mut hog = pod(&lab.namespace("hog"), "hog", json!([]));
-    hog["spec"]["nodeName"] = node.as_str().into();
-    hog["spec"]["containers"][0]["resources"] = json!({"requests": {"ephemeral-storage": most}});
-    lab.create(hog.clone());
+    let hogs = lab.namespace("hog");
+    // Through the scheduler, which waits for a mover that is still ending. The kubelet would reject the pod instead.
+    let fill_node = |name: &str| {
+        let mut hog = pod(&hogs, name, json!([]));
+        hog["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node});
+        hog["spec"]["containers"][0]["resources"] = json!({"requests": {"ephemeral-storage": most}});
+        lab.create(hog);
+        lab.wait_condition("pods", &hogs, name, "Ready");
+    };
+    fill_node("hog");
     let ark = ark_with_movers(lab, &lab.namespace("ark"), "--helper-image localhost/busybox:lab", |mover| {
-        mover["resources"]["requests"]["ephemeral-storage"] = most;
+        mover["resources"]["requests"]["ephemeral-storage"] = most.clone();
     });
 
     let mut backup = ark.cli(&format!("backup create b --include-namespaces {ns} --wait")).spawn();
@@ -55,7 +61,7 @@ fn node_a_mover_waits_for_room_and_says_why_and_a_restore_goes_on_without_one() 
     let copy = lab.list("podvolumebackups", &ark.ns).remove(0);
     assert!(copy["status"]["message"].to_string().contains("unschedulable"), "{copy}");
 
-    lab.delete("pods", hog["metadata"]["namespace"].as_str().unwrap(), "hog");
+    lab.delete("pods", &hogs, "hog");
     assert!(backup.wait().status.success());
     let status = ark.get("backups", "b")["status"].take();
     assert_eq!((&status["progress"]["bytesDone"], &status["progress"]["waitingFor"]), (&json!(4), &Value::Null));
@@ -63,8 +69,7 @@ fn node_a_mover_waits_for_room_and_says_why_and_a_restore_goes_on_without_one() 
     let (disk, copy) =
         (lab.get("persistentvolumeclaims", &ns, "data")["spec"]["storageClassName"].take(), unique("copy"));
     let disk = lab.add_disk(disk.as_str().unwrap());
-    hog["metadata"]["name"] = "again".into();
-    lab.create(hog.clone());
+    fill_node("again");
     let mut restore =
         ark.cli(&format!("restore create r --from-backup b --namespace-mappings {ns}:{copy} --wait")).spawn();
     restore.wait_for_log("Insufficient ephemeral-storage");
@@ -74,5 +79,5 @@ fn node_a_mover_waits_for_room_and_says_why_and_a_restore_goes_on_without_one() 
     lab.kubectl(&format!("-n {} patch deployment ark --type json --patch", ark.ns)).arg(sooner.to_string()).ok();
     assert!(restore.wait().status.success());
     assert_eq!(fs::read_to_string(disk.path.join("file")).unwrap(), "kept");
-    lab.delete("pods", hog["metadata"]["namespace"].as_str().unwrap(), "again");
+    lab.delete("pods", &hogs, "again");
 }
