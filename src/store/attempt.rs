@@ -70,6 +70,12 @@ impl Store {
         layout::check_name(name).and(layout::check_name(attempt))?;
         self.require_room_for(name).await?;
         self.bucket.create_folder()?;
+        // Keys that may only add files must still be able to back up.
+        if self.encrypted()
+            && let Err(error) = self.forget_no_encryption().await
+        {
+            tracing::warn!("{error:#}");
+        }
         let marker = Bytes::from(serde_json::to_vec(&Marker { deadline })?);
         let conditional = self.probe_with(&layout::in_attempt(name, attempt, layout::MARKER), marker).await?;
         let (store, name, id) = (self.clone(), name.to_owned(), attempt.to_owned());

@@ -69,12 +69,20 @@ impl Store {
 
     /// Keeps the choice that a backup shows, which is about to be deleted.
     pub(super) async fn remember_encryption_of(&self, backup: &StoredBackup) -> Result<()> {
-        let marker = layout::DELETED_UNENCRYPTED;
-        if !backup.foreign() && !backup.is_encrypted() {
+        if backup.is_encrypted() {
+            return self.forget_no_encryption().await;
+        }
+        if !backup.foreign() && !self.encrypted() {
             // A store that is full must still let the backup go.
-            self.bucket.put(marker, Default::default()).await.ok();
-        } else if backup.is_encrypted() && self.bucket.size(marker).await?.is_some() {
-            self.bucket.delete(marker).await?;
+            self.bucket.put(layout::DELETED_UNENCRYPTED, Default::default()).await.ok();
+        }
+        Ok(())
+    }
+
+    /// An encrypted backup overrules the choice of those that were deleted, even once a lifecycle rule has removed it.
+    pub(super) async fn forget_no_encryption(&self) -> Result<()> {
+        if self.bucket.size(layout::DELETED_UNENCRYPTED).await?.is_some() {
+            self.bucket.delete(layout::DELETED_UNENCRYPTED).await?;
         }
         Ok(())
     }

@@ -98,14 +98,15 @@ fn a_new_bucket_needs_a_choice_and_one_that_holds_backups_has_made_it() {
     assert_completed(&ark.backup("as-before", spec.clone()));
     create().ok();
 
-    // The choice outlives the backups, but an encrypted one that is deleted shows none.
+    // The choice outlives the backups, until one is encrypted.
     let remove = |names: &str| direct(ark.bucket.url(), &format!("backup delete {names} --confirm")).ok();
     remove("chosen as-before");
     assert_completed(&ark.backup("after-expiry", spec.clone()));
     remove("after-expiry");
     patch_location(&ark, json!({"encryption": {"recipients": [generate_key().1]}}));
     assert_completed(&ark.backup("sealed", spec.clone()));
-    remove("sealed");
+    // As a lifecycle rule would, which tells Ark nothing.
+    ark.bucket.keys().iter().filter(|key| key.contains("/backups/sealed/")).for_each(|key| ark.bucket.delete(key));
     patch_location(&ark, json!({"encryption": null}));
     assert_eq!(phase(&ark.backup("forgotten", spec)), "Failed");
 }
