@@ -13,16 +13,24 @@ use crate::filter::NameFilter;
 use crate::volume::snapshot::csi::Classes;
 use crate::volume::workload::{PodSummary, PvcExt, VolumeSource};
 
-/// The bound PVCs in a backup's namespaces that would get neither a file copy nor a CSI snapshot, as `namespace/name`.
+/// Bound PVCs in a backup's namespaces, as `namespace/name`.
+#[derive(Default)]
+pub(crate) struct Unprotected {
+    /// They would get neither a file copy nor a CSI snapshot.
+    pub unsaved: Vec<String>,
+    /// Their snapshots would stay in the storage system, and be lost with it.
+    pub snapshot_only: Vec<String>,
+}
+
 /// `policies` is the ConfigMap that the spec names.
-pub(crate) async fn pvcs(cluster: &Cluster, spec: &BackupSpec, policies: Option<&Value>) -> Result<Vec<String>> {
+pub(crate) async fn pvcs(cluster: &Cluster, spec: &BackupSpec, policies: Option<&Value>) -> Result<Unprotected> {
     let policies = policies.map(crate::json::typed).transpose()?;
     let rules = Rules::new(spec, policies.as_ref().map(Policies::from_config_map).transpose()?.unwrap_or_default());
     let namespaces = NameFilter::new(&spec.included_namespaces, &spec.excluded_namespaces);
     let is_covered =
         |pvc: &PersistentVolumeClaim| pvc.is_bound() && namespaces.allows(&pvc.namespace().unwrap_or_default());
     let pvcs = cluster.api_all().list_where(ListOptions::default(), is_covered).await?;
-    let (mut classes, mut unprotected) = (Classes::default(), Vec::new());
+    let (mut classes, mut unprotected) = (Classes::default(), Unprotected::default());
     for in_namespace in pvcs.chunk_by(|one, next| one.metadata.namespace == next.metadata.namespace) {
         let pods = cluster.api::<Pod>(&in_namespace[0].namespace().unwrap_or_default()).list("").await?;
         let volumes: Vec<_> = pods.iter().flat_map(|pod| PodSummary::new(pod).volumes).collect();
@@ -33,8 +41,10 @@ pub(crate) async fn pvcs(cluster: &Cluster, spec: &BackupSpec, policies: Option<
             let class = classes.for_pvc(cluster, pvc, source.as_ref()).await.ok().flatten();
             let method =
                 rules.for_pvc(pvc, source.as_ref(), &uses, class.map_or(Snapshotter::None, |_| Snapshotter::Csi));
-            if matches!(method, Method::Skip(_) | Method::Unsaved(_) | Method::Impossible(_)) {
-                unprotected.push(pvc.path());
+            match method {
+                Method::Skip(_) | Method::Unsaved(_) | Method::Impossible(_) => unprotected.unsaved.push(pvc.path()),
+                Method::Snapshot(_) => unprotected.snapshot_only.push(pvc.path()),
+                Method::Copy(_) | Method::MovedSnapshot(_) | Method::SnapshotAndCopy(_) => {}
             }
         }
     }
