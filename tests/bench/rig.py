@@ -170,6 +170,8 @@ def runner_token() -> str:
 def runner_kubeconfig() -> Path:
     config, path = json.loads(sh("kubectl", "config", "view", "--raw", "--flatten", "-o", "json")), LAB_DIR / "runner"
     config["users"][0]["user"] = {"token": runner_token()}
+    # As for the floor and in a Job. Over loopback, gzip only takes CPU from the API server.
+    config["clusters"][0]["cluster"]["disable-compression"] = True
     path.write_text(json.dumps(config))
     return path
 

@@ -1,7 +1,7 @@
 //! Compares two sets of objects as a restore does, by what a user means.
 //!
-//! The older side is reduced to fingerprints, the newer one streams past them, and only an object that differs is read
-//! a second time.
+//! The older side is reduced to hashes, the newer one streams past them, and only an object whose text differs is read a
+//! second time. Both sides come in the API server's order, so such reads mostly stay in one frame of the archive.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Mutex;
@@ -43,8 +43,10 @@ struct Difference {
 /// The older side, and what has been found so far.
 pub(super) struct Comparison {
     older: Reader,
+    /// Its types, under the names that they had then.
+    resources: Vec<String>,
     patterns: Patterns,
-    /// The older objects not met yet, from the hash of a key to that of its meaning.
+    /// The older objects not met yet, from the hash of a key to that of its text.
     unmet: HashMap<u64, u64>,
     /// The namespaces that the older side has objects in.
     pub(super) namespaces: BTreeSet<String>,
@@ -89,8 +91,7 @@ impl Comparison {
             let entry = entry?;
             let (key, object) = (current_key(&entry.key), parse(&entry.key.resource, &entry.json));
             if counts(&patterns, &key, &object) {
-                let version = text(&object, "apiVersion").to_owned();
-                let prints = (hash(&key), hash(&normalize(&key.resource, object, false)));
+                let (version, prints) = (text(&object, "apiVersion").to_owned(), (hash(&key), hash(&&entry.json[..])));
                 let (unmet, namespaces, versions) = &mut *lock(&noted);
                 unmet.extend([prints]);
                 namespaces.extend(Some(key.namespace).filter(|namespace| !namespace.is_empty()));
@@ -99,26 +100,41 @@ impl Comparison {
             Ok(())
         })?;
         let (unmet, namespaces, versions) = std::mem::take(&mut *lock(&noted));
-        Ok(Self { older, patterns, unmet, namespaces, versions, unread: BTreeSet::new(), found: Vec::new(), same: 0 })
+        let resources = older.resources().into_iter().map(|(resource, _)| resource).collect();
+        Ok(Self {
+            older,
+            resources,
+            patterns,
+            unmet,
+            namespaces,
+            versions,
+            unread: BTreeSet::new(),
+            found: Vec::new(),
+            same: 0,
+        })
     }
 
     /// Takes one object of the newer side. Unless it is `in_scope`, the older side's lack of it says nothing.
     pub(super) fn meet(&mut self, key: ItemKey, json: &[u8], in_scope: bool) -> Result<()> {
-        let (object, older) = (parse(&key.resource, json), self.unmet.remove(&hash(&key)));
+        let older = self.unmet.remove(&hash(&key));
+        if older == Some(hash(&json)) {
+            self.same += 1;
+            return Ok(());
+        }
+        let object = parse(&key.resource, json);
         if !counts(&self.patterns, &key, &object) {
             return Ok(());
         }
-        let Some(print) = older else {
+        if older.is_none() {
             self.found.extend(in_scope.then_some(Difference {
                 key,
                 difference: DifferenceKind::Added,
                 changes: Vec::new(),
             }));
             return Ok(());
-        };
+        }
         let version = text(&object, "apiVersion").to_owned();
-        let new = normalize(&key.resource, object, false);
-        let changes = if hash(&new) == print { Vec::new() } else { self.changes(&key, &new, version)? };
+        let changes = self.changes(&key, &normalize(&key.resource, object, false), version)?;
         match changes.is_empty() {
             true => self.same += 1,
             false => self.found.push(Difference { key, difference: DifferenceKind::Changed, changes }),
@@ -127,9 +143,8 @@ impl Comparison {
     }
 
     fn changes(&self, key: &ItemKey, new: &Value, version: String) -> Result<Vec<Change>> {
-        let names =
-            self.older.resources().into_iter().filter(|(name, _)| api_versions::successor(name) == key.resource);
-        let mut saved = names.map(|(name, _)| self.older.get(&ItemKey::new(name, &key.namespace, &key.name)));
+        let names = self.resources.iter().filter(|name| successor(name) == key.resource);
+        let mut saved = names.map(|name| self.older.get(&ItemKey::new(name, &key.namespace, &key.name)));
         let saved = saved.find_map(Result::transpose).with_context(|| format!("{key} is gone"))??;
         let mut old = parse(&key.resource, &saved.json);
         api_versions::to_served(&key.resource, &mut old, &[version]);
