@@ -305,7 +305,7 @@ impl Index {
 }
 
 /// A number is quicker to compare than an ID, and nearly always decides.
-fn sort_key(id: Id) -> (u32, Id) {
+pub(super) fn sort_key(id: Id) -> (u32, Id) {
     (id.as_u32(), id)
 }
 

@@ -1,5 +1,6 @@
 //! Blobs in packs: finding, reading and writing them. Every call blocks.
 
+mod id_set;
 pub(crate) mod index;
 pub(crate) mod packer;
 mod ranges;

@@ -4,7 +4,6 @@
 //! blob through ten threads, which makes it several times slower than restic on small files. Here the thread that has
 //! a blob compresses and encrypts it, and the one that fills a pack uploads it.
 
-use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -16,6 +15,7 @@ use rustic_core::Id;
 use rustic_core::repofile::BlobType;
 use zstd::bulk::Compressor;
 
+use super::id_set::IdSet;
 use super::reader::Reader;
 use crate::threads::lock;
 use crate::volume::repository::restic::format::cipher::MARGIN;
@@ -48,7 +48,7 @@ pub(crate) struct Packer<'a> {
 #[derive(Default)]
 struct Filling {
     /// Every blob of this type that has been added.
-    added: HashSet<Id>,
+    added: IdSet,
     pack: Pack,
 }
 

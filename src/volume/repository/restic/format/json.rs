@@ -1,7 +1,7 @@
 //! The JSON of a tree's entries and of IDs, which a volume of small files has by the million.
 //!
-//! The types of `rustic_core` take several times as long: a node is buffered twice for its flattened parts, and an ID is
-//! spelled digit by digit. They also write times in the machine's zone, so the same folder would get different trees.
+//! The types of `rustic_core` take over twice as long to read: a node is buffered twice for its flattened parts, and an ID
+//! is spelled digit by digit. They also write times in the machine's zone, so the same folder would get different trees.
 
 use std::borrow::Cow;
 
