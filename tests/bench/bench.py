@@ -19,6 +19,7 @@ PARTS = [
     "frozen",
     "direct",
     "flat",
+    "memory",
     "incidents",
     "catalog",
     "workload",
@@ -56,7 +57,7 @@ def main() -> None:
     parser.add_argument("--backup-runs", type=int, default=6, help="runs of the workload's backups and list floor")
     parser.add_argument("--backups-only", action="store_true", help="end the workload after its backups")
     parser.add_argument("--write-runs", type=int, default=3, help="runs of each slow one that creates or copies")
-    parser.add_argument("--files", type=int, default=200_000, help="small files in `volumes` and `incidents`")
+    parser.add_argument("--files", type=int, default=200_000, help="small files in each part that has them")
     sizes = "GiB of large files in `volumes`; its database has a quarter of that, and `frozen` half"
     parser.add_argument("--gib", type=int, default=8, help=sizes)
     parser.add_argument("--data", nargs="+", choices=DATA_SETS, default=DATA_SETS, help="the data sets of `volumes`")

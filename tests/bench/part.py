@@ -18,6 +18,7 @@ import distant
 import frozen
 import incidents
 import kopia
+import memory
 import million
 import objects
 import peer
@@ -35,9 +36,11 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
             for name in options.data:
                 yield from volumes.data_set(name, options.gib, options.files, options.write_runs)
         case "distant":
-            yield from distant.volumes(options.write_runs)
+            yield from distant.volumes(options.files, options.write_runs)
         case "claims":
             yield from claims.small(options.claims)
+        case "memory":
+            yield from memory.movers()
         case "frozen":
             yield from frozen.file_copy(512 * options.gib, options.write_runs)
         case "direct":
