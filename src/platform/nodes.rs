@@ -1,6 +1,6 @@
 //! Which nodes a pod or a volume can be on.
 
-use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, PodSpec};
 use kube::api::ObjectMeta;
 
 /// The label that every kubelet gives its node.
@@ -20,6 +20,17 @@ pub(crate) fn pin(pod: &mut PodSpec, node: &str) {
     let nodes = pod.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
     nodes.required_during_scheduling_ignored_during_execution = Some(NodeSelector { node_selector_terms });
     pod.node_name = None;
+}
+
+/// The terms of a PersistentVolume's node affinity. A node must match one of them, if there are any.
+pub(crate) fn node_selector_terms(pv: &PersistentVolume) -> &[NodeSelectorTerm] {
+    let required = pv.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
+    required.map_or(&[], |selector| &selector.node_selector_terms)
+}
+
+pub(crate) fn can_mount(node: &ObjectMeta, pv: &PersistentVolume) -> bool {
+    let terms = node_selector_terms(pv);
+    terms.is_empty() || terms.iter().any(|term| selects(term, node))
 }
 
 pub(crate) fn selects(term: &NodeSelectorTerm, node: &ObjectMeta) -> bool {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Node, NodeSelectorTerm, PersistentVolume, PodSpec};
 use kube::api::{ObjectMeta, PartialObjectMeta};
 
-use super::nodes::{OS, selects};
+use super::nodes::{OS, can_mount, node_selector_terms};
 use crate::cluster::Cluster;
 
 const WINDOWS: &str = "windows";
@@ -42,7 +42,7 @@ pub(crate) async fn refuse_node(cluster: &Cluster, name: &str) -> Result<()> {
 /// Fails for a PersistentVolume that only Windows nodes can use.
 pub(crate) async fn refuse_volume(cluster: &Cluster, name: &str) -> Result<()> {
     let pv = cluster.api_all::<PersistentVolume>().get(name).await.unwrap_or_default();
-    let Some(pv) = pv.filter(|pv| is_ntfs(pv) || terms_of(pv).is_some()) else { return Ok(()) };
+    let Some(pv) = pv.filter(|pv| is_ntfs(pv) || !node_selector_terms(pv).is_empty()) else { return Ok(()) };
     let list = async |labels: String| {
         let nodes = cluster.api_all::<PartialObjectMeta<Node>>().list(&labels).await;
         nodes.map(|nodes| Vec::from_iter(nodes.into_iter().map(|node| node.metadata)))
@@ -58,14 +58,9 @@ pub(crate) async fn refuse_volume(cluster: &Cluster, name: &str) -> Result<()> {
 
 /// One of the Windows nodes that can use a PersistentVolume, unless another of `nodes` can too.
 pub(crate) fn only_user_of<'a>(pv: &PersistentVolume, nodes: &'a [ObjectMeta]) -> Option<&'a str> {
-    let reaches = |node: &ObjectMeta| terms_of(pv).is_none_or(|terms| terms.iter().any(|term| selects(term, node)));
-    let first = nodes.iter().find(|node| is_windows(node) && reaches(node))?;
-    let is_shared = !is_ntfs(pv) && nodes.iter().any(|node| !is_windows(node) && reaches(node));
+    let first = nodes.iter().find(|node| is_windows(node) && can_mount(node, pv))?;
+    let is_shared = !is_ntfs(pv) && nodes.iter().any(|node| !is_windows(node) && can_mount(node, pv));
     first.name.as_deref().filter(|_| !is_shared)
-}
-
-fn terms_of(pv: &PersistentVolume) -> Option<&[NodeSelectorTerm]> {
-    Some(&pv.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms)
 }
 
 fn is_ntfs(pv: &PersistentVolume) -> bool {

@@ -2,14 +2,14 @@
 //!
 //! Only [`Storage::read`] makes requests.
 
-use k8s_openapi::api::core::v1::{Node, NodeSelector, PersistentVolume};
+use k8s_openapi::api::core::v1::{Node, NodeSelectorTerm, PersistentVolume};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 use crate::archive::ItemKey;
 use crate::cluster::ListOptions;
-use crate::platform::nodes::selects;
+use crate::platform::nodes::{can_mount, node_selector_terms};
 use crate::run::Run;
 
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
@@ -53,13 +53,11 @@ impl Storage {
 
     /// The nodes that can mount a PV. `None` if that cannot be told.
     pub(super) fn nodes_of(&self, pv: &PersistentVolume) -> Option<Vec<&ObjectMeta>> {
-        let terms = node_affinity(pv).map_or(&[][..], |affinity| &affinity.node_selector_terms);
-        let nodes = self.nodes.as_ref()?.iter();
-        Some(nodes.filter(|node| terms.is_empty() || terms.iter().any(|term| selects(term, node))).collect())
+        Some(self.nodes.as_ref()?.iter().filter(|node| can_mount(node, pv)).collect())
     }
 
     pub(super) fn is_out_of_reach(&self, pv: &PersistentVolume) -> bool {
-        node_affinity(pv).is_some() && self.nodes_of(pv).is_some_and(|nodes| nodes.is_empty())
+        !node_selector_terms(pv).is_empty() && self.nodes_of(pv).is_some_and(|nodes| nodes.is_empty())
     }
 
     fn class(&self, name: &str) -> Option<&StorageClass> {
@@ -116,10 +114,6 @@ pub(super) fn reclaim_policy(pv: &PersistentVolume) -> Option<ReclaimPolicy> {
     pv.spec.as_ref()?.persistent_volume_reclaim_policy.as_ref()?.parse().ok()
 }
 
-fn node_affinity(pv: &PersistentVolume) -> Option<&NodeSelector> {
-    pv.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()
-}
-
 /// A PV's `claimRef`, in which what is absent is empty.
 #[derive(PartialEq)]
 pub(super) struct ClaimRef<'a> {
@@ -141,15 +135,15 @@ impl<'a> ClaimRef<'a> {
 #[derive(PartialEq)]
 pub(super) enum Disk<'a> {
     /// A path, and the nodes that it is on.
-    Local(&'a str, Option<&'a NodeSelector>),
-    HostPath(&'a str, Option<&'a NodeSelector>),
+    Local(&'a str, &'a [NodeSelectorTerm]),
+    HostPath(&'a str, &'a [NodeSelectorTerm]),
     /// A driver or server, and its name for the disk.
     Network(&'a str, &'a str),
 }
 
 impl<'a> Disk<'a> {
     pub(super) fn of(pv: &'a PersistentVolume) -> Option<Self> {
-        let (spec, nodes) = (pv.spec.as_ref()?, node_affinity(pv));
+        let (spec, nodes) = (pv.spec.as_ref()?, node_selector_terms(pv));
         let sources = [
             spec.local.as_ref().map(|local| Self::Local(&local.path, nodes)),
             spec.host_path.as_ref().map(|host| Self::HostPath(&host.path, nodes)),

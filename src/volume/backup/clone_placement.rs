@@ -10,7 +10,7 @@ use crate::platform::{nodes, windows};
 use crate::run::Run;
 use crate::volume::helper_pod::HelperPod;
 use crate::volume::record::CsiSnapshot;
-use crate::volume::workload::{PodExt, PodSummary, PvcExt, User, is_tied_to, node_selector_terms, pods_mounting};
+use crate::volume::workload::{PodExt, PodSummary, PvcExt, User, is_tied_to, pods_mounting};
 
 pub(super) struct ClonePlacement {
     /// The node that the clone's volume is to be made for, unless that is left to the scheduler.
@@ -74,12 +74,11 @@ async fn node_of_local_volume(run: &Run, pvc: &PersistentVolumeClaim, used_on: O
         return Ok(used_on.map(str::to_owned));
     }
     let mut all = run.ark.api_all::<PartialObjectMeta<Node>>().list("").await?;
-    all.retain(|node| node_selector_terms(&pv).iter().any(|term| nodes::selects(term, &node.metadata)));
+    all.retain(|node| nodes::can_mount(&node.metadata, &pv));
     Ok(if let [only] = &all[..] { Some(only.name_any()) } else { None })
 }
 
 async fn binds_at_once(run: &Run, pvc: &PersistentVolumeClaim) -> Result<bool> {
-    let name = pvc.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref()).unwrap_or_default();
-    let class = run.ark.api_all::<StorageClass>().get(name).await?;
+    let class = run.ark.api_all::<StorageClass>().get(pvc.class_name()).await?;
     Ok(class.is_some_and(|class| class.volume_binding_mode.as_deref() == Some("Immediate")))
 }

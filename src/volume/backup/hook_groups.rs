@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::task::{Task, Work};
 use crate::hook::PodHooks;
-use crate::volume::workload::{PodSummary, PvcExt, VolumeSource, node_selector_terms};
+use crate::platform::nodes::node_selector_terms;
+use crate::volume::workload::{PodSummary, PvcExt, VolumeSource};
 
 #[derive(Default)]
 pub(super) struct HookGroup {

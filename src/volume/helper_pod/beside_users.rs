@@ -6,8 +6,9 @@ use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 
 use super::pod::HelperPod;
+use crate::platform::nodes::node_selector_terms;
 use crate::run::Run;
-use crate::volume::workload::{PodExt, PvcExt, VolumeSource, node_selector_terms};
+use crate::volume::workload::{PodExt, PvcExt, VolumeSource};
 
 /// A helper pod on the node where the PVC is in use, or where its files are. `users` are the pods that name it.
 pub(crate) async fn beside_users(run: &Run, pvc: &PersistentVolumeClaim, users: &[Pod]) -> Result<HelperPod> {

@@ -15,10 +15,10 @@ use tokio::sync::{Mutex, OnceCell};
 
 use crate::api::VolumeSnapshotLocation;
 use crate::cluster::{Cluster, ResourceType};
+use crate::platform::nodes::node_selector_terms;
 use crate::plugin::{Host, Instance, VolumeInfo, VolumeSnapshotter, full_name};
 use crate::run::Locations;
 use crate::volume::record::DiskSnapshot;
-use crate::volume::workload::node_selector_terms;
 
 const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
 

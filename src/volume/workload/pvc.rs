@@ -1,9 +1,10 @@
 //! Accessors for the optional fields of PVCs and PersistentVolumes, and the annotations that a restore puts on them.
 
-use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
 
 use super::quantity::parse_bytes;
+use crate::platform::nodes::node_selector_terms;
 
 /// Annotation on a PVC that Ark made and has not filled: the snapshot's ID, so that a restore which is run again
 /// finishes the job. It is `failed` once the PVC may hold other data, which only the user may give up.
@@ -25,6 +26,8 @@ pub(crate) trait PvcExt {
     fn volume_name(&self) -> &str;
     /// Whether the PersistentVolume names it too. Whoever creates a PVC can have it name any volume.
     fn has_volume(&self, pv: &PersistentVolume) -> bool;
+    /// Empty if it has none.
+    fn class_name(&self) -> &str;
     fn is_block(&self) -> bool;
     fn has_access_mode(&self, mode: &str) -> bool;
     fn requested_bytes(&self) -> Option<u64>;
@@ -58,6 +61,10 @@ impl PvcExt for PersistentVolumeClaim {
                 && claim.name == self.metadata.name
                 && (claim.uid.is_none() || claim.uid == self.metadata.uid)
         })
+    }
+
+    fn class_name(&self) -> &str {
+        self.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref()).unwrap_or_default()
     }
 
     fn is_block(&self) -> bool {
@@ -94,12 +101,6 @@ impl PvcExt for PersistentVolumeClaim {
         self.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
         self
     }
-}
-
-/// The terms of a PersistentVolume's node affinity. A node must match one of them.
-pub(crate) fn node_selector_terms(pv: &PersistentVolume) -> &[NodeSelectorTerm] {
-    let required = pv.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
-    required.map_or(&[], |selector| &selector.node_selector_terms)
 }
 
 /// Whether a volume's topology is a node, and not a zone. Drivers choose their own keys, such as `openebs.io/nodeid`.

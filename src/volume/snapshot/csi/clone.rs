@@ -100,8 +100,7 @@ impl ClonePvc {
 
     /// A provisioner that has begun makes its PersistentVolume even if the PVC is gone by then.
     async fn would_be_retained(&self, pending: &PersistentVolumeClaim) -> Result<bool> {
-        let name = pending.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref()).unwrap_or_default();
-        let class = self.cluster.api_all::<StorageClass>().get(name).await?;
+        let class = self.cluster.api_all::<StorageClass>().get(pending.class_name()).await?;
         let retains = class.is_some_and(|class| class.reclaim_policy.as_deref() == Some("Retain"));
         Ok(retains && pending.annotations().contains_key(PROVISIONER))
     }
