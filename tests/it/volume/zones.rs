@@ -147,7 +147,12 @@ fn node_csi_a_class_that_binds_at_once_makes_the_clone_in_the_workloads_zone() {
     lab.create(class);
 
     let direct = |words: &str| lab.cli(words).arg("--store").arg(&store).ok();
+    // The provisioner could also pick the right zone by chance.
+    let placed = r#"{.spec.dataSource.kind}:{.metadata.annotations.volume\.kubernetes\.io/selected-node}{"\n"}"#;
+    let pvcs = lab.kubectl(&format!("-n {ns} get pvc --watch -o")).arg(format!("jsonpath={placed}")).spawn();
+    pvcs.wait_for_log(":lab-2");
     direct(&format!("backup create b --include-namespaces {ns}"));
+    pvcs.wait_for_log("VolumeSnapshot:lab-2");
     direct("backup describe b").says("MovedSnapshot");
     assert_eq!(direct(&format!("backup files cat b {ns}/data /ledger")).stdout.trim(), "saved");
     lab.clear_namespace(&ns);
