@@ -235,6 +235,9 @@ fn is_missing_file(error: &Error) -> bool {
     matches!(error, Error::NotFound { .. }) && !is_missing_bucket(&cause) || cause.starts_with("Not a directory")
 }
 
+/// Ends the error of a `filesystem` location whose files are closed to Ark.
+pub(crate) const FOLDER_ADVICE: &str = "check the owner and mode of the location's folder";
+
 fn advice(error: &Error, cause: &str) -> Option<&'static str> {
     if causes(error).any(|cause| cause.is::<NoCredentials>()) {
         return None;
@@ -256,6 +259,8 @@ fn advice(error: &Error, cause: &str) -> Option<&'static str> {
         "the store's certificate is self-signed; give it in objectStorage.caCert"
     } else if says(&["certificate"]) {
         "if a private authority signed the store's certificate, give it in objectStorage.caCert"
+    } else if says(&["Permission denied (os error"]) {
+        FOLDER_ADVICE
     } else if says(&["region"]) {
         "set the bucket's region in the location's config"
     } else if matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. })

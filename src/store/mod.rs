@@ -47,7 +47,7 @@ use object_store::ObjectStore;
 pub(crate) use self::archive_upload::ArchiveUpload;
 pub(crate) use self::attempt::Attempt;
 use self::bucket::Bucket;
-pub(crate) use self::bucket::explain;
+pub(crate) use self::bucket::{FOLDER_ADVICE, explain};
 pub(crate) use self::catalog::Listing;
 pub(crate) use self::connect::{add_identity, credentials_file, load_keys, plugin_credentials, validate};
 pub(crate) use self::damage_records::DamageRecord;

@@ -29,8 +29,8 @@ install() {
             ;;
         shell)
             [ -x /bin/busybox ] || debian_install busybox-static
-            # It stands in for a network share, in tests that only root can run.
-            [ "$UID" != 0 ] || command -v bindfs >/dev/null || debian_install bindfs
+            # They stand in for network shares, in tests that only root can run.
+            [ "$UID" != 0 ] || hash bindfs mergerfs 2>/dev/null || debian_install bindfs mergerfs
             ;;
         postgres)
             install shell image

@@ -13,10 +13,10 @@ use crate::api::{PodVolumeBackup, PodVolumeBackupSpec, VolumeCopyPhase, VolumeCo
 use crate::run::{Outcome, Run};
 use crate::volume::file_copy::mover::StartedCopy;
 use crate::volume::file_copy::stream::{HelperContainer, Host, Purpose, Streams};
-use crate::volume::file_copy::{ATTEMPT_TAG, BACKUP_TAG, Copier};
+use crate::volume::file_copy::{BACKUP_TAG, Copier, was_denied};
 use crate::volume::helper_pod::{HelperPod, beside_users};
 use crate::volume::record::{Files, VolumeData, VolumeKey};
-use crate::volume::repository::SNAPSHOT_TIME;
+use crate::volume::repository::{ATTEMPT_TAG, SNAPSHOT_TIME};
 use crate::volume::repository_access::{Passwords, register_repository};
 use crate::volume::workload::{PodExt, PodPhase, PodSummary, PodVolume, PvcExt, User, pods_mounting};
 
@@ -37,6 +37,8 @@ pub(super) struct Mounted {
     helper_pod: Option<HelperPod>,
     /// Set if the files are streamed, and no mover is needed.
     container: Option<HelperContainer>,
+    /// Who the workload is.
+    user: User,
     spec: PodVolumeBackupSpec,
     /// Its mover, once one has been asked for.
     started: Option<Result<StartedCopy<PodVolumeBackup>>>,
@@ -62,8 +64,7 @@ impl FileCopier {
         pods: &[PodSummary],
     ) -> Result<Mounted> {
         let (name, limit) = (pvc.name_any(), self.run.settings.restic_timeout.get());
-        // An ephemeral container leaves its trace in the workload's pod, so a helper pod is used if it may mount the PVC.
-        let is_exclusive = pvc.is_being_deleted() || pvc.has_access_mode("ReadWriteOncePod");
+        let is_exclusive = is_exclusive(pvc);
         let copies_from = async |pod: &PodSummary, volume: &PodVolume| {
             anyhow::Ok(
                 is_exclusive || !self.copier.must_stream(pod, volume).await? || self.copier.is_sandboxed(pod).await?,
@@ -94,8 +95,8 @@ impl FileCopier {
         );
         let helper_pod = Box::pin(beside_users(&self.run, pvc, &users)).await?;
         let user = volume.map(|volume| volume.user.clone()).unwrap_or_default();
-        let streamed_as = (running.is_some() || pvc.is_block() || self.copier.must_stream_all().await).then_some(user);
-        self.in_helper_pod(key, helper_pod, streamed_as, HelperPod::start_limit(&self.run), limit).await
+        let streams = running.is_some() || pvc.is_block() || self.copier.must_stream_all().await;
+        self.in_helper_pod(key, helper_pod, user, streams, HelperPod::start_limit(&self.run), limit).await
     }
 
     /// Copies a PVC that was made from a snapshot, which was asked for at `asked`.
@@ -108,34 +109,35 @@ impl FileCopier {
         limit: Duration,
     ) -> Result<VolumeData> {
         let helper_pod = placement.helper_pod(&self.run, clone);
-        let streamed_as = (clone.is_block() || self.copier.must_stream_all().await).then(|| placement.user.clone());
-        let mut mounted = self.in_helper_pod(key, helper_pod, streamed_as, limit, limit).await?;
+        let streams = clone.is_block() || self.copier.must_stream_all().await;
+        let mut mounted = self.in_helper_pod(key, helper_pod, placement.user.clone(), streams, limit, limit).await?;
         mounted.spec.tags.insert(SNAPSHOT_TIME.to_owned(), asked.to_string());
         self.finish(mounted, Ok(())).await
     }
 
-    /// With a user to be `streamed_as`, the helper pod streams the files itself.
+    /// Unless the helper pod `streams` the files itself, it keeps them mounted for a mover.
     async fn in_helper_pod(
         &self,
         key: &VolumeKey,
         helper_pod: HelperPod,
-        streamed_as: Option<User>,
+        user: User,
+        streams: bool,
         start: Duration,
         limit: Duration,
     ) -> Result<Mounted> {
         let mounted = async {
-            let Some(user) = streamed_as else {
+            if !streams {
                 let pod = helper_pod.start(&self.run, start).await?;
                 return self.in_pod(key, &pod, own_volume(&pod)?, limit).await;
-            };
-            let (host, purpose) = (Host::HelperPod(&helper_pod, start), Purpose { writes: false, user });
+            }
+            let (host, purpose) = (Host::HelperPod(&helper_pod, start), reading(&user));
             // The repository takes about as long to open as the pod to start.
             let (started, _) = tokio::join!(host.start_reading(&self.run, purpose), self.open(key.namespace()));
             let (pod, container) = started?;
             self.mounted(key, &pod, own_volume(&pod)?, Some(container), limit).await
         };
         match Box::pin(mounted).await {
-            Ok(mounted) => Ok(Mounted { helper_pod: Some(helper_pod), ..mounted }),
+            Ok(mounted) => Ok(Mounted { helper_pod: Some(helper_pod), user, ..mounted }),
             Err(error) => {
                 helper_pod.remove(&self.run).await;
                 Err(error)
@@ -152,8 +154,8 @@ impl FileCopier {
     ) -> Result<Mounted> {
         let mut container = None;
         if self.copier.must_stream(pod, volume).await? {
-            let purpose = Purpose { writes: false, user: volume.user.clone() };
-            container = Some(Host::Workload(pod, &volume.name).start_reading(&self.run, purpose).await?.1);
+            container =
+                Some(Host::Workload(pod, &volume.name).start_reading(&self.run, reading(&volume.user)).await?.1);
         }
         self.mounted(key, pod, volume, container, limit).await
     }
@@ -212,7 +214,8 @@ impl FileCopier {
             snapshot_path: key.snapshot_path(),
             tags,
         };
-        Ok(Mounted { key: key.clone(), pod: pod.clone(), helper_pod: None, container, spec, started: None })
+        let user = volume.user.clone();
+        Ok(Mounted { key: key.clone(), pod: pod.clone(), helper_pod: None, container, user, spec, started: None })
     }
 
     /// Starts a mover that copies ahead and then waits. Says whether it now has a slot on its node.
@@ -260,8 +263,8 @@ impl FileCopier {
     }
 
     async fn copy(&self, mounted: &mut Mounted, allowed: Result<()>) -> Result<VolumeData> {
-        let Mounted { key, pod, spec, started, container, .. } = mounted;
-        let status = match (started.take().transpose()?, allowed) {
+        let Mounted { pod, spec, started, container, .. } = mounted;
+        let mut status = match (started.take().transpose()?, allowed) {
             (Some(copy), Ok(())) => self.copier.movers.finish(copy).await?,
             (Some(copy), Err(error)) => return Err(self.copier.movers.abandon(copy, error).await),
             (None, Err(error)) => return Err(error),
@@ -273,6 +276,11 @@ impl FileCopier {
                 }
             },
         };
+        if was_denied(&status) && container.as_ref().is_none_or(|container| container.is_root) {
+            let again = Box::pin(self.copy_as_workload(mounted)).await;
+            status = self.copier.better_of(&mounted.key, status, again, saves_more);
+        }
+        let Mounted { key, spec, container, .. } = mounted;
         let changing = status.changing_file_count;
         if self.is_safety_backup && changing > 0 && changing == status.failed_file_count {
             self.run.report.item(&key.item(), Outcome::Warning, format!("{changing} files kept changing"));
@@ -289,6 +297,50 @@ impl FileCopier {
         let is_block = container.as_ref().is_some_and(|container| container.is_device(&spec.copy.volume));
         Ok(VolumeData::Files(Files { repository, snapshot, bytes, missing_files, changing_files, is_block }))
     }
+
+    /// Streams the files as the workload's user, in place of whatever has read them as root.
+    async fn copy_as_workload(&self, mounted: &mut Mounted) -> Result<VolumeCopyStatus> {
+        let (run, Mounted { pod, helper_pod, container, user, spec, .. }) = (&self.run, mounted);
+        let pvc = pod.volumes.iter().find(|it| it.name == spec.copy.volume).and_then(|it| it.pvc.as_ref());
+        match (&*helper_pod, container.take(), pvc) {
+            (Some(helper_pod), ..) => helper_pod.remove(run).await,
+            (None, Some(ephemeral), _) => ephemeral.end().await,
+            (None, None, Some(name)) => {
+                let pvc = pod.cluster(run).api::<PersistentVolumeClaim>(&pod.namespace).require(name).await?;
+                if !is_exclusive(&pvc) {
+                    *helper_pod = Some(beside_users(run, &pvc, &[pod.require_alive(run).await?]).await?);
+                }
+            }
+            (None, None, None) => {}
+        }
+        let (host, volume) = match helper_pod {
+            Some(helper_pod) => (Host::HelperPod(helper_pod, HelperPod::start_limit(run)), HelperPod::volume_name(0)),
+            None => (Host::Workload(pod, &spec.copy.volume), spec.copy.volume.clone()),
+        };
+        let (_, started) = host.start_reading(run, Purpose { avoids_root: true, ..reading(user) }).await?;
+        let mut spec = spec.clone();
+        spec.copy.volume = volume;
+        self.copier.streams.backup(container.insert(started), &spec).await
+    }
+}
+
+/// A closed folder is one failed file, however much it holds. So of two copies that lack files, the larger is better.
+fn saves_more(one: &VolumeCopyStatus, other: &VolumeCopyStatus) -> bool {
+    let saved = |copy: &VolumeCopyStatus| {
+        let is_whole = copy.failed_file_count <= copy.changing_file_count;
+        (!copy.snapshot_id.is_empty()).then_some((is_whole, copy.progress.bytes_done))
+    };
+    saved(one) > saved(other)
+}
+
+fn reading(user: &User) -> Purpose {
+    Purpose { writes: false, user: user.clone(), avoids_root: false }
+}
+
+/// Whether no further pod may mount it. Otherwise a helper pod is used, as an ephemeral container leaves its trace in the
+/// workload's pod.
+fn is_exclusive(pvc: &PersistentVolumeClaim) -> bool {
+    pvc.is_being_deleted() || pvc.has_access_mode("ReadWriteOncePod")
 }
 
 /// A backup's helper pod mounts one PVC. A webhook may have added other volumes.
@@ -298,4 +350,20 @@ fn own_volume(helper_pod: &PodSummary) -> Result<&PodVolume> {
         .iter()
         .find(|volume| volume.name == HelperPod::volume_name(0))
         .context("its helper pod does not mount it")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_that_lacks_nothing_is_best_and_else_the_largest() {
+        let copy = |bytes_done, failed_file_count, changing_file_count| {
+            let mut copy = VolumeCopyStatus { failed_file_count, changing_file_count, ..VolumeCopyStatus::default() };
+            (copy.snapshot_id, copy.progress.bytes_done) = ("1f".to_owned(), bytes_done);
+            copy
+        };
+        let from_worst = [VolumeCopyStatus::default(), copy(0, 1, 0), copy(9, 5, 0), copy(8, 2, 2)];
+        assert!(from_worst.windows(2).all(|pair| saves_more(&pair[1], &pair[0]) && !saves_more(&pair[0], &pair[1])));
+    }
 }

@@ -11,9 +11,10 @@ use super::annotations::{Command, TIMEOUT};
 use crate::api::{Duration, labels};
 use crate::cluster::{Pipe, Role};
 use crate::run::Run;
+use crate::volume::file_copy::BACKUP_TAG;
 use crate::volume::file_copy::stream::Streams;
-use crate::volume::file_copy::{ATTEMPT_TAG, BACKUP_TAG};
 use crate::volume::record::{Files, Journal, VolumeKey};
+use crate::volume::repository::ATTEMPT_TAG;
 use crate::volume::repository::{CheckedFile, NewFile, Pieces, Repository};
 
 /// The kubelet sends 32 KiB at a time.

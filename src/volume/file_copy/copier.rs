@@ -25,6 +25,7 @@ const UNSANDBOXED: [&str; 4] = ["runc", "crun", "nvidia", "youki"];
 /// The file copies of one run.
 pub(crate) struct Copier<K> {
     run: Run,
+    all: AllCopies,
     pub movers: Movers<K>,
     pub streams: Streams,
     movers_refused: OnceCell<bool>,
@@ -37,7 +38,8 @@ impl<K: CopyRequest> Copier<K> {
         Self {
             run: run.clone(),
             movers: Movers::new(run, all.clone()),
-            streams: Streams::new(run, all, K::IS_BACKUP),
+            streams: Streams::new(run, all.clone(), K::IS_BACKUP),
+            all,
             movers_refused: OnceCell::new(),
             permits: Permits::new(&run.settings),
         }
@@ -117,6 +119,33 @@ impl<K: CopyRequest> Copier<K> {
     /// Waits until the run has few enough copies open, in all and on the pod's node.
     pub async fn permit(&self, pod: &PodSummary) -> Result<Permit<'_>> {
         self.run.until_cancelled(self.permits.acquire(&pod.node)).await
+    }
+
+    /// Chooses between a copy that root was `denied` and the one that the workload's user then made, if it could.
+    pub fn better_of(
+        &self,
+        key: &VolumeKey,
+        denied: VolumeCopyStatus,
+        as_workload: Result<VolumeCopyStatus>,
+        is_better: impl FnOnce(&VolumeCopyStatus, &VolumeCopyStatus) -> bool,
+    ) -> VolumeCopyStatus {
+        let (chosen, other) = match as_workload {
+            Ok(second) if is_better(&second, &denied) => {
+                self.run
+                    .report
+                    .info(format!("{key}: the volume denies root, so it is streamed as the workload's user"));
+                (second, denied)
+            }
+            Ok(second) => (denied, second),
+            Err(error) => {
+                let message =
+                    format!("the volume denies root, and Ark could not try as the workload's user: {error:#}");
+                report_volume(&self.run, key, Outcome::Warning, message);
+                return denied;
+            }
+        };
+        self.all.discount(&self.run, &other.progress);
+        chosen
     }
 
     /// Fails unless the copy got through the volume. Reports the files that it failed on: the rest of it is good.

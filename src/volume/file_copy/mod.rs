@@ -11,4 +11,5 @@ mod status;
 pub(super) mod stream;
 
 pub(super) use self::copier::Copier;
-pub(super) use self::request::{ATTEMPT_TAG, BACKUP_TAG};
+pub(super) use self::request::BACKUP_TAG;
+pub(super) use self::status::was_denied;

@@ -8,9 +8,8 @@ use crate::api::{
 };
 use crate::volume::repository::{BackupOptions, ExistingFiles, Mount, RestoreOptions, Workload};
 
-/// Tags of a PodVolumeBackup that say whose journal its snapshot goes into.
+/// With the attempt, this tag of a PodVolumeBackup says whose journal its snapshot goes into.
 pub(crate) const BACKUP_TAG: &str = "backup";
-pub(crate) const ATTEMPT_TAG: &str = "attempt";
 
 pub(crate) trait CopyRequest: Leasable + HasSpec + HasStatus<Status = VolumeCopyStatus> {
     /// The label that names the run that makes it.

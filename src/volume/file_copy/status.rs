@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::api::{self, VolumeCopyPhase, VolumeCopyStatus, VolumeProgress};
 use crate::run::Run;
-use crate::store::Damage;
+use crate::store::{Damage, FOLDER_ADVICE};
 use crate::threads::lock;
 use crate::volume::repository::{NotEmpty, Progress};
 
@@ -42,6 +42,13 @@ pub(super) fn final_status<T>(progress: &Progress, result: &Result<T>, stopped: 
     status
 }
 
+/// Whether a copy lacked the right to some file of its volume. Root does only where the storage decides, as with NFS
+/// and root squash. A helper's commands give no error numbers, but the same words as a mover.
+pub(crate) fn was_denied(status: &VolumeCopyStatus) -> bool {
+    let mut failures = status.failed_files.iter().chain([&status.message]);
+    failures.any(|failure| failure.contains("Permission denied") && !failure.contains(FOLDER_ADVICE))
+}
+
 /// The flag that set a copy's time limit.
 pub(super) fn timeout_flag(run: &Run, timeout: Duration) -> &'static str {
     let is_own = timeout.as_secs() == run.settings.restic_timeout.get().as_secs();
@@ -68,12 +75,16 @@ struct Copies {
 impl Copies {
     fn update(&mut self, name: &str, phase: VolumeCopyPhase, now: VolumeProgress) {
         let before = self.bytes.insert(name.to_owned(), now.clone()).unwrap_or_default();
-        self.sum.bytes_done = self.sum.bytes_done.saturating_sub(before.bytes_done).saturating_add(now.bytes_done);
-        self.sum.total_bytes = self.sum.total_bytes.saturating_sub(before.total_bytes).saturating_add(now.total_bytes);
+        self.replace(&before, &now);
         match phase.is_final() {
             true => self.open.remove(name),
             false => self.open.insert(name.to_owned(), phase),
         };
+    }
+
+    fn replace(&mut self, before: &VolumeProgress, now: &VolumeProgress) {
+        self.sum.bytes_done = self.sum.bytes_done.saturating_sub(before.bytes_done).saturating_add(now.bytes_done);
+        self.sum.total_bytes = self.sum.total_bytes.saturating_sub(before.total_bytes).saturating_add(now.total_bytes);
     }
 }
 
@@ -82,6 +93,13 @@ impl AllCopies {
     pub fn update(&self, run: &Run, name: &str, phase: VolumeCopyPhase, progress: VolumeProgress) {
         let mut copies = lock(&self.0);
         copies.update(name, phase, progress);
+        run.progress.bytes(copies.sum.bytes_done, copies.sum.total_bytes);
+    }
+
+    /// Takes back the bytes of a copy that has ended.
+    pub fn discount(&self, run: &Run, ended: &VolumeProgress) {
+        let mut copies = lock(&self.0);
+        copies.replace(ended, &VolumeProgress::default());
         run.progress.bytes(copies.sum.bytes_done, copies.sum.total_bytes);
     }
 
@@ -101,6 +119,14 @@ impl AllCopies {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_location_that_denies_a_copy_is_not_taken_for_its_volume() {
+        let denied = || std::io::Error::from(rustix::io::Errno::ACCESS);
+        let is_denied = |error| was_denied(&final_status::<()>(&Progress::default(), &Err(error), None));
+        let of_store = object_store::Error::Generic { store: "LocalFileSystem", source: denied().into() };
+        assert!(is_denied(denied().into()) && !is_denied(crate::store::explain("write", "config", of_store)));
+    }
 
     #[test]
     fn each_copy_counts_once_with_its_latest_bytes() {

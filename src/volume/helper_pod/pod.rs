@@ -1,5 +1,6 @@
 //! A pod that does nothing but keep PVCs mounted, so that a mover or a stream can reach them.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -31,11 +32,17 @@ const START_LIMIT: Duration = Duration::from_secs(600);
 const PULL_LIMIT: Duration = Duration::from_secs(90);
 /// A pod that is merely slow is not worth a mention.
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(15);
+/// The kubelet looks at its containers once a second, so a pod is still Pending for up to that long after it has started.
+/// Only a start as quick as this is worth the refused execs that it takes to find out sooner.
+const TRY_EXEC_FOR: Duration = Duration::from_millis(1500);
 
 pub(crate) struct HelperPod {
     pods: Api<Pod>,
     namespace: String,
-    name: String,
+    first_name: String,
+    /// An exec finds its container by the pod's name, and that of a deleted pod lives on for a moment. So a pod that is
+    /// started again gets another name.
+    removals: AtomicU32,
     manifest: Box<Pod>,
     /// The one node that it can go on.
     node: Option<String>,
@@ -56,12 +63,15 @@ impl HelperPod {
         let mut manifest = Box::new(manifest(&name, &run.settings.image, &run.uid, pvcs));
         if let Some(pod) = stands_in_for {
             placement::imitate(&mut manifest, pod);
+            let workload = pod.spec.as_ref().and_then(|spec| spec.security_context.clone()).unwrap_or_default();
+            let context = manifest.spec.get_or_insert_default().security_context.get_or_insert_default();
             // With SELinux a mount takes its pod's level, and the files must stay the workload's.
-            let options = pod.spec.as_ref().and_then(|spec| spec.security_context.as_ref()?.se_linux_options.as_ref());
-            if let Some(level) = options.and_then(|options| options.level.clone()) {
-                let context = manifest.spec.get_or_insert_default().security_context.get_or_insert_default();
+            if let Some(level) = workload.se_linux_options.and_then(|options| options.level) {
                 context.se_linux_options.get_or_insert_default().level = Some(level);
             }
+            // For an ephemeral container that works as the workload, and can have no groups of its own.
+            let groups = workload.supplemental_groups.into_iter().flatten().chain(workload.fs_group);
+            context.supplemental_groups = Some(groups.collect());
         }
         let (spec, workload) = (manifest.spec.get_or_insert_default(), stands_in_for.and_then(|pod| pod.spec.as_ref()));
         nodes::require_linux(spec);
@@ -70,7 +80,8 @@ impl HelperPod {
         Self {
             pods: run.for_helper_pods().api(namespace),
             namespace: namespace.to_owned(),
-            name,
+            first_name: name,
+            removals: AtomicU32::default(),
             manifest,
             node: None,
             pvs: pvcs.iter().map(|pvc| pvc.volume_name().to_owned()).filter(|name| !name.is_empty()).collect(),
@@ -79,8 +90,11 @@ impl HelperPod {
         }
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
+    pub fn name(&self) -> String {
+        match self.removals.load(Ordering::Relaxed) {
+            0 => self.first_name.clone(),
+            removals => format!("{}-{removals}", self.first_name),
+        }
     }
 
     /// The name of the volume for the PVC at this index.
@@ -122,24 +136,26 @@ impl HelperPod {
 
     /// Returns the pod once it runs. The caller must `remove` it whatever this returns.
     pub async fn start(&self, run: &Run, limit: Duration) -> Result<PodSummary> {
-        match Box::pin(self.start_adapted(run, limit, |_| {})).await {
+        match Box::pin(self.start_adapted(run, limit, false, |_| {})).await {
             Err(refusal) if is_refusal(&refusal) => {
-                let second = Box::pin(self.start_adapted(run, limit, run_as_assigned)).await;
+                let second = Box::pin(self.start_adapted(run, limit, false, run_as_assigned)).await;
                 second.map_err(|error| if is_refusal(&error) { refusal } else { error })
             }
             started => started,
         }
     }
 
-    /// The same, with a last change to the pod.
+    /// The same, with a last change to the pod. One that is `for_exec` may be returned before its phase is Running.
     pub async fn start_adapted(
         &self,
         run: &Run,
         limit: Duration,
+        for_exec: bool,
         adapt: impl FnOnce(&mut PodSpec),
     ) -> Result<PodSummary> {
         Box::pin(self.refuse_windows(run)).await?;
         let (ranges, mut manifest) = (LimitRanges::read(&run.ark, &self.namespace).await?, self.manifest.clone());
+        manifest.metadata.name = Some(self.name());
         let spec = manifest.spec.get_or_insert_default();
         let alone = spec.containers.len() == 1;
         spec.containers.iter_mut().for_each(|container| ranges.fit(container, alone));
@@ -161,7 +177,7 @@ impl HelperPod {
             }
         })
         .await?;
-        run.ark.quoting_events(self.until_running(run, limit).await, &involved).await
+        run.ark.quoting_events(self.until_running(run, limit, for_exec).await, &involved).await
     }
 
     async fn refuse_windows(&self, run: &Run) -> Result<()> {
@@ -183,14 +199,21 @@ impl HelperPod {
         expiry.as_ref()?.owner.clone()
     }
 
-    async fn until_running(&self, run: &Run, limit: Duration) -> Result<PodSummary> {
-        let (Self { namespace, name, .. }, since) = (self, Instant::now());
+    async fn until_running(&self, run: &Run, limit: Duration, for_exec: bool) -> Result<PodSummary> {
+        let (namespace, name, since) = (&self.namespace, &self.name(), Instant::now());
         let waiting = run.progress.waiting_for(format!("pod {namespace}/{name}"));
         poll(&format!("helper pod {name} to mount it"), limit, &run.cancel, || async {
             let Some(pod) = self.pods.get(name).await? else { bail!("helper pod {name} was deleted") };
-            let why = pod.why_not_running();
+            let (why, started) =
+                (pod.why_not_running(), || Ok(Wait::Done(PodSummary { is_helper: true, ..PodSummary::new(&pod) })));
+            let may_run = for_exec && since.elapsed() < TRY_EXEC_FOR && pod.container_statuses().next().is_some();
             match pod.phase() {
-                PodPhase::Running => Ok(Wait::Done(PodSummary { is_helper: true, ..PodSummary::new(&pod) })),
+                PodPhase::Running => started(),
+                PodPhase::Pending
+                    if may_run && run.for_helper_pods().can_exec((namespace, name), Self::CONTAINER).await =>
+                {
+                    started()
+                }
                 PodPhase::Failed | PodPhase::Succeeded => bail!("helper pod {name} ended: {why}"),
                 PodPhase::Pending | PodPhase::Unknown => {
                     waiting.because((since.elapsed() > ANNOUNCE_AFTER).then_some(why.as_str()));
@@ -203,8 +226,10 @@ impl HelperPod {
 
     /// Waits until it is gone, since a workload may need its volumes on another node.
     pub async fn remove(&self, run: &Run) {
-        if let Err(error) = self.pods.delete_and_wait(&self.name).await {
-            run.report.warn(format!("helper pod {} is left behind: {error:#}", self.name));
+        let name = self.name();
+        self.removals.fetch_add(1, Ordering::Relaxed);
+        if let Err(error) = self.pods.delete_and_wait(&name).await {
+            run.report.warn(format!("helper pod {name} is left behind: {error:#}"));
         }
         if let Some(expiry) = self.expiry.lock().await.take() {
             expiry.remove().await;

@@ -45,7 +45,7 @@ pub(crate) use self::browse::{FileInfo, FileKind, VolumeFiles};
 pub(crate) use self::lookup::path_names;
 pub(crate) use self::options::{BackupOptions, ExistingFiles, Goal, Mount, RestoreOptions, Workload};
 pub(crate) use self::progress::Progress;
-pub(crate) use self::restic::{SNAPSHOT_TIME, delete, forget, snapshot_fault, snapshot_ids};
+pub(crate) use self::restic::{ATTEMPT_TAG, SNAPSHOT_TIME, delete, forget, snapshot_fault, snapshot_ids};
 pub(crate) use self::results::{Findings, NewSnapshot, NotEmpty, WrongPassword};
 pub(crate) use self::shell::device::Device;
 pub(crate) use self::shell::exec::{Exec, Shell};

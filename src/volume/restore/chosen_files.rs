@@ -107,7 +107,7 @@ impl Filler {
             is_streamed = self.copier.must_stream(&workload, volume).await?;
             let is_exclusive = pvc.is_being_deleted() || pvc.has_access_mode("ReadWriteOncePod");
             if is_exclusive || !is_streamed || self.copier.is_sandboxed(&workload).await? {
-                return Box::pin(self.transfer(target, files, FillMode::Fresh, lease.confirm())).await;
+                return Box::pin(self.transfer(target, files, FillMode::Fresh, &|| Box::pin(lease.confirm()))).await;
             }
         }
         let (helper_pod, limit) = (beside_users(&self.run, pvc, &users).await?, HelperPod::start_limit(&self.run));
@@ -122,7 +122,7 @@ impl Filler {
                 (helper_pod.start(&self.run, limit).await?, None)
             };
             let target = Target { pod: &pod, volume: pod.volume_of(&name), container: container.as_ref(), ..target };
-            Box::pin(self.transfer(target, files, FillMode::Fresh, lease.confirm())).await
+            Box::pin(self.transfer(target, files, FillMode::Fresh, &|| Box::pin(lease.confirm()))).await
         };
         let copied = Box::pin(copied).await;
         helper_pod.remove(&self.run).await;

@@ -1,12 +1,16 @@
 //! Restores the files of one volume, through a mover or a stream.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Context, Result};
+use futures::future::BoxFuture;
 
 use super::fill_mode::FillMode;
 use super::filler::Filler;
-use crate::api::{PodVolumeRestoreSpec, UNSCHEDULABLE, VolumeCopy, VolumeCopyStatus};
+use crate::api::{PodVolumeRestoreSpec, UNSCHEDULABLE, VolumeCopy, VolumeCopyPhase, VolumeCopyStatus};
 use crate::run::Outcome;
 use crate::volume::file_copy::stream::{HelperContainer, Host, Purpose};
+use crate::volume::file_copy::was_denied;
 use crate::volume::record::{Files, VolumeKey};
 use crate::volume::report::report_volume;
 use crate::volume::repository_access::repository_namespace;
@@ -35,6 +39,9 @@ pub(super) enum CopyResult {
     Failed,
 }
 
+/// The last checks and marks before a volume is changed. It is called again if the copy is tried in another way.
+pub(super) type BeforeWriting<'a> = &'a (dyn Fn() -> BoxFuture<'a, Result<()>> + Sync);
+
 impl Filler {
     /// If no pod says who the workload is, the saved files do. What keeps them from being read is the copy's to report.
     pub(super) async fn purpose(&self, user: User, files: &Files) -> Purpose {
@@ -42,7 +49,7 @@ impl Filler {
             self.copier.streams.open(&files.repository, &self.password_file).await?.owners(files.snapshot.clone()).await
         };
         let user = if user.uid.is_some() { user } else { user.or_owner(&owners.await.unwrap_or_default()) };
-        Purpose { writes: true, user }
+        Purpose { writes: true, user, avoids_root: false }
     }
 
     /// Has a mover or a stream make its checks, awaits `before_writing`, and lets it write. Reports what went wrong.
@@ -51,10 +58,10 @@ impl Filler {
         target: Target<'_>,
         files: &Files,
         mode: FillMode,
-        before_writing: impl Future<Output = Result<()>> + Send,
+        before_writing: BeforeWriting<'_>,
     ) -> CopyResult {
         let key = target.key;
-        let status = match Box::pin(self.transfer(target, files, mode, Box::pin(before_writing))).await {
+        let status = match Box::pin(self.transfer(target, files, mode, before_writing)).await {
             Ok(status) if status.not_empty => return self.report_old_files(key, mode, &status.message),
             copied => copied.and_then(|status| self.copier.report(key, &status).map(|()| status)),
         };
@@ -79,7 +86,7 @@ impl Filler {
         Target { key, pod, volume, user, container, paths }: Target<'_>,
         files: &Files,
         mode: FillMode,
-        mut before_writing: impl Future<Output = Result<()>> + Send,
+        before_writing: BeforeWriting<'_>,
     ) -> Result<VolumeCopyStatus> {
         let (copier, limit) = (&self.copier, self.run.settings.restic_timeout.get());
         let _permit = copier.permit(pod).await?;
@@ -97,34 +104,56 @@ impl Filler {
             sparse: self.spec.uploader_config.as_ref().and_then(|config| config.write_sparse_files) != Some(false),
             workload: user.to_api(),
         };
-        if let Some(container) = container {
-            return copier.streams.restore(container, &spec, before_writing).await;
-        } else if !is_streamed {
-            let movers = &copier.movers;
-            let copy = movers.start(pod, spec.clone()).await?;
-            // Given back if the mover ends before it is ready.
-            let unused = async {
-                match movers.until_prepared(&copy).await? {
-                    true => before_writing.await.map(|()| None),
-                    false => Ok(Some(before_writing)),
+        let has_begun = AtomicBool::new(false);
+        let before_writing = || async { before_writing().await.map(|()| has_begun.store(true, Ordering::Relaxed)) };
+        let stream = async |purpose: Purpose| {
+            let (_, container) = Host::Workload(pod, &volume.name).start(&self.run, &purpose).await?;
+            let (restored, was_root) =
+                (copier.streams.restore(&container, &spec, before_writing()).await, container.is_root);
+            container.end().await;
+            anyhow::Ok((restored?, was_root))
+        };
+        let (status, was_root) = match container {
+            Some(container) => (copier.streams.restore(container, &spec, before_writing()).await?, container.is_root),
+            None if is_streamed => Box::pin(stream(self.purpose(user.clone(), files).await)).await?,
+            None => match self.through_mover(pod, &spec, before_writing()).await? {
+                // A helper pod holds the room of its workload, which may be all that the node has. A container in it needs none.
+                status if pod.is_helper && status.message.contains(UNSCHEDULABLE) => {
+                    self.run.report.info(format!("{key}: its files are streamed, since {}", status.message));
+                    Box::pin(stream(self.purpose(user.clone(), files).await)).await?
                 }
-            };
-            let (unused, status) = match unused.await {
-                Ok(unused) => (unused, movers.finish(copy).await?),
-                Err(error) => return Err(movers.abandon(copy, error).await),
-            };
-            // A helper pod holds the room of its workload, which may be all that the node has. A container in it needs none.
-            let Some(unused) = unused.filter(|_| pod.is_helper && status.message.contains(UNSCHEDULABLE)) else {
-                return Ok(status);
-            };
-            before_writing = unused;
-            self.run.report.info(format!("{key}: its files are streamed, since {}", status.message));
+                status => (status, true),
+            },
+        };
+        if !(was_root && was_denied(&status)) {
+            return Ok(status);
         }
-        let purpose = self.purpose(user.clone(), files).await;
-        let (_, container) = Host::Workload(pod, &volume.name).start(&self.run, &purpose).await?;
-        let restored = copier.streams.restore(&container, &spec, before_writing).await;
-        container.end().await;
-        restored
+        let (purpose, has_written) = (self.purpose(user.clone(), files).await, has_begun.load(Ordering::Relaxed));
+        if purpose.user.uid.is_none() {
+            return Ok(status);
+        }
+        let again = Box::pin(stream(Purpose { avoids_root: true, ..purpose })).await.map(|(status, _)| status);
+        // What root did write must not pass for the volume's old files, nor be hidden by "no live file was changed".
+        let hides_writes = |second: &VolumeCopyStatus| {
+            let has_given_up = second.phase != VolumeCopyPhase::Completed && second.failed_file_count == 0;
+            has_written && (second.not_empty || (has_given_up && !paths.is_empty()))
+        };
+        Ok(copier.better_of(key, status, again, |second, _| !hides_writes(second)))
+    }
+
+    async fn through_mover(
+        &self,
+        pod: &PodSummary,
+        spec: &PodVolumeRestoreSpec,
+        before_writing: impl Future<Output = Result<()>>,
+    ) -> Result<VolumeCopyStatus> {
+        let movers = &self.copier.movers;
+        let copy = movers.start(pod, spec.clone()).await?;
+        let allowed = async { if movers.until_prepared(&copy).await? { before_writing.await } else { Ok(()) } };
+        match allowed.await {
+            Ok(()) => movers.finish(copy).await,
+            Err(error) => Err(movers.abandon(copy, error).await),
+        }
     }
 
     fn report_old_files(&self, key: &VolumeKey, mode: FillMode, found: &str) -> CopyResult {

@@ -107,7 +107,7 @@ impl Filler {
             helper_pod.share_node_with(first);
         }
         for pvc in mounted {
-            first_helpers.entry(VolumeKey::of(pvc)).or_insert_with(|| helper_pod.name().to_owned());
+            first_helpers.entry(VolumeKey::of(pvc)).or_insert_with(|| helper_pod.name());
         }
         Some(Assignment { helper_pod, pvcs, users })
     }

@@ -176,7 +176,7 @@ impl Filler {
                 true if is_share => FillMode::Fresh,
                 true => FillMode::Restart,
             };
-            let before_writing = async {
+            let before_writing = || async {
                 let is_held_back = wait_container::is_held_back(&self.require_pod(pod).await?);
                 ensure!(is_held_back, "the pod was released before its volumes were filled");
                 lease.confirm().await?;
@@ -185,7 +185,7 @@ impl Filler {
             let _lock = if is_share { Some(self.share_lock.lock().await) } else { None };
             let user = &volume.map(|volume| volume.user.clone()).unwrap_or_default();
             let target = Target { key, pod, volume, user, container: None, paths: &[] };
-            all_filled &= self.copy(target, files, mode, before_writing).await != CopyResult::Failed;
+            all_filled &= self.copy(target, files, mode, &|| Box::pin(before_writing())).await != CopyResult::Failed;
         }
         ensure!(all_filled, "not all of its volumes were filled");
         wait_container::release(&pods, &pod.name).await

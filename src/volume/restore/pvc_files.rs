@@ -130,7 +130,7 @@ impl Filler {
         let mut sharing =
             self.volumes.values().filter(|data| matches!(data, VolumeData::Files(other) if other == files));
         let _lock = if sharing.nth(1).is_some() { Some(self.share_lock.lock().await) } else { None };
-        let before_writing = async {
+        let before_writing = || async {
             let lease = self.state().leases.get(key).cloned();
             lease.context("this restore does not hold its Lease")?.confirm().await?;
             self.ensure_unused(pvc, *mode).await?;
@@ -142,7 +142,10 @@ impl Filler {
         };
         // A new disk need not read as zeros, least of all an encrypted one.
         let is_new = files.is_block && *mode == FillMode::Fresh && self.has_new_volume(key).await;
-        match self.copy(target, files, if is_new { FillMode::Restart } else { *mode }, before_writing).await {
+        match self
+            .copy(target, files, if is_new { FillMode::Restart } else { *mode }, &|| Box::pin(before_writing()))
+            .await
+        {
             CopyResult::Failed if *mode == FillMode::Overwrite || self.run.cancel.is_cancelled() => {}
             // Its workload is held back, so the next restore may pick it up, unless a pod has come meanwhile.
             CopyResult::Failed => drop(self.ensure_unused(pvc, FillMode::Restart).await),

@@ -47,11 +47,8 @@ fn shares(volumes: &[Volume]) -> Option<Finding> {
     let pvcs: Vec<_> = volumes.iter().filter(is_share).map(|volume| volume.pvc.clone()).collect();
     (!pvcs.is_empty()).then(|| {
         Finding::warning(
-            format!(
-                "on NFS, EFS or SMB a backup may be unable to read private files, and a restore to set owners: {}",
-                some_of(&pvcs, ", ")
-            ),
-            "try a backup, and restore it into another namespace; if either fails, stop the share from squashing root",
+            format!("on NFS, EFS or SMB a restore may be unable to set owners: {}", some_of(&pvcs, ", ")),
+            "try a backup, and restore it into another namespace; if that fails, give the share to the workload's user",
         )
     })
 }

@@ -13,10 +13,10 @@ use super::mount_check::Mounted;
 use crate::api::{BackupStorageLocation, PodVolumeBackup, PodVolumeRestore, VolumeCopyPhase, VolumeCopyStatus};
 use crate::run::{Env, Lease, LeaseState, StatusWriter};
 use crate::store::Store;
-use crate::volume::file_copy::request::{ATTEMPT_TAG, BACKUP_TAG, CopyRequest, backup_options, restore_options};
+use crate::volume::file_copy::request::{BACKUP_TAG, CopyRequest, backup_options, restore_options};
 use crate::volume::file_copy::status::{bytes_copied, final_status};
 use crate::volume::record::Journal;
-use crate::volume::repository::{Mount, Progress, forget};
+use crate::volume::repository::{ATTEMPT_TAG, Mount, Progress, forget};
 use crate::volume::repository_access::Access;
 
 /// Each report is a write to etcd, and hundreds of movers may run. So a long copy reports more and more seldom.

@@ -32,9 +32,18 @@ done"#;
 pub(crate) struct Purpose {
     pub writes: bool,
     pub user: User,
+    /// The volume has denied root, as a share does that squashes it.
+    pub avoids_root: bool,
 }
 
-/// Who a helper runs as. Each is tried in turn, until one is admitted.
+impl Purpose {
+    /// Each is tried in turn, until one is admitted.
+    pub(super) fn candidates(&self) -> impl Iterator<Item = RunAs> + use<> {
+        [RunAs::Root, RunAs::Workload, RunAs::Assigned].into_iter().skip(self.avoids_root.into())
+    }
+}
+
+/// Who a helper runs as.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RunAs {
     Root,
@@ -44,8 +53,6 @@ pub(super) enum RunAs {
 }
 
 impl RunAs {
-    pub(super) const ALL: [Self; 3] = [Self::Root, Self::Workload, Self::Assigned];
-
     /// Turns a restricted container into one that runs the helper image, and watches the file `heartbeat`.
     pub(super) fn apply(self, container: &mut Container, run: &Run, purpose: &Purpose, heartbeat: &str) {
         let idle = run.settings.heartbeat_timeout.get().as_secs().max(1).to_string();

@@ -72,7 +72,7 @@ async fn in_helper_pod(
     pod.remove_ended().await;
     let mut refusal = anyhow!("it was not tried");
     // Limits would slow the copy, but a quota may demand them.
-    for (who, is_limited) in RunAs::ALL.into_iter().flat_map(|who| [(who, false), (who, true)]) {
+    for (who, is_limited) in purpose.candidates().flat_map(|who| [(who, false), (who, true)]) {
         let adapt = |spec: &mut PodSpec| {
             for container in &mut spec.containers {
                 who.apply(container, run, purpose, POD_HEARTBEAT);
@@ -82,7 +82,7 @@ async fn in_helper_pod(
             }
             if who == RunAs::Assigned { run_as_assigned(spec) } else { set_groups(spec, who, purpose) }
         };
-        match pod.start_adapted(run, limit, adapt).await {
+        match pod.start_adapted(run, limit, true, adapt).await {
             Err(error) if is_refusal(&error) && who == RunAs::Assigned => {}
             Err(error) if is_refusal(&error) => refusal = error,
             started => {
@@ -130,11 +130,13 @@ async fn in_workload(run: &Run, pod: &PodSummary, volume: &str, purpose: &Purpos
     // The role `admin` may not add ephemeral containers. The commands in this one still run as the tenant.
     let pods = if run.tenant.is_some() { &run.ark } else { pod.cluster(run) }.api::<Pod>(&pod.namespace);
     let (name, mut refusal) = (format!("ark-{:08x}", rand::random::<u32>()), anyhow!("it was not tried"));
-    for who in RunAs::ALL {
+    for who in purpose.candidates() {
         let mut container = restricted_container(&name, "", "");
         attach_volume(&mut container, volume, pod.volumes.iter().any(|it| it.name == volume && it.is_device));
         who.apply(&mut container, run, purpose, OWN_HEARTBEAT);
-        if who == RunAs::Root && run.tenant.is_some() && !Box::pin(is_admitted(run, pod, &container)).await? {
+        let is_pods_own = pod.volumes.iter().any(|it| it.name == volume && it.user.uid == purpose.user.uid);
+        let is_other_user = who == RunAs::Root || (who == RunAs::Workload && !is_pods_own);
+        if is_other_user && run.tenant.is_some() && !Box::pin(is_admitted(run, pod, &container)).await? {
             continue;
         }
         match pods.add_ephemeral_container(&pod.name, &pod.uid, to_ephemeral(container)).await {

@@ -16,6 +16,6 @@ pub(super) mod repository;
 mod snapshot;
 pub(super) mod storage;
 
-pub(crate) use self::format::tags::SNAPSHOT_TIME;
+pub(crate) use self::format::tags::{ATTEMPT_TAG, SNAPSHOT_TIME};
 pub(crate) use self::storage::backend::delete;
 pub(crate) use self::storage::snapshot_files::{forget, snapshot_fault, snapshot_ids};

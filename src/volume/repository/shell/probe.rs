@@ -53,6 +53,8 @@ pub(crate) struct Probe {
 impl Probe {
     pub fn take(shell: &Shell, stop: &CancellationToken) -> Result<Self> {
         let mut script = Script::new(IS_SNAPSHOT_VIEW);
+        // A folder that may be entered and not listed would pass for an empty one.
+        script.text("true <. || exit\n");
         script.text("echo $(date +%s) $(id -u) $(stat -f -c '%t %S %b %a %c %d' .)\nviews=\nnames=\nfor name in");
         SNAPSHOT_FOLDERS.iter().for_each(|name| _ = script.word(name));
         script.text("; do names=\"$names$name/\"; is_view \"$name\" && views=\"$views$name/\"; done\necho \"$views\"");

@@ -11,10 +11,28 @@ async fn save_on(repository: &Restic, volume: &TempDir) -> (String, Option<Strin
     fs::write(volume.path().join("file"), noise(100)).unwrap();
     let snapshot = save(repository, volume.path()).await.unwrap();
     assert_same_files(volume.path(), restored(repository, &snapshot).await.path());
+    let parent = parent_of(repository, &snapshot).await;
+    (snapshot.id, parent)
+}
+
+async fn parent_of(repository: &Restic, snapshot: &NewSnapshot) -> Option<String> {
     let file = repository.storage.objects.get(&Path::from(format!("snapshots/{}", snapshot.id))).await.unwrap();
     let (id, file) = (snapshot.id.parse().unwrap(), file.bytes().await.unwrap().into());
-    let parent = decode_file::<SnapshotFile>(&repository.key.cipher, &id, file).unwrap().parent;
-    (snapshot.id, parent.map(|parent| hex(&parent)))
+    decode_file::<SnapshotFile>(&repository.key.cipher, &id, file).unwrap().parent.map(|parent| hex(&parent))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_second_copy_in_one_attempt_does_not_build_on_the_first() {
+    let (repository, volume) = (repository(&Arc::new(InMemory::new())).await, TempDir::new().unwrap());
+    let (mut ids, mut parents) = (Vec::new(), Vec::new());
+    for attempt in ["monday", "monday", "tuesday", "tuesday"] {
+        let (mount, tags) = (Mount::Local(volume.path().to_owned()), [(ATTEMPT_TAG.to_owned(), attempt.to_owned())]);
+        let save = BackupOptions { mount, identity: "/data".to_owned(), tags: tags.into(), copies_ahead: false };
+        let snapshot = repository.backup(save, Arc::default(), Box::pin(ready(Ok(())))).await.unwrap();
+        parents.push(parent_of(&repository, &snapshot).await);
+        ids.push(Some(snapshot.id));
+    }
+    assert_eq!(parents, [None, None, ids[1].clone(), ids[1].clone()]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

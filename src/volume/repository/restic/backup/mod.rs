@@ -35,12 +35,21 @@ use crate::volume::repository::single_file::NewFile;
 /// The same for every mover, so that restic groups a volume's snapshots whichever node they came from.
 const HOST: &str = "ark";
 
-/// The newest snapshot of the same volume, of those that `key` has signed.
-fn find_parent(reader: &Reader, identity: &str, key: Option<&SigningKey>) -> Result<Option<SnapshotFile>> {
+/// The newest snapshot of the same volume, of those that `key` has signed. An attempt copies a volume twice only if the
+/// first copy lacks files, so the second takes the parent of the first.
+fn find_parent(reader: &Reader, options: &BackupOptions, key: Option<&SigningKey>) -> Result<Option<SnapshotFile>> {
     let serves = |old: &SnapshotFile| {
-        old.hostname == HOST && old.paths.iter().eq([identity]) && key.is_none_or(|key| tags::is_signed_by(old, key))
+        old.hostname == HOST
+            && old.paths.iter().eq([&options.identity])
+            && key.is_none_or(|key| tags::is_signed_by(old, key))
     };
-    latest::find(reader, identity, serves)
+    let attempt = options.tags.get(tags::ATTEMPT_TAG).map(String::as_str);
+    Ok(match latest::find(reader, &options.identity, serves)? {
+        Some(first) if attempt.is_some() && tags::attempt(&first) == attempt => {
+            first.parent.and_then(|id| reader.snapshot(&id).ok()).filter(serves)
+        }
+        latest => latest,
+    })
 }
 
 /// What a snapshot builds on.
@@ -59,7 +68,7 @@ pub(crate) fn prepare(
     key: Option<&SigningKey>,
     progress: &Progress,
 ) -> Result<Base> {
-    let parent = find_parent(&reader, &options.identity, key)?;
+    let parent = find_parent(&reader, options, key)?;
     let parent_id = parent.as_ref().map(|parent| parent.id);
     let folder = match &options.mount {
         Mount::Local(folder) if options.copies_ahead && local::can_copy_ahead(folder) => folder,

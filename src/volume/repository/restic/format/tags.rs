@@ -24,10 +24,16 @@ const STREAMED: &str = "streamed=";
 /// Proves to the next backup that Ark took the snapshot. A restore goes by the signed ID instead.
 const SIGNATURE: &str = "signature=";
 
+/// Set by a run: its attempt at the backup.
+pub(crate) const ATTEMPT_TAG: &str = "attempt";
 /// Set by whoever saves a clone: when its CSI snapshot was asked for.
 pub(crate) const SNAPSHOT_TIME: &str = "snapshot-time";
 /// A CSI snapshot may have a file's new time stamps without its new bytes, which Linux writes out within a minute.
 const WRITEBACK: SignedDuration = SignedDuration::from_mins(5);
+
+pub(crate) fn attempt(snapshot: &SnapshotFile) -> Option<&str> {
+    find(snapshot, &format!("{ATTEMPT_TAG}="))
+}
 
 fn find<'a>(snapshot: &'a SnapshotFile, prefix: &str) -> Option<&'a str> {
     snapshot.tags.iter().find_map(|tag| tag.strip_prefix(prefix))
