@@ -277,8 +277,18 @@ impl FileCopier {
             },
         };
         if was_denied(&status) && container.as_ref().is_none_or(|container| container.is_root) {
-            let again = Box::pin(self.copy_as_workload(mounted)).await;
-            status = self.copier.better_of(&mounted.key, status, again, saves_more);
+            match Box::pin(self.copy_as_workload(mounted)).await {
+                Ok(second) if saves_more(&second, &status) => {
+                    let key = &mounted.key;
+                    self.run.report.info(format!("{key}: it denies root, so it was streamed as the workload's user"));
+                    self.copier.discount(&std::mem::replace(&mut status, second));
+                }
+                Ok(second) => self.copier.discount(&second),
+                Err(error) => {
+                    let message = format!("it denies root, and Ark could not try as the workload's user: {error:#}");
+                    self.run.report.item(&mounted.key.item(), Outcome::Warning, message);
+                }
+            }
         }
         let Mounted { key, spec, container, .. } = mounted;
         let changing = status.changing_file_count;

@@ -121,31 +121,9 @@ impl<K: CopyRequest> Copier<K> {
         self.run.until_cancelled(self.permits.acquire(&pod.node)).await
     }
 
-    /// Chooses between a copy that root was `denied` and the one that the workload's user then made, if it could.
-    pub fn better_of(
-        &self,
-        key: &VolumeKey,
-        denied: VolumeCopyStatus,
-        as_workload: Result<VolumeCopyStatus>,
-        is_better: impl FnOnce(&VolumeCopyStatus, &VolumeCopyStatus) -> bool,
-    ) -> VolumeCopyStatus {
-        let (chosen, other) = match as_workload {
-            Ok(second) if is_better(&second, &denied) => {
-                self.run
-                    .report
-                    .info(format!("{key}: the volume denies root, so it is streamed as the workload's user"));
-                (second, denied)
-            }
-            Ok(second) => (denied, second),
-            Err(error) => {
-                let message =
-                    format!("the volume denies root, and Ark could not try as the workload's user: {error:#}");
-                report_volume(&self.run, key, Outcome::Warning, message);
-                return denied;
-            }
-        };
-        self.all.discount(&self.run, &other.progress);
-        chosen
+    /// Takes a copy that another has replaced out of the run's progress.
+    pub fn discount(&self, replaced: &VolumeCopyStatus) {
+        self.all.discount(&self.run, &replaced.progress);
     }
 
     /// Fails unless the copy got through the volume. Reports the files that it failed on: the rest of it is good.

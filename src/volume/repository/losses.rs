@@ -32,7 +32,7 @@ pub(crate) enum Loss {
 pub(crate) enum Cause {
     #[strum(to_string = "the volume does not allow it")]
     Refused,
-    #[strum(to_string = "the namespace admits no helper that is root")]
+    #[strum(to_string = "the namespace or the volume admits no helper that is root")]
     NotRoot,
     #[strum(to_string = "only the server's movers restore ACLs and extended attributes")]
     Streamed,

@@ -44,6 +44,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::browse::{FileInfo, FileKind, VolumeFiles};
 pub(crate) use self::lookup::path_names;
 pub(crate) use self::options::{BackupOptions, ExistingFiles, Goal, Mount, RestoreOptions, Workload};
+pub(crate) use self::permissions::main_owner;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::restic::{ATTEMPT_TAG, SNAPSHOT_TIME, delete, forget, snapshot_fault, snapshot_ids};
 pub(crate) use self::results::{Findings, NewSnapshot, NotEmpty, WrongPassword};

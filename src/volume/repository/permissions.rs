@@ -20,6 +20,16 @@ const NAMED_USER: u16 = 0x02;
 const OWNING_GROUP: u16 = 0x04;
 const NAMED_GROUP: u16 = 0x08;
 
+/// What root squash makes of root, unless the server says otherwise.
+const NOBODY: u32 = 65534;
+
+/// Of the owners and groups of a volume's top folder and then its entries, those that are most likely its workload's.
+/// Root's say nothing, and a top folder of nobody's was probably made by a provisioner whose root was squashed.
+pub(crate) fn main_owner(owners: &[(u32, u32)]) -> Option<(u32, u32)> {
+    let is_provisioned = owners.first().is_some_and(|(uid, _)| *uid == NOBODY);
+    owners.iter().skip(is_provisioned.into()).chain(owners).copied().find(|(uid, _)| *uid != 0)
+}
+
 /// Somebody other than root.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Account {

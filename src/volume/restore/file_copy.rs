@@ -1,16 +1,13 @@
 //! Restores the files of one volume, through a mover or a stream.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 
 use super::fill_mode::FillMode;
 use super::filler::Filler;
-use crate::api::{PodVolumeRestoreSpec, UNSCHEDULABLE, VolumeCopy, VolumeCopyPhase, VolumeCopyStatus};
+use crate::api::{PodVolumeRestoreSpec, UNSCHEDULABLE, VolumeCopy, VolumeCopyStatus};
 use crate::run::Outcome;
 use crate::volume::file_copy::stream::{HelperContainer, Host, Purpose};
-use crate::volume::file_copy::was_denied;
 use crate::volume::record::{Files, VolumeKey};
 use crate::volume::report::report_volume;
 use crate::volume::repository_access::repository_namespace;
@@ -39,7 +36,7 @@ pub(super) enum CopyResult {
     Failed,
 }
 
-/// The last checks and marks before a volume is changed. It is called again if the copy is tried in another way.
+/// The last checks and marks before a volume is changed. They are made by whichever copy gets that far.
 pub(super) type BeforeWriting<'a> = &'a (dyn Fn() -> BoxFuture<'a, Result<()>> + Sync);
 
 impl Filler {
@@ -104,41 +101,21 @@ impl Filler {
             sparse: self.spec.uploader_config.as_ref().and_then(|config| config.write_sparse_files) != Some(false),
             workload: user.to_api(),
         };
-        let has_begun = AtomicBool::new(false);
-        let before_writing = || async { before_writing().await.map(|()| has_begun.store(true, Ordering::Relaxed)) };
-        let stream = async |purpose: Purpose| {
-            let (_, container) = Host::Workload(pod, &volume.name).start(&self.run, &purpose).await?;
-            let (restored, was_root) =
-                (copier.streams.restore(&container, &spec, before_writing()).await, container.is_root);
-            container.end().await;
-            anyhow::Ok((restored?, was_root))
-        };
-        let (status, was_root) = match container {
-            Some(container) => (copier.streams.restore(container, &spec, before_writing()).await?, container.is_root),
-            None if is_streamed => Box::pin(stream(self.purpose(user.clone(), files).await)).await?,
-            None => match self.through_mover(pod, &spec, before_writing()).await? {
-                // A helper pod holds the room of its workload, which may be all that the node has. A container in it needs none.
-                status if pod.is_helper && status.message.contains(UNSCHEDULABLE) => {
-                    self.run.report.info(format!("{key}: its files are streamed, since {}", status.message));
-                    Box::pin(stream(self.purpose(user.clone(), files).await)).await?
-                }
-                status => (status, true),
-            },
-        };
-        if !(was_root && was_denied(&status)) {
-            return Ok(status);
+        if let Some(container) = container {
+            return copier.streams.restore(container, &spec, before_writing()).await;
+        } else if !is_streamed {
+            let status = self.through_mover(pod, &spec, before_writing()).await?;
+            // A helper pod holds the room of its workload, which may be all that the node has. A container in it needs none.
+            if !(pod.is_helper && status.message.contains(UNSCHEDULABLE)) {
+                return Ok(status);
+            }
+            self.run.report.info(format!("{key}: its files are streamed, since {}", status.message));
         }
-        let (purpose, has_written) = (self.purpose(user.clone(), files).await, has_begun.load(Ordering::Relaxed));
-        if purpose.user.uid.is_none() {
-            return Ok(status);
-        }
-        let again = Box::pin(stream(Purpose { avoids_root: true, ..purpose })).await.map(|(status, _)| status);
-        // What root did write must not pass for the volume's old files, nor be hidden by "no live file was changed".
-        let hides_writes = |second: &VolumeCopyStatus| {
-            let has_given_up = second.phase != VolumeCopyPhase::Completed && second.failed_file_count == 0;
-            has_written && (second.not_empty || (has_given_up && !paths.is_empty()))
-        };
-        Ok(copier.better_of(key, status, again, |second, _| !hides_writes(second)))
+        let purpose = self.purpose(user.clone(), files).await;
+        let (_, container) = Host::Workload(pod, &volume.name).start(&self.run, &purpose).await?;
+        let restored = copier.streams.restore(&container, &spec, before_writing()).await;
+        container.end().await;
+        restored
     }
 
     async fn through_mover(

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::pod::PodExt;
 use crate::api::VolumeUser;
+use crate::volume::repository::main_owner;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct User {
@@ -54,9 +55,9 @@ impl User {
 
     /// Fills the gaps from the owners and groups of the volume's files. Root's say nothing.
     pub fn or_owner(mut self, owners: &[(u32, u32)]) -> Self {
-        let owner = owners.iter().find(|(uid, _)| *uid != 0);
-        self.uid = self.uid.or(owner.map(|(uid, _)| (*uid).into()));
-        self.gid = self.gid.or(owner.map(|(_, gid)| (*gid).into()));
+        let owner = main_owner(owners);
+        self.uid = self.uid.or(owner.map(|(uid, _)| uid.into()));
+        self.gid = self.gid.or(owner.map(|(_, gid)| gid.into()));
         let groups = || owners.iter().map(|(_, gid)| i64::from(*gid)).filter(|gid| *gid != 0);
         self.groups.extend(groups());
         // Root owns the top folder of a volume that `fsGroup` has opened to its workload.

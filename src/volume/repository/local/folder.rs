@@ -22,7 +22,8 @@ pub(crate) const SNAPSHOT_FOLDERS: [&str; 7] =
 /// By the numbers that `statfs` gives them: NFS, CIFS, SMB2, GPFS and ZFS.
 const SNAPSHOTTING_FILE_SYSTEMS: [u32; 5] = [0x6969, 0xff53_4d42, 0xfe53_4d42, 0x4750_4653, 0x2fc1_2fc1];
 /// Ext4, XFS, Btrfs, ZFS, F2FS, and overlayfs, which needs one of those to write to.
-const DISK_FILE_SYSTEMS: [u32; 6] = [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x794c_7630];
+pub(crate) const DISK_FILE_SYSTEMS: [u32; 6] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x794c_7630];
 /// Tmpfs, ramfs and hugetlbfs.
 pub(crate) const MEMORY_FILE_SYSTEMS: [u32; 3] = [0x0102_1994, 0x8584_58f6, 0x9584_58f6];
 

@@ -6,6 +6,7 @@ mod device;
 pub(super) mod download;
 mod local;
 mod readable;
+pub(super) mod root_squash;
 mod sparse;
 mod streamed;
 pub(super) mod tarball;
@@ -17,6 +18,7 @@ use futures::future::BoxFuture;
 
 use self::checks::Restore;
 use self::chosen::Chosen;
+use self::local::as_workload::assume_in_pool;
 use super::options::{Mount, RestoreOptions};
 use super::progress::Progress;
 use super::snapshot::Snapshot;
@@ -36,7 +38,10 @@ pub(crate) async fn run(
     let prepare = move || {
         let snapshot: Arc<dyn Snapshot> =
             if is_partial { Arc::new(Chosen::new(snapshot, &options.only)?) } else { snapshot };
-        let restore = Restore { snapshot, options, progress };
+        let mut restore = Restore { snapshot, options, progress };
+        let writer = root_squash::choose_writer(&mut restore)?;
+        let own_user = writer.filter(|_| matches!(restore.options.mount, Mount::Local(_)));
+        own_user.iter().try_for_each(assume_in_pool)?;
         match &restore.options.mount {
             Mount::Local(folder) if is_partial => local::chosen::prepare(&restore, folder)?,
             Mount::Streamed(shell) if is_partial => streamed::chosen::prepare(&restore, shell)?,
@@ -46,16 +51,19 @@ pub(crate) async fn run(
             Mount::Device(target) => device::prepare(&restore, target)?,
         }
         restore.progress.set_total(restore.size());
-        Ok(restore)
+        Ok((restore, own_user))
     };
-    let restore = on_threads(THREADS, prepare).await?;
+    let (restore, own_user) = on_threads(THREADS, prepare).await?;
     go.await?;
-    on_threads(THREADS, move || match &restore.options.mount {
-        Mount::Local(folder) if is_partial => local::chosen::write(&restore, folder),
-        Mount::Streamed(shell) if is_partial => streamed::chosen::write(&restore, shell),
-        Mount::Local(folder) => local::write(&restore, folder),
-        Mount::Streamed(shell) => streamed::write(&restore, shell),
-        Mount::Device(target) => device::write(&restore, target),
+    on_threads(THREADS, move || {
+        own_user.iter().try_for_each(assume_in_pool)?;
+        match &restore.options.mount {
+            Mount::Local(folder) if is_partial => local::chosen::write(&restore, folder),
+            Mount::Streamed(shell) if is_partial => streamed::chosen::write(&restore, shell),
+            Mount::Local(folder) => local::write(&restore, folder),
+            Mount::Streamed(shell) => streamed::write(&restore, shell),
+            Mount::Device(target) => device::write(&restore, target),
+        }
     })
     .await
 }

@@ -11,7 +11,7 @@ use super::checks::Restore;
 use crate::store::Damage;
 use crate::volume::repository::entry::{Entry, Kind};
 use crate::volume::repository::options::Workload;
-use crate::volume::repository::permissions::{Account, READ, SEARCH};
+use crate::volume::repository::permissions::{Account, READ, SEARCH, main_owner};
 use crate::volume::repository::shell::script::SCRIPT_BYTES;
 use crate::volume::repository::snapshot::{Entries, Snapshot, owners};
 
@@ -48,8 +48,8 @@ pub(crate) fn check(
 }
 
 /// The owners of the saved files say what the workload's pod does not. `None` for root, who has just written them.
-fn account_of(workload: &Workload, owners: &[(u32, u32)]) -> Option<Account> {
-    let uid = workload.uid.or(owners.iter().map(|(uid, _)| *uid).find(|uid| *uid != 0)).filter(|uid| *uid != 0)?;
+pub(super) fn account_of(workload: &Workload, owners: &[(u32, u32)]) -> Option<Account> {
+    let uid = workload.uid.or(main_owner(owners).map(|(uid, _)| uid)).filter(|uid| *uid != 0)?;
     let gid = workload.gid.or(owners.iter().find(|(owner, _)| *owner == uid).map(|(_, gid)| *gid));
     Some(Account { uid, gid: gid.unwrap_or_default(), groups: workload.groups.clone() })
 }
@@ -116,6 +116,8 @@ mod tests {
         };
         let owners = [(0, 0), (5, 6), (7, 8)];
         assert_eq!(ids(None, None, &owners), Some((5, 6)));
+        assert_eq!(ids(None, None, &[(65534, 65534), (0, 0), (5, 6)]), Some((5, 6)));
+        assert_eq!(ids(None, None, &[(65534, 1), (0, 0)]), Some((65534, 1)));
         assert_eq!(ids(Some(7), None, &owners), Some((7, 8)));
         assert_eq!(ids(Some(7), Some(1), &owners), Some((7, 1)));
         assert_eq!(ids(Some(0), None, &owners), None);

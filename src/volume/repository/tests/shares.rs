@@ -1,4 +1,4 @@
-//! Restores onto volumes that refuse owners and other metadata. bindfs stands in for NFS and EFS.
+//! Restores onto volumes that refuse owners and other metadata. bindfs and mergerfs stand in for NFS and EFS.
 
 use std::os::unix::fs::lchown;
 use std::process::Command;
@@ -7,25 +7,35 @@ use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 
 use super::permissions::tests::acl_for;
 use super::progress::FileReport;
+use super::restore::root_squash::AsUser;
+use super::shell::probe::Probe;
 use super::streamed::BusyBox;
 use super::*;
 
 const USER: u32 = 999;
 
-/// A folder whose server has none of root's privileges, as if it squashed root, and keeps no extended attributes.
+/// A folder whose server has none of root's privileges, as if it squashed root.
 struct Share(TempDir);
 
 impl Share {
+    /// Every user is the same to it, and it keeps no extended attributes.
     fn mount(flags: &str) -> Self {
+        Self::served_by("+sys_admin", &format!("bindfs --create-as-mounter --xattr-none {flags}"))
+    }
+
+    fn telling_users_apart() -> Self {
+        Self::served_by("+sys_admin,+setuid,+setgid", "mergerfs -o allow_other,use_ino,minfreespace=0")
+    }
+
+    fn served_by(capabilities: &str, server: &str) -> Self {
         let share = Self(TempDir::new().unwrap());
         for folder in [share.export(), share.path()] {
             fs::create_dir(&folder).and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o777))).unwrap();
         }
-        let server =
-            format!("--bounding-set=-all,+sys_admin --inh-caps=-all bindfs --create-as-mounter --xattr-none {flags}");
+        let server = format!("--bounding-set=-all,{capabilities} --inh-caps=-all {server}");
         let mounted =
             Command::new("setpriv").args(server.split_whitespace()).args([share.export(), share.path()]).status();
-        assert!(mounted.is_ok_and(|status| status.success()), "bindfs is missing or cannot mount; run `make test`");
+        assert!(mounted.is_ok_and(|status| status.success()), "`{server}` fails; run `make test`");
         share
     }
 
@@ -198,4 +208,44 @@ async fn modes_and_hard_links_are_counted_whether_a_share_refuses_or_ignores_the
             "{warning}"
         );
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_workloads_user_writes_to_a_share_that_squashes_only_root() {
+    if !can_mount() {
+        return;
+    }
+    let (from, repository) = (TempDir::new().unwrap(), repository(&Arc::default()).await);
+    let make = |root: &LocalPath, entries: &[(&str, u32)]| {
+        for (name, mode) in entries {
+            let path = root.join(name);
+            if mode & 0o100 == 0 { fs::write(&path, name) } else { fs::create_dir_all(&path) }.unwrap();
+            lchown(&path, Some(USER), Some(0)).unwrap();
+            fs::set_permissions(&path, Permissions::from_mode(*mode)).unwrap();
+        }
+    };
+    make(from.path(), &[("", 0o755), ("db", 0o700), ("db/table", 0o600), ("uploads", 0o755), ("uploads/a", 0o644)]);
+    let snapshot = save(&repository, from.path()).await.unwrap();
+    for mount in both_ways() {
+        for (top, uid) in [(0o777, Some(USER)), (0o755, None), (0o700, Some(USER))] {
+            let share = Share::telling_users_apart();
+            make(&share.export(), &[("", top), ("db", 0o700), ("db/old", 0o600)]);
+            let report = fill(&repository, &snapshot, mount(&share.path()), uid).await;
+            assert_eq!((report.named, report.losses.warning()), (Vec::new(), String::new()), "{top:o}");
+            assert_same_files(from.path(), &share.export());
+            assert_eq!(fs::metadata(share.export().join("db/table")).unwrap().uid(), USER);
+        }
+    }
+}
+
+#[test]
+fn a_folder_that_a_helper_may_enter_and_not_list_does_not_pass_for_empty() {
+    if !can_mount() {
+        return;
+    }
+    let folder = TempDir::new().unwrap();
+    fs::set_permissions(&folder, Permissions::from_mode(0o711)).unwrap();
+    let shell = Shell { exec: Arc::new(AsUser(BusyBox::new(), USER)), folder: folder.path().display().to_string() };
+    let error = Probe::take(&shell, &CancellationToken::new()).err().unwrap().to_string();
+    assert!(error.contains("Permission denied"), "{error}");
 }

@@ -1,6 +1,6 @@
 //! Restores into a volume that is mounted in this process. Every call blocks.
 
-mod as_workload;
+pub(super) mod as_workload;
 pub(super) mod chosen;
 mod existing_files;
 mod top_folder;
