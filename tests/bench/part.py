@@ -44,7 +44,8 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
         case "frozen":
             yield from frozen.file_copy(512 * options.gib, options.write_runs)
         case "direct":
-            yield from direct.volume("1,024 files of 1 MiB", volumes.large_files(1024), options.write_runs)
+            # Its repeat is little more than the start of a pod, which varies.
+            yield from direct.volume("1,024 files of 1 MiB", volumes.large_files(1024), max(options.write_runs, 3))
             yield from direct.volume("4,096 files of 1 MiB", volumes.large_files(4096), options.write_runs)
             yield from direct.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
         case "flat":
