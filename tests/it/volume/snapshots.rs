@@ -79,8 +79,10 @@ fn node_csi_a_moved_snapshot_leaves_only_its_files_whatever_the_classes_retain()
     ark.cli("backup describe moved").ok().says("MovedSnapshot, since its driver has a VolumeSnapshotClass");
     let direct =
         |name: &str| lab.cli(&format!("backup create {name} --include-namespaces {ns} --store")).arg(ark.bucket.url());
-    for (flags, verb) in [("", "move"), ("--snapshot-move-data=false", "snapshot")] {
-        let plan = direct(&format!("direct --dry-run {flags}")).ok().says("1 volume").stdout;
+    for (flags, verb, words) in
+        [("", "move", "its driver has a VolumeSnapshotClass"), ("--snapshot-move-data=false", "snapshot", "1 volume")]
+    {
+        let plan = direct(&format!("direct --dry-run {flags}")).ok().says(words).stdout;
         let line = plan.lines().find(|line| line.contains(&format!("PVC {ns}/data"))).unwrap();
         assert_eq!(line.split_whitespace().nth(1), Some(verb), "{plan}");
     }
