@@ -53,16 +53,22 @@ impl Store {
         if self.bucket.require_folder().is_err() {
             return Ok(());
         }
-        if self.find_backup(name).await?.is_some() {
+        layout::check_name(name)?;
+        // Alone, since a store that has yet to respond gets few tries, and only a GET shows that its bucket is missing.
+        let is_recorded = self.record_bytes(name).await?.is_some();
+        let find = async { if is_recorded { self.find_backup(name).await } else { self.find_foreign(name).await } };
+        let (found, choice, is_being_deleted, locks) =
+            tokio::join!(find, self.require_encryption_choice(), self.is_being_deleted(name), self.require_locks());
+        if found?.is_some() {
             bail!(self.name_taken(name));
         }
-        self.require_encryption_choice().await?;
+        choice?;
         ensure!(
-            !self.is_being_deleted(name).await?,
+            !is_being_deleted?,
             "a backup named {name} is still being deleted from {}; choose another name, or delete it again to finish",
             self.bucket
         );
-        self.require_locks().await
+        locks
     }
 
     /// Starts an attempt that may commit until `deadline`.
@@ -70,14 +76,17 @@ impl Store {
         layout::check_name(name).and(layout::check_name(attempt))?;
         self.require_room_for(name).await?;
         self.bucket.create_folder()?;
-        // Keys that may only add files must still be able to back up.
-        if self.encrypted()
-            && let Err(error) = self.forget_no_encryption().await
-        {
-            tracing::warn!("{error:#}");
-        }
-        let marker = Bytes::from(serde_json::to_vec(&Marker { deadline })?);
-        let conditional = self.probe_with(&layout::in_attempt(name, attempt, layout::MARKER), marker).await?;
+        let forget = async {
+            // Keys that may only add files must still be able to back up.
+            if self.encrypted()
+                && let Err(error) = self.forget_no_encryption().await
+            {
+                tracing::warn!("{error:#}");
+            }
+        };
+        let (key, marker) =
+            (layout::in_attempt(name, attempt, layout::MARKER), serde_json::to_vec(&Marker { deadline })?);
+        let conditional = tokio::join!(self.probe_with(&key, marker.into()), forget).0?;
         let (store, name, id) = (self.clone(), name.to_owned(), attempt.to_owned());
         Ok(Attempt { store, name, id, deadline, conditional, state: Arc::default() })
     }

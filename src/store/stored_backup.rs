@@ -250,9 +250,10 @@ impl StoredBackup {
 
     async fn fetch_framed(&self, scratch: &Path, salvage: bool) -> Result<Reader> {
         let (archive, index) = (self.required(File::Archive)?, self.required(File::Index)?);
-        let (copy, intact) = archive.spool_unchecked(scratch).await?;
+        let (spooled, index_copy) = tokio::join!(archive.spool_unchecked(scratch), index.spool(scratch));
+        let (copy, intact) = spooled?;
         let archive = Source::from_file(copy, archive.keys())?;
-        let index = index.spool(scratch).await.and_then(|copy| Source::from_file(copy, index.keys()));
+        let index = index_copy.and_then(|copy| Source::from_file(copy, index.keys()));
         if salvage {
             // The index has each frame's hash. Without it, any frame that unpacks would pass.
             ensure!(

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
+use futures::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -22,10 +23,11 @@ impl Store {
 
     pub(in crate::store) async fn find_foreign(&self, name: &str) -> Result<Option<StoredBackup>> {
         let nested = format!("{BACKUPS}/{name}");
-        for (folder, file) in [(nested.as_str(), METADATA), (&nested, ARK_METADATA), (name, ARK_METADATA)] {
-            let Some(bytes) = self.bucket.get(&format!("{folder}/{file}"), commit_record::MAX_BYTES).await? else {
-                continue;
-            };
+        let places = [(nested.as_str(), METADATA), (&nested, ARK_METADATA), (name, ARK_METADATA)];
+        let keys = places.map(|(folder, file)| format!("{folder}/{file}"));
+        let reads = join_all(keys.each_ref().map(|key| self.bucket.get(key, commit_record::MAX_BYTES))).await;
+        for ((folder, file), read) in places.into_iter().zip(reads) {
+            let Some(bytes) = read? else { continue };
             let unusable = || format!("cannot use backup {name} in {}", self.bucket);
             let metadata = serde_json::from_slice(&bytes)
                 .with_context(|| format!("{file} is not valid JSON"))
