@@ -103,10 +103,15 @@ impl<K: Resource + DeserializeOwned> Api<K> {
         self.list(selector).await.or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) })
     }
 
-    /// All objects but the malformed ones, which would otherwise stop the work on the others.
+    /// All objects but the malformed ones, which would otherwise stop the work on the others. They lack their
+    /// `managedFields`, which take more memory than all the rest.
     pub async fn list_readable(&self) -> Result<Vec<K>> {
         let guarded = self.cluster.api_of::<DeserializeGuard<K>>(self.resource.clone(), &self.namespace);
-        Ok(guarded.list("").await?.into_iter().filter_map(|object| object.0.ok()).collect())
+        let trim = |mut object: K| {
+            object.meta_mut().managed_fields = None;
+            object
+        };
+        guarded.list_map(ListOptions::default(), |object| object.0.ok().map(trim)).await
     }
 
     /// Holds only the objects that are `wanted`, however many there are.
