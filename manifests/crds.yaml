@@ -2153,6 +2153,21 @@ spec:
               repoIdentifier:
                 description: The repository's folder, below the location's prefix.
                 type: string
+              sharesMoverWith:
+                description: >-
+                  Other copies that this one's mover makes first. Such a mover passes over each
+                  volume that is not small.
+                items:
+                  description: A further volume that a mover mounts.
+                  properties:
+                    hostPath:
+                      description: Its folder on the node.
+                      type: string
+                    name:
+                      description: Its PodVolumeBackup.
+                      type: string
+                  type: object
+                type: array
               snapshotPath:
                 description: >-
                   The path that the snapshot records. The last snapshot with the same path is its
@@ -2173,6 +2188,9 @@ spec:
                   It goes first in the line for a mover slot, because an application is frozen
                   for it.
                 type: boolean
+              usesMoverOf:
+                description: The PodVolumeBackup whose mover makes this copy, which then gets no Job.
+                type: string
               volume:
                 description: The volume's name in the pod.
                 type: string

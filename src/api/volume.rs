@@ -1,6 +1,7 @@
 //! The kinds through which volume files are copied.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -55,6 +56,27 @@ api_struct! {
         pub snapshot_path: String,
         /// Tags for the snapshot.
         pub tags: BTreeMap<String, String>,
+        /// Other copies that this one's mover makes first. Such a mover passes over each volume that is not small.
+        pub shares_mover_with: Vec<SharedVolume>,
+        /// The PodVolumeBackup whose mover makes this copy, which then gets no Job.
+        pub uses_mover_of: String,
+    }
+}
+
+api_struct! {
+    /// A further volume that a mover mounts.
+    pub struct SharedVolume {
+        /// Its PodVolumeBackup.
+        pub name: String,
+        /// Its folder on the node.
+        pub host_path: String,
+    }
+}
+
+impl SharedVolume {
+    /// Where a mover has the one at `index`, if its own volume is at `own`.
+    pub(crate) fn mount_path(own: &Path, index: usize) -> PathBuf {
+        format!("{}-{index}", own.display()).into()
     }
 }
 

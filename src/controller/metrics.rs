@@ -197,7 +197,7 @@ impl Metrics {
             }
             (
                 Some(Summary::VolumeCopy { finished: false, .. }),
-                Summary::VolumeCopy { finished: true, succeeded, .. },
+                Summary::VolumeCopy { finished: true, succeeded: Some(succeeded), .. },
             ) => {
                 let labels = vec![("kind", key.kind.to_string()), ("result", outcome(*succeeded).to_owned())];
                 self.add("volume_copy", &labels, 1);

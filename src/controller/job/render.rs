@@ -70,6 +70,10 @@ impl Templates {
             if template == MOVER {
                 nodes::pin(pod, &task.copy.node);
                 mount_host_path(pod, &task.copy.host_path, task.subcommand == Subcommand::VolumeRestore);
+                for (index, shared) in task.shared.iter().enumerate() {
+                    let path = api::SharedVolume::mount_path(VOLUME_MOUNT_PATH.as_ref(), index);
+                    add_host_path(pod, &shared.host_path, mount_at(&format!("shared-{index}"), path), false);
+                }
             } else {
                 add_plugins(pod, &self.settings);
                 share_pull_secrets(pod, &self.settings);
@@ -225,18 +229,19 @@ fn add_plugins(pod: &mut PodSpec, settings: &Settings) {
 
 /// Gives a mover the volume that it copies.
 fn mount_host_path(pod: &mut PodSpec, path: &str, restoring: bool) {
-    let source = HostPathVolumeSource { path: path.to_owned(), type_: Some("Directory".to_owned()) };
-    let mount = VolumeMount {
-        mount_propagation: Some("HostToContainer".to_owned()),
-        read_only: Some(!restoring),
-        ..mount_at("volume", VOLUME_MOUNT_PATH)
-    };
-    add_volume(pod, Volume { host_path: Some(source), ..Volume::default() }, mount);
+    add_host_path(pod, path, mount_at("volume", VOLUME_MOUNT_PATH), restoring);
     set_env(pod, "ARK_VOLUME_MOUNT", VOLUME_MOUNT_PATH);
     if restoring {
         let capabilities = runner(pod).security_context.get_or_insert_default().capabilities.get_or_insert_default();
         capabilities.add = Some(RESTORE_CAPABILITIES.map(str::to_owned).into());
     }
+}
+
+fn add_host_path(pod: &mut PodSpec, path: &str, mount: VolumeMount, is_writable: bool) {
+    let source = HostPathVolumeSource { path: path.to_owned(), type_: Some("Directory".to_owned()) };
+    let mount =
+        VolumeMount { mount_propagation: Some("HostToContainer".to_owned()), read_only: Some(!is_writable), ..mount };
+    add_volume(pod, Volume { host_path: Some(source), ..Volume::default() }, mount);
 }
 
 fn mount_pvc(pod: &mut PodSpec, volume_name: String, pvc: &str, stores_dir: &Path) {

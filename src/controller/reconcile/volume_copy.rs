@@ -8,7 +8,12 @@ use crate::controller::job::{self, JobState, Subcommand, Task, TaskState};
 use crate::controller::summary::Summarize;
 
 pub(super) async fn reconcile_backup(cx: &mut Context, backup: &mut PodVolumeBackup) -> Result<()> {
-    let task = task(Subcommand::VolumeBackup, backup, &backup.spec.copy);
+    // Its run ends it, if that mover does not.
+    if !backup.spec.uses_mover_of.is_empty() {
+        return Ok(());
+    }
+    let shared = backup.spec.shares_mover_with.clone();
+    let task = Task { shared, ..task(Subcommand::VolumeBackup, backup, &backup.spec.copy) };
     let Some(status) = supervise(cx, &task, backup.status.clone().unwrap_or_default()).await? else { return Ok(()) };
     let has_ended = status.phase.is_final();
     cx.update_status(backup, |backup| backup.status = Some(status)).await?;

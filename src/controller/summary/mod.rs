@@ -40,7 +40,8 @@ pub(super) enum Summary {
     },
     VolumeCopy {
         finished: bool,
-        succeeded: bool,
+        /// `None` if it has no result, because a shared mover leaves it to another.
+        succeeded: Option<bool>,
         cancel: bool,
     },
     Repository {
@@ -95,11 +96,12 @@ impl Summary {
         }
     }
 
-    fn of_volume_copy(spec: &api::VolumeCopy, status: Option<&api::VolumeCopyStatus>) -> Self {
+    fn of_volume_copy(spec: &api::VolumeCopy, status: Option<&api::VolumeCopyStatus>, is_shared: bool) -> Self {
         let phase = status.map(|status| status.phase).unwrap_or_default();
         Self::VolumeCopy {
             finished: phase.is_final(),
-            succeeded: phase == VolumeCopyPhase::Completed,
+            succeeded: (!is_shared || status.is_some_and(|status| !status.snapshot_id.is_empty()))
+                .then_some(phase == VolumeCopyPhase::Completed),
             cancel: spec.cancel,
         }
     }
@@ -236,7 +238,8 @@ impl Summarize for api::PodVolumeBackup {
     const KIND: Kind = Kind::PodVolumeBackup;
 
     fn summary(&self) -> Summary {
-        Summary::of_volume_copy(&self.spec.copy, self.status.as_ref())
+        let is_shared = !(self.spec.shares_mover_with.is_empty() && self.spec.uses_mover_of.is_empty());
+        Summary::of_volume_copy(&self.spec.copy, self.status.as_ref(), is_shared)
     }
 }
 
@@ -244,7 +247,7 @@ impl Summarize for api::PodVolumeRestore {
     const KIND: Kind = Kind::PodVolumeRestore;
 
     fn summary(&self) -> Summary {
-        Summary::of_volume_copy(&self.spec.copy, self.status.as_ref())
+        Summary::of_volume_copy(&self.spec.copy, self.status.as_ref(), false)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
@@ -42,6 +43,8 @@ pub(super) struct Mounted {
     spec: PodVolumeBackupSpec,
     /// Its mover, once one has been asked for.
     started: Option<Result<StartedCopy<PodVolumeBackup>>>,
+    /// Set if a shared mover has made the copy.
+    pub copied: Option<Result<VolumeCopyStatus>>,
 }
 
 impl Mounted {
@@ -64,7 +67,8 @@ impl FileCopier {
         pods: &[PodSummary],
     ) -> Result<Mounted> {
         let (name, limit) = (pvc.name_any(), self.run.settings.restic_timeout.get());
-        let is_exclusive = is_exclusive(pvc);
+        // Where it can be, a helper pod is used: an ephemeral container leaves its trace in the workload's pod.
+        let is_exclusive = pvc.is_exclusive();
         let copies_from = async |pod: &PodSummary, volume: &PodVolume| {
             anyhow::Ok(
                 is_exclusive || !self.copier.must_stream(pod, volume).await? || self.copier.is_sandboxed(pod).await?,
@@ -160,6 +164,26 @@ impl FileCopier {
         self.mounted(key, pod, volume, container, limit).await
     }
 
+    /// `None` unless a mover can read it in this pod. It starts nothing, so the result need not be finished.
+    pub async fn for_mover(&self, key: &VolumeKey, pod: &PodSummary, volume: &PodVolume) -> Option<Mounted> {
+        if self.run.store.through_plugin() || self.copier.must_stream(pod, volume).await.ok()? {
+            return None;
+        }
+        pod.require_alive(&self.run).await.ok().filter(|live| live.metadata.deletion_timestamp.is_none())?;
+        self.mounted(key, pod, volume, None, self.run.settings.restic_timeout.get()).await.ok()
+    }
+
+    /// Has one mover copy those of these volumes that are small. They must be on one node.
+    pub async fn share_mover(&self, mut volumes: Vec<&mut Mounted>) {
+        let Some(Ok(_permit)) = OptionFuture::from(volumes.first().map(|it| self.copier.permit(&it.pod))).await else {
+            return;
+        };
+        // The mover keeps a repository open until it needs another.
+        volumes.sort_by_key(|it| it.pod.namespace.clone());
+        let outcomes = self.copier.movers.share(&Vec::from_iter(volumes.iter().map(|it| (&it.pod, &it.spec)))).await;
+        volumes.iter_mut().zip(outcomes).for_each(|(volume, outcome)| volume.copied = outcome);
+    }
+
     /// The path of a namespace's repository.
     pub async fn repository(&self, of: &str) -> Result<String> {
         let Run { ark: cluster, namespace, store, .. } = &self.run;
@@ -213,9 +237,19 @@ impl FileCopier {
             copy: self.copier.describe(pod, volume, &repository, limit, container.is_some()).await?,
             snapshot_path: key.snapshot_path(),
             tags,
+            ..PodVolumeBackupSpec::default()
         };
         let user = volume.user.clone();
-        Ok(Mounted { key: key.clone(), pod: pod.clone(), helper_pod: None, container, user, spec, started: None })
+        Ok(Mounted {
+            key: key.clone(),
+            pod: pod.clone(),
+            helper_pod: None,
+            container,
+            user,
+            spec,
+            started: None,
+            copied: None,
+        })
     }
 
     /// Starts a mover that copies ahead and then waits. Says whether it now has a slot on its node.
@@ -263,14 +297,15 @@ impl FileCopier {
     }
 
     async fn copy(&self, mounted: &mut Mounted, allowed: Result<()>) -> Result<VolumeData> {
-        let Mounted { pod, spec, started, container, .. } = mounted;
+        let Mounted { pod, spec, started, container, copied, .. } = mounted;
         let mut status = match (started.take().transpose()?, allowed) {
             (Some(copy), Ok(())) => self.copier.movers.finish(copy).await?,
             (Some(copy), Err(error)) => return Err(self.copier.movers.abandon(copy, error).await),
             (None, Err(error)) => return Err(error),
-            (None, Ok(())) => match container {
-                Some(container) => self.copier.streams.backup(container, spec).await?,
-                None => {
+            (None, Ok(())) => match (copied.take(), &*container) {
+                (Some(status), _) => status?,
+                (None, Some(container)) => self.copier.streams.backup(container, spec).await?,
+                (None, None) => {
                     let _permit = self.copier.permit(pod).await?;
                     self.copier.movers.finish(self.copier.movers.start(pod, spec.clone()).await?).await?
                 }
@@ -317,7 +352,7 @@ impl FileCopier {
             (None, Some(ephemeral), _) => ephemeral.end().await,
             (None, None, Some(name)) => {
                 let pvc = pod.cluster(run).api::<PersistentVolumeClaim>(&pod.namespace).require(name).await?;
-                if !is_exclusive(&pvc) {
+                if !pvc.is_exclusive() {
                     *helper_pod = Some(beside_users(run, &pvc, &[pod.require_alive(run).await?]).await?);
                 }
             }
@@ -345,12 +380,6 @@ fn saves_more(one: &VolumeCopyStatus, other: &VolumeCopyStatus) -> bool {
 
 fn reading(user: &User) -> Purpose {
     Purpose { writes: false, user: user.clone(), avoids_root: false }
-}
-
-/// Whether no further pod may mount it. Otherwise a helper pod is used, as an ephemeral container leaves its trace in the
-/// workload's pod.
-fn is_exclusive(pvc: &PersistentVolumeClaim) -> bool {
-    pvc.is_being_deleted() || pvc.has_access_mode("ReadWriteOncePod")
 }
 
 /// A backup's helper pod mounts one PVC. A webhook may have added other volumes.

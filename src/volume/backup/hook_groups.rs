@@ -16,6 +16,18 @@ pub(super) struct HookGroup {
 }
 
 impl HookGroup {
+    /// Without hooks, movers' copies have nothing to do with each other, and may be on different nodes.
+    pub fn split_copies(self) -> Vec<Self> {
+        if !self.hooks.is_empty() || self.node_of_copies().is_none() {
+            return vec![self];
+        }
+        self.tasks.into_iter().map(Self::of).collect()
+    }
+
+    pub fn of(task: Task) -> Self {
+        Self { hooks: Vec::new(), tasks: vec![task] }
+    }
+
     /// The node on which a running pod has its first volume mounted, if all that it needs is movers' copies. Those that
     /// are streamed wait for the runner, and not for their node.
     pub fn node_of_copies(&self) -> Option<&str> {
@@ -132,7 +144,7 @@ mod tests {
                 pods: vec![PodSummary::new(&from_value(pod).unwrap())],
                 work: Work::CopyPvc(from_value(json!({"spec": {"volumeMode": mode}})).unwrap()),
             };
-            HookGroup { hooks: Vec::new(), tasks: vec![task] }.node_of_copies().map(str::to_owned)
+            HookGroup::of(task).node_of_copies().map(str::to_owned)
         };
         assert_eq!(
             [node("Filesystem", ""), node("Block", ""), node("Filesystem", "kata")],

@@ -12,6 +12,7 @@ mod planner;
 mod preview;
 mod safety;
 mod saver;
+mod small_volumes;
 mod summary;
 mod task;
 mod volume_group;

@@ -12,6 +12,7 @@ use super::dumps::{Dumps, summarise_dumps};
 use super::hook_groups::HookGroup;
 use super::planner::{Plan, Planner};
 use super::preview::{PlannedVolume, Preview};
+use super::small_volumes;
 use super::summary::{summarise, to_records};
 use super::worker::{Begun, Worker};
 use crate::api::{Backup, BackupSpec, PvcSummary, SavedDump, VolumeCounts};
@@ -130,12 +131,18 @@ async fn run_side_by_side(run: &Run, worker: &Worker, hooks: &BackupHooks, group
     let has_copies = groups.iter().any(|group| group.node_of_copies().is_some());
     let per_node = if has_copies { worker.files.per_node().await } else { None };
     let mut by_node = BTreeMap::<_, Vec<_>>::new();
-    for group in groups {
+    for group in groups.into_iter().flat_map(HookGroup::split_copies) {
         by_node.entry(per_node.and(group.node_of_copies()).map(str::to_owned)).or_default().push(group);
     }
-    let work_through = |(node, groups): (Option<String>, Vec<HookGroup>)| {
+    let work_through = |(node, groups): (Option<String>, Vec<HookGroup>)| async move {
+        let at_once = node.as_ref().and(per_node).unwrap_or(BLOCKS_IN_FLIGHT);
+        let (mut begun, groups) = match &node {
+            Some(node) => small_volumes::save(worker, node, groups, at_once).await,
+            None => (Vec::new(), groups),
+        };
         let groups = stream::iter(groups).map(|group| Box::pin(run_group(run, worker, hooks, group)));
-        groups.buffer_unordered(node.and(per_node).unwrap_or(BLOCKS_IN_FLIGHT)).concat()
+        begun.extend(groups.buffer_unordered(at_once).concat().await);
+        begun
     };
     stream::iter(by_node).map(work_through).buffer_unordered(run.settings.max_movers_per_run.into()).concat().await
 }

@@ -26,9 +26,9 @@ use crate::volume::snapshot::plugin::Disk;
 use crate::volume::spec::{CSI_SNAPSHOT_TIMEOUT, ITEM_OPERATION_TIMEOUT};
 
 pub(super) struct Prepared {
-    task: Task,
+    pub task: Task,
     /// `None` for a snapshot.
-    mounted: Result<Option<Mounted>>,
+    pub mounted: Result<Option<Mounted>>,
 }
 
 pub(super) struct Begun {

@@ -42,11 +42,12 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::browse::{FileInfo, FileKind, VolumeFiles};
+pub(crate) use self::local::measure::is_within;
 pub(crate) use self::lookup::path_names;
 pub(crate) use self::options::{BackupOptions, ExistingFiles, Goal, Mount, RestoreOptions, Workload};
 pub(crate) use self::permissions::main_owner;
 pub(crate) use self::progress::Progress;
-pub(crate) use self::restic::{ATTEMPT_TAG, SNAPSHOT_TIME, delete, forget, snapshot_fault, snapshot_ids};
+pub(crate) use self::restic::{ATTEMPT_TAG, Backups, SNAPSHOT_TIME, delete, forget, snapshot_fault, snapshot_ids};
 pub(crate) use self::results::{Findings, NewSnapshot, NotEmpty, WrongPassword};
 pub(crate) use self::shell::device::Device;
 pub(crate) use self::shell::exec::{Exec, Shell};
@@ -65,14 +66,21 @@ pub(crate) trait Repository: Send + Sync {
     /// Opens a snapshot, to list its folders and read its files.
     async fn snapshot(&self, id: &str) -> Result<Arc<dyn Snapshot>>;
 
-    /// Takes a snapshot. It gets ready, awaits `go`, and saves the volume as it is then. What it could not save whole is
-    /// named in `progress`.
+    /// Locks it for one or more backups.
+    async fn begin_backups(&self) -> Result<Backups>;
+
+    /// Makes one backup, as [`Backups::take`] does.
     async fn backup(
         &self,
         options: BackupOptions,
         progress: Arc<Progress>,
         go: BoxFuture<'_, Result<()>>,
-    ) -> Result<NewSnapshot>;
+    ) -> Result<NewSnapshot> {
+        let mut backups = self.begin_backups().await?;
+        let saved = backups.take(options, progress, go).await;
+        backups.end().await;
+        saved
+    }
 
     /// Takes a snapshot of one file. There is none if its content breaks off.
     async fn backup_file(&self, file: NewFile, progress: Arc<Progress>) -> Result<NewSnapshot>;

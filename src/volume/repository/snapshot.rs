@@ -30,6 +30,11 @@ pub(crate) trait Snapshot: Send + Sync {
     /// The size of its files, if it records that.
     fn size(&self) -> Option<u64>;
 
+    /// Whether no piece that `read` hands over is larger than Ark cuts them.
+    fn has_small_pieces(&self) -> bool {
+        false
+    }
+
     /// In the byte order of their names.
     fn list(&self, folder: &Entry) -> Result<Entries>;
 

@@ -82,10 +82,7 @@ async fn unlock(
         if is_kopias(path) {
             return storage.open_kopia(&passwords).await;
         }
-        if let Some(password) = passwords.first().filter(|_| create) {
-            storage.create(password).await?;
-        }
-        storage.open(&passwords).await
+        storage.open(&passwords, create).await
     };
     match opened.await {
         Err(error) if error.is::<WrongPassword>() => Err(anyhow!(NoneFits)),

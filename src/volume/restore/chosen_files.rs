@@ -105,8 +105,7 @@ impl Filler {
         let mut is_streamed = self.copier.must_stream_all().await;
         if let Some(volume) = volume.filter(|_| users.first().is_some_and(|pod| can_write(pod, &name))) {
             is_streamed = self.copier.must_stream(&workload, volume).await?;
-            let is_exclusive = pvc.is_being_deleted() || pvc.has_access_mode("ReadWriteOncePod");
-            if is_exclusive || !is_streamed || self.copier.is_sandboxed(&workload).await? {
+            if pvc.is_exclusive() || !is_streamed || self.copier.is_sandboxed(&workload).await? {
                 return Box::pin(self.transfer(target, files, FillMode::Fresh, &|| Box::pin(lease.confirm()))).await;
             }
         }

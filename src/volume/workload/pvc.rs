@@ -41,6 +41,11 @@ pub(crate) trait PvcExt {
     /// Without the bulky metadata that volume work never reads. A run may keep thousands.
     fn trimmed(self) -> Self;
 
+    /// Whether no further pod may mount it.
+    fn is_exclusive(&self) -> bool {
+        self.is_being_deleted() || self.has_access_mode("ReadWriteOncePod")
+    }
+
     fn is_bound(&self) -> bool {
         self.phase() == Some(PvcPhase::Bound)
     }

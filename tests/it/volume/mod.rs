@@ -12,6 +12,7 @@ mod groups;
 mod kinds;
 mod kubevirt;
 mod many_nodes;
+mod shared_movers;
 mod shares;
 mod single_files;
 mod snapshots;

@@ -28,9 +28,9 @@ const JOB_DELETION_LIMIT: Duration = Duration::from_secs(60);
 
 /// The movers of one run.
 pub(crate) struct Movers<K> {
-    run: Run,
-    requests: Api<K>,
-    all: AllCopies,
+    pub(super) run: Run,
+    pub(super) requests: Api<K>,
+    pub(super) all: AllCopies,
 }
 
 /// A PodVolumeBackup or PodVolumeRestore that has been created. It must end in `finish` or `abandon`.
@@ -51,7 +51,7 @@ impl<K: CopyRequest> Movers<K> {
         Ok(StartedCopy { request: Box::new(request), pod: pod.clone() })
     }
 
-    fn manifest(&self, spec: K::Spec) -> K {
+    pub(super) fn manifest(&self, spec: K::Spec) -> K {
         let Run { name, uid, .. } = &self.run;
         let stem: String = name.chars().take(40).collect();
         let mut request =
@@ -90,10 +90,20 @@ impl<K: CopyRequest> Movers<K> {
             Err(error) => return Err(self.abandon(copy, error).await),
         };
         self.remove_mover(&copy.request, None).await;
+        self.accept(&copy.request, &copy.pod, status).await
+    }
+
+    /// Fails unless the volume stayed mounted until the copy ended with `status`.
+    pub(super) async fn accept(
+        &self,
+        request: &K,
+        pod: &PodSummary,
+        status: VolumeCopyStatus,
+    ) -> Result<VolumeCopyStatus> {
         if status.repository_damaged {
-            request_check(&self.run, &copy.request.copy().repo_identifier).await;
+            request_check(&self.run, &request.copy().repo_identifier).await;
         }
-        copy.pod.require_alive(&self.run).await?;
+        pod.require_alive(&self.run).await?;
         Ok(status)
     }
 
@@ -103,7 +113,7 @@ impl<K: CopyRequest> Movers<K> {
         cause
     }
 
-    async fn remove_mover(&self, request: &K, why: Option<&str>) {
+    pub(super) async fn remove_mover(&self, request: &K, why: Option<&str>) {
         let name = request.name_any();
         self.all.note_stopped(&name);
         if let Err(error) = stop(&self.run.ark, request, why).await {
@@ -112,7 +122,7 @@ impl<K: CopyRequest> Movers<K> {
     }
 
     /// Until the copy has ended, or has `arrived`. The time limit starts again with each call.
-    async fn follow(&self, request: &K, arrived: fn(&VolumeCopyStatus) -> bool) -> Result<VolumeCopyStatus> {
+    pub(super) async fn follow(&self, request: &K, arrived: fn(&VolumeCopyStatus) -> bool) -> Result<VolumeCopyStatus> {
         let (name, timeout) = (request.name_any(), Duration::from_secs(request.copy().timeout_seconds));
         let mut since = Instant::now();
         let waiting = self.run.progress.waiting_for(format!("the mover of {name} on node {}", request.copy().node));

@@ -1,11 +1,13 @@
 //! File copies by a mover: a Job in Ark's namespace that mounts the volume's folder on its node.
 
 mod admission;
+pub(crate) mod backup;
 mod client;
 mod empty_dir;
 mod host_path;
 mod mount_check;
 pub(crate) mod process;
+mod shared;
 
 pub(super) use self::admission::are_refused;
 pub(crate) use self::admission::streams_instead;

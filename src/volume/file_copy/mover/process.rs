@@ -1,4 +1,4 @@
-//! The mover itself, `ark-run volume-backup` and `volume-restore`: one volume, on the node where it is mounted.
+//! The mover itself, on the node where a volume is mounted: the lease and status of a copy, and `ark-run volume-restore`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,54 +6,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
-use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::mount_check::Mounted;
-use crate::api::{BackupStorageLocation, PodVolumeBackup, PodVolumeRestore, VolumeCopyPhase, VolumeCopyStatus};
+use crate::api::{BackupStorageLocation, PodVolumeRestore, VolumeCopyPhase, VolumeCopyStatus};
 use crate::run::{Env, Lease, LeaseState, StatusWriter};
 use crate::store::Store;
-use crate::volume::file_copy::request::{BACKUP_TAG, CopyRequest, backup_options, restore_options};
+use crate::volume::file_copy::request::{CopyRequest, restore_options};
 use crate::volume::file_copy::status::{bytes_copied, final_status};
-use crate::volume::record::Journal;
-use crate::volume::repository::{ATTEMPT_TAG, Mount, Progress, forget};
+use crate::volume::repository::{Mount, Progress};
 use crate::volume::repository_access::Access;
 
 /// Each report is a write to etcd, and hundreds of movers may run. So a long copy reports more and more seldom.
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 const REPORT_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
-
-pub(crate) async fn backup(env: &Env, namespace: &str, name: &str) -> Result<()> {
-    let mover = Mover::<PodVolumeBackup>::start(env, namespace, name).await?;
-    let spec = &mover.request.spec;
-    let (repository, store, mut written) = (&spec.copy.repo_identifier, OnceCell::new(), None);
-    let journal = |store| Some(Journal::new(store, spec.tags.get(BACKUP_TAG)?, Some(spec.tags.get(ATTEMPT_TAG)?)));
-    let saved = mover.supervise(async {
-        let folder = mover.folder();
-        let mounted = Mounted::prove(&folder, &spec.copy)?;
-        let store = store.get_or_try_init(|| mover.connect()).await?;
-        let opened = mover.access(store, "").open_or_create().await?;
-        let (options, resumed) = (backup_options(spec, Mount::Local(folder)), mover.until_resumed(&mounted));
-        let snapshot = written.insert(opened.backup(options, mover.progress.clone(), Box::pin(resumed)).await?);
-        mounted.confirm()?;
-        if let Some(journal) = journal(store) {
-            journal.add_file_copy(repository, &snapshot.id).await?;
-        }
-        Ok((snapshot.id.clone(), snapshot.uploaded))
-    });
-    let saved = saved.await;
-    let mut status = mover.final_status(&saved);
-    (status.snapshot_id, status.incremental_bytes) = saved.unwrap_or_default();
-    let is_wanted = mover.release(&status).await?;
-    // Nothing will ever refer to the snapshot of a copy that failed at its end, or that the run gave up on meanwhile.
-    if let Some((store, snapshot)) = store.get().zip(written).filter(|_| !is_wanted || status.snapshot_id.is_empty()) {
-        forget(store.objects().as_ref(), repository, &snapshot.id).await?;
-        if let Some(journal) = journal(store) {
-            journal.remove_file_copy(repository, &snapshot.id).await?;
-        }
-    }
-    exit_result(is_wanted, &status)
-}
 
 pub(crate) async fn restore(env: &Env, namespace: &str, name: &str) -> Result<()> {
     let mover = Mover::<PodVolumeRestore>::start(env, namespace, name).await?;
@@ -71,25 +37,25 @@ pub(crate) async fn restore(env: &Env, namespace: &str, name: &str) -> Result<()
     exit_result(mover.release(&status).await?, &status)
 }
 
-fn exit_result(is_wanted: bool, status: &VolumeCopyStatus) -> Result<()> {
+pub(super) fn exit_result(is_wanted: bool, status: &VolumeCopyStatus) -> Result<()> {
     ensure!(is_wanted, "the copy was cancelled");
     ensure!(status.phase == VolumeCopyPhase::Completed, "{}", status.message);
     Ok(())
 }
 
-struct Mover<'a, K> {
+pub(super) struct Mover<'a, K> {
     env: &'a Env,
     namespace: &'a str,
     /// As it was when the lease was acquired.
-    request: K,
+    pub request: K,
     lease: Lease<K>,
-    progress: Arc<Progress>,
-    stop: CancellationToken,
+    pub progress: Arc<Progress>,
+    pub stop: CancellationToken,
 }
 
 impl<'a, K: CopyRequest> Mover<'a, K> {
     /// Fails for all but one of several pods that were started for the same copy.
-    async fn start(env: &'a Env, namespace: &'a str, name: &str) -> Result<Self> {
+    pub async fn start(env: &'a Env, namespace: &'a str, name: &str) -> Result<Self> {
         let seen: K = env.ark.api(namespace).require(name).await?;
         let (lease, request) = Lease::acquire(StatusWriter::in_cluster(&env.ark, namespace), &seen, |_| {}).await?;
         let Some(lease) = lease else {
@@ -103,23 +69,23 @@ impl<'a, K: CopyRequest> Mover<'a, K> {
     }
 
     /// A Job mounts the volume somewhere; a child process of the server is on the node itself.
-    fn folder(&self) -> PathBuf {
+    pub fn folder(&self) -> PathBuf {
         self.env.settings.volume_mount.clone().unwrap_or_else(|| self.request.copy().host_path.clone().into())
     }
 
-    async fn connect(&self) -> Result<Store> {
+    pub async fn connect(&self) -> Result<Store> {
         let locations = self.env.ark.api::<BackupStorageLocation>(self.namespace);
         let location = locations.require(&self.request.copy().backup_storage_location).await?;
         Store::connect(&self.env.ark, &location, &self.env.settings.store_options()).await
     }
 
-    fn access<'b>(&'b self, store: &'b Store, password_file: &'b str) -> Access<'b> {
+    pub fn access<'b>(&'b self, store: &'b Store, password_file: &'b str) -> Access<'b> {
         let path = &self.request.copy().repo_identifier;
         Access { cluster: &self.env.ark, namespace: self.namespace, store, path, password_file, stop: &self.stop }
     }
 
     /// Ends when the mover may take its snapshot, or change the volume. The Job's deadline is the limit of this wait.
-    async fn until_resumed(&self, mounted: &Mounted) -> Result<()> {
+    pub async fn until_resumed(&self, mounted: &Mounted) -> Result<()> {
         if !self.request.copy().paused {
             return Ok(());
         }
@@ -138,7 +104,7 @@ impl<'a, K: CopyRequest> Mover<'a, K> {
     }
 
     /// Reports progress while `work` runs.
-    async fn supervise<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn supervise<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let began = Instant::now();
         let report = async {
             loop {
@@ -163,13 +129,13 @@ impl<'a, K: CopyRequest> Mover<'a, K> {
         Ok(())
     }
 
-    fn final_status<T>(&self, result: &Result<T>) -> VolumeCopyStatus {
+    pub fn final_status<T>(&self, result: &Result<T>) -> VolumeCopyStatus {
         let stopped = "the mover was stopped: it was cancelled or evicted, or ran past --restic-timeout";
         final_status(&self.progress, result, self.stop.is_cancelled().then_some(stopped))
     }
 
     /// Writes the final status. Returns `false`, and writes nothing, if somebody else has ended the copy.
-    async fn release(&self, status: &VolumeCopyStatus) -> Result<bool> {
+    pub async fn release(&self, status: &VolumeCopyStatus) -> Result<bool> {
         let finish = |live: &mut K| {
             let VolumeCopyStatus { attempt, start_timestamp, prepared, .. } =
                 live.status_mut().take().unwrap_or_default();

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use async_trait::async_trait;
-use futures::future::BoxFuture;
 use jiff::Timestamp;
 use rustic_core::Id;
 use tokio_util::sync::CancellationToken;
 
-use super::backup;
+use super::backups::Backups;
+use super::blobs::packer::PACK_THREADS;
 use super::blobs::reader::Reader;
 use super::maintenance::{check, prune};
 use super::snapshot::{self, ResticSnapshot};
@@ -19,16 +19,14 @@ use super::storage::lock::{Lock, Purpose};
 use crate::store::Damage;
 use crate::threads::{blocking, on_threads};
 use crate::volume::repository::Repository;
-use crate::volume::repository::options::{BackupOptions, Goal};
+use crate::volume::repository::options::Goal;
 use crate::volume::repository::progress::Progress;
 use crate::volume::repository::results::{Findings, NewSnapshot};
 use crate::volume::repository::single_file::NewFile;
 use crate::volume::repository::snapshot::Snapshot;
 use crate::volume::repository::storage::Storage;
 
-/// A thread spends much of its time waiting for the store. One that handles whole packs holds one meanwhile, and one
-/// that reads only a blob.
-const PACK_THREADS: usize = 4;
+/// A thread spends much of its time waiting for the store, and holds only a blob meanwhile.
 const BLOB_THREADS: usize = 8;
 
 #[derive(Clone)]
@@ -38,41 +36,21 @@ pub(crate) struct Restic {
 }
 
 impl Storage {
-    /// Creates the repository unless it exists.
-    pub async fn create(&self, password: &str) -> Result<()> {
-        key::create(self, password).await
-    }
-
-    pub async fn open(self, passwords: &[String]) -> Result<Arc<dyn Repository>> {
-        Ok(Arc::new(Restic { key: Arc::new(key::open(&self, passwords).await?), storage: self }))
+    /// With `create`, a repository that does not exist is made with the first of the passwords.
+    pub async fn open(self, passwords: &[String], create: bool) -> Result<Arc<dyn Repository>> {
+        Ok(Arc::new(Restic { key: Arc::new(key::open(&self, passwords, create).await?), storage: self }))
     }
 }
 
 impl Restic {
-    /// Runs `work` on a pool of `threads`, with the index loaded. For `unlisted`, see `Index::load`.
+    /// Runs `work` on a pool of `threads`, with the index loaded and the packs that it lacks looked into.
     async fn with_index<T: Send + 'static>(
         &self,
         threads: usize,
-        unlisted: bool,
         work: impl FnOnce(Reader) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (backend, key) = (self.backend(), self.key.clone());
-        on_threads(threads, move || work(Reader::load(backend, key, unlisted)?)).await
-    }
-
-    /// Runs a backup once any prune has given way, and keeps others from starting.
-    async fn without_prune(&self, backup: impl Future<Output = Result<NewSnapshot>>) -> Result<NewSnapshot> {
-        let version = self.key.version;
-        ensure!(version == 2, "the volume repository has format {version}, and Ark writes only format 2");
-        let lock = Lock::announce(self.storage.objects.clone(), Purpose::Backup).await?;
-        let saved = async {
-            let unpruned = self.storage.stop.run_until_cancelled(lock.until_seen_is(Purpose::Prune, false));
-            unpruned.await.context("the copy was stopped")??;
-            backup.await
-        };
-        let saved = saved.await;
-        lock.release().await;
-        saved
+        on_threads(threads, move || work(Reader::load(backend, key, true)?)).await
     }
 
     fn backend(&self) -> Backend {
@@ -94,30 +72,18 @@ impl Repository for Restic {
 
     async fn snapshot(&self, id: &str) -> Result<Arc<dyn Snapshot>> {
         let (id, read_only) = (id.to_owned(), self.storage.read_only);
-        Ok(Arc::new(
-            self.with_index(BLOB_THREADS, true, move |reader| ResticSnapshot::open(reader, &id, read_only)).await?,
-        ))
+        Ok(Arc::new(self.with_index(BLOB_THREADS, move |reader| ResticSnapshot::open(reader, &id, read_only)).await?))
     }
 
-    async fn backup(
-        &self,
-        options: BackupOptions,
-        progress: Arc<Progress>,
-        go: BoxFuture<'_, Result<()>>,
-    ) -> Result<NewSnapshot> {
-        self.without_prune(async {
-            let (key, reported) = (self.storage.signing_key.clone(), progress.clone());
-            let prepare = move |reader| Ok((backup::prepare(reader, &options, key.as_ref(), &reported)?, options, key));
-            let (base, options, key) = self.with_index(PACK_THREADS, false, prepare).await?;
-            go.await?;
-            on_threads(PACK_THREADS, move || backup::take(base, &options, key.as_ref(), &progress)).await
-        })
-        .await
+    async fn begin_backups(&self) -> Result<Backups> {
+        Backups::begin(self.storage.clone(), self.key.clone()).await
     }
 
     async fn backup_file(&self, file: NewFile, progress: Arc<Progress>) -> Result<NewSnapshot> {
-        let take = move |reader| backup::take_file(reader, file, &progress);
-        self.without_prune(self.with_index(PACK_THREADS, false, take)).await
+        let backups = self.begin_backups().await?;
+        let saved = backups.take_file(file, progress).await;
+        backups.end().await;
+        saved
     }
 
     async fn verify(&self, snapshots: Vec<String>) -> Result<(Vec<Result<()>>, bool)> {
@@ -127,7 +93,7 @@ impl Repository for Restic {
             let has_failed = results.iter().any(|result| result.as_ref().is_err_and(|error| error.is::<Damage>()));
             Ok((results, snapshot::record_damage(&reader, read_only) || has_failed))
         };
-        self.with_index(BLOB_THREADS, true, verify).await
+        self.with_index(BLOB_THREADS, verify).await
     }
 
     async fn check(&self, read_data: bool) -> Result<Findings> {
@@ -139,7 +105,7 @@ impl Repository for Restic {
             snapshot::record_damage(&reader, read_only);
             Ok(findings)
         };
-        self.with_index(PACK_THREADS, true, check).await
+        self.with_index(PACK_THREADS, check).await
     }
 
     async fn prune(&self, goal: Goal, now: Timestamp) -> Result<bool> {
@@ -152,7 +118,7 @@ impl Repository for Restic {
             let (this, snapshots) = (Self { storage, ..self.clone() }, self.snapshots().await?);
             let lock_period = self.storage.lock_period;
             let work = move |reader| prune::rewrite(&reader, &snapshots, goal, lock_period, now);
-            let mut work = std::pin::pin!(this.with_index(PACK_THREADS, true, work));
+            let mut work = std::pin::pin!(this.with_index(PACK_THREADS, work));
             tokio::select! {
                 done = &mut work => done.map(|()| true),
                 seen = lock.until_seen_is(Purpose::Backup, true) => {

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
-use rustic_core::repofile::{Node, NodeType};
+use rustic_core::repofile::{BlobType, Node, NodeType};
 use rustic_core::{DataId, TreeId};
 use tokio_util::sync::CancellationToken;
 
 use super::blobs::reader::Reader;
+use super::format::chunker::MAX_BYTES;
 use super::format::node::file_metadata;
 use super::format::tags;
 use crate::volume::repository::entry::{Entry, HardLink, Kind};
@@ -60,6 +61,10 @@ impl Snapshot for ResticSnapshot {
 
     fn size(&self) -> Option<u64> {
         self.size
+    }
+
+    fn has_small_pieces(&self) -> bool {
+        self.reader.index.entries(BlobType::Data).iter().all(|blob| blob.content_length() as usize <= MAX_BYTES)
     }
 
     fn list(&self, folder: &Entry) -> Result<Entries> {

@@ -26,6 +26,8 @@ use crate::threads::on_threads;
 
 /// A thread spends much of its time waiting for the store, and holds only a piece of a file meanwhile.
 const THREADS: usize = 8;
+/// A mover's files of a megabyte each take a request of their own, and these many hide a distant store's delay.
+const THREADS_FOR_SMALL_PIECES: usize = 16;
 
 /// Awaits `go` between the two steps.
 pub(crate) async fn run(
@@ -55,7 +57,8 @@ pub(crate) async fn run(
     };
     let (restore, own_user) = on_threads(THREADS, prepare).await?;
     go.await?;
-    on_threads(THREADS, move || {
+    let has_room = matches!(restore.options.mount, Mount::Local(_)) && restore.snapshot.has_small_pieces();
+    on_threads(if has_room { THREADS_FOR_SMALL_PIECES } else { THREADS }, move || {
         own_user.iter().try_for_each(assume_in_pool)?;
         match &restore.options.mount {
             Mount::Local(folder) if is_partial => local::chosen::write(&restore, folder),

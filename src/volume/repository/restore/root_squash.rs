@@ -35,6 +35,10 @@ true"#;
 ///
 /// On a share it creates and removes empty files to find out. A disk is not touched.
 pub(super) fn choose_writer(restore: &mut Restore) -> Result<Option<Account>> {
+    if matches!(&restore.options.mount, Mount::Local(folder) if Folder::root(folder).is_ok_and(|root| root.is_on_own_disk()))
+    {
+        return Ok(None);
+    }
     // Damage is left for the restore to name.
     let owners = owners(&*restore.snapshot).unwrap_or_default();
     let Some(account) = account_of(&restore.options.workload, &owners) else { return Ok(None) };
@@ -54,9 +58,6 @@ pub(super) fn choose_writer(restore: &mut Restore) -> Result<Option<Account>> {
 /// owners: a share that takes every user for the same, such as an EFS access point, is left to root.
 fn prefers(folder: &Path, name: &str, account: &Account) -> bool {
     let root = Folder::root(folder).ok();
-    if root.as_ref().is_some_and(Folder::is_on_own_disk) {
-        return false;
-    }
     let differs = || {
         let (top, own) = (Folder::root(folder)?, format!("{name}-own"));
         top.create(own.as_ref())?;

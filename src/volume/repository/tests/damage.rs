@@ -137,7 +137,7 @@ async fn racing_creators_share_one_key_and_a_stopped_copy_leaves_no_snapshot() {
     assert!(save(&first, from.path()).await.is_err());
     assert_eq!((stored(&store, "snapshots").await.len(), stored(&store, "ark-busy").await.len()), (0, 0));
     restored(&second, &save(&second, from.path()).await.unwrap()).await;
-    assert!(storage(&store).open(&["other".to_owned()]).await.err().unwrap().is::<WrongPassword>());
+    assert!(storage(&store).open(&["other".to_owned()], true).await.err().unwrap().is::<WrongPassword>());
 }
 
 #[tokio::test(flavor = "multi_thread")]

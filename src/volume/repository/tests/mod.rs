@@ -40,8 +40,7 @@ fn storage(store: &Arc<InMemory>) -> Storage {
 }
 
 async fn repository(store: &Arc<InMemory>) -> Restic {
-    storage(store).create(super::WELL_KNOWN_PASSWORD).await.unwrap();
-    let key = key::open(&storage(store), &[super::WELL_KNOWN_PASSWORD.to_owned()]).await.unwrap();
+    let key = key::open(&storage(store), &[super::WELL_KNOWN_PASSWORD.to_owned()], true).await.unwrap();
     Restic { storage: storage(store), key: Arc::new(key) }
 }
 

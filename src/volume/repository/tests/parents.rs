@@ -73,3 +73,54 @@ async fn a_prune_forgets_the_volumes_that_have_no_snapshot_left() {
     assert_eq!(stored(&store, "ark-latest").await.len(), 1);
     assert_eq!(save_on(&repository, &kept).await.1, Some(first));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_is_written_in_place_uploads_one_blob_for_each_change_and_one_that_shifts_little_more() {
+    let (repository, volume) = (repository(&Arc::new(InMemory::new())).await, TempDir::new().unwrap());
+    let (path, mut content) = (volume.path().join("disk"), noise(12 << 20));
+    let mut save_and_list = async |edit: &dyn Fn(&mut Vec<u8>)| {
+        edit(&mut content);
+        fs::write(&path, &content).unwrap();
+        let snapshot = save(&repository, volume.path()).await.unwrap();
+        assert_same_files(volume.path(), restored(&repository, &snapshot).await.path());
+        let (opened, blobs) = (repository.snapshot(&snapshot.id).await.unwrap(), std::sync::Mutex::new(Vec::new()));
+        let list = move || {
+            let file = lookup::find(&*opened, "disk".as_ref())?;
+            opened.read(&file, snapshot::WHOLE_FILE, &|start, _| {
+                blobs.lock().unwrap().push(start);
+                Ok(())
+            })?;
+            Ok(std::collections::BTreeSet::from_iter(blobs.into_inner().unwrap()))
+        };
+        (blocking(list).await.unwrap(), snapshot.uploaded)
+    };
+    let (cuts, _) = save_and_list(&|_| {}).await;
+    let [start, end] = [2, 3].map(|nth| *cuts.iter().nth(nth).unwrap() as usize);
+    let (same_cuts, uploaded) =
+        save_and_list(&|content| content[start..end].copy_from_slice(&noise(end - start))).await;
+    assert_eq!(same_cuts, cuts);
+    assert!(uploaded < (end - start + 4096) as u64, "{uploaded}");
+    let (_, uploaded) = save_and_list(&|content| content.insert(11 << 20, 7)).await;
+    assert!(uploaded < 11 << 20, "{uploaded}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn backups_in_a_row_keep_a_prune_out_and_each_comes_back() {
+    let store = Arc::new(InMemory::new());
+    let (repository, volumes) = (repository(&store).await, [(); 3].map(|()| TempDir::new().unwrap()));
+    let (earlier, _) = save_on(&repository, &volumes[2]).await;
+    let (mut backups, mut snapshots) = (repository.begin_backups().await.unwrap(), Vec::new());
+    for volume in &volumes {
+        fs::write(volume.path().join("common"), "in each of them").unwrap();
+        let (mount, identity) = (Mount::Local(volume.path().to_owned()), volume.path().display().to_string());
+        let save = BackupOptions { mount, identity, tags: BTreeMap::new(), copies_ahead: false };
+        snapshots.push(backups.take(save, Arc::default(), Box::pin(ready(Ok(())))).await.unwrap());
+        assert!(!repository.prune(Goal::Prune, jiff::Timestamp::now()).await.unwrap());
+    }
+    backups.end().await;
+    assert_eq!(parent_of(&repository, &snapshots[2]).await, Some(earlier));
+    assert!(repository.prune(Goal::Prune, jiff::Timestamp::now()).await.unwrap());
+    for (volume, snapshot) in volumes.iter().zip(&snapshots) {
+        assert_same_files(volume.path(), restored(&repository, snapshot).await.path());
+    }
+}

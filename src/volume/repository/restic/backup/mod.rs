@@ -21,6 +21,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use rustic_core::repofile::{SnapshotFile, SnapshotId};
 
 use self::passes::Stored;
+use super::blobs::index::Index;
 use super::blobs::reader::Reader;
 use super::format::files::{encode_file, id_of};
 use super::format::tags;
@@ -62,13 +63,18 @@ pub(crate) struct Base {
 }
 
 /// Copies ahead if that is asked for. What has not changed by the time of [`take`] is then not read again.
+///
+/// `reader` has no index yet. Unless there is a `known` one, it is loaded meanwhile.
 pub(crate) fn prepare(
     reader: Reader,
+    known: Option<Index>,
     options: &BackupOptions,
     key: Option<&SigningKey>,
     progress: &Progress,
 ) -> Result<Base> {
-    let parent = find_parent(&reader, options, key)?;
+    let load = || known.map_or_else(|| Index::load(&reader.backend, &reader.key.cipher, false), Ok);
+    let (index, parent) = rayon::join(load, || find_parent(&reader, options, key));
+    let (reader, parent) = (reader.with_index(index?), parent?);
     let parent_id = parent.as_ref().map(|parent| parent.id);
     let folder = match &options.mount {
         Mount::Local(folder) if options.copies_ahead && local::can_copy_ahead(folder) => folder,
@@ -81,12 +87,13 @@ pub(crate) fn prepare(
     Ok(Base { reader, parent_id, newest: Some(ahead), uploaded })
 }
 
+/// Gives the index back, for the next backup.
 pub(crate) fn take(
     Base { reader, parent_id, newest: parent, uploaded }: Base,
     options: &BackupOptions,
     key: Option<&SigningKey>,
     progress: &Progress,
-) -> Result<NewSnapshot> {
+) -> Result<(NewSnapshot, Index)> {
     let mut snapshot = begin(&options.identity, &options.tags);
     snapshot.parent = parent_id;
     progress.start_again();
@@ -102,7 +109,7 @@ pub(crate) fn take(
 
 pub(crate) fn take_file(reader: Reader, file: NewFile, progress: &Progress) -> Result<NewSnapshot> {
     let snapshot = begin(&file.identity, &file.tags);
-    finish(snapshot, single_file::copy(reader, &file.name, file.content, progress)?, None, progress)
+    Ok(finish(snapshot, single_file::copy(reader, &file.name, file.content, progress)?, None, progress)?.0)
 }
 
 fn begin(identity: &str, tags: &BTreeMap<String, String>) -> SnapshotFile {
@@ -122,7 +129,7 @@ fn finish(
     stored: Stored,
     key: Option<&SigningKey>,
     progress: &Progress,
-) -> Result<NewSnapshot> {
+) -> Result<(NewSnapshot, Index)> {
     let (Stored { reader, tree, uploaded }, (bytes, _)) = (stored, progress.bytes());
     progress.set_total(bytes);
     snapshot.tree = tree;
@@ -134,5 +141,5 @@ fn finish(
     let id = id_of(&file);
     snapshot.paths.iter().for_each(|identity| latest::record(&reader, identity, &id));
     reader.backend.put(FileType::Snapshot, &id, file)?;
-    Ok(NewSnapshot { id: hex(&id), uploaded })
+    Ok((NewSnapshot { id: hex(&id), uploaded }, reader.index))
 }

@@ -5,3 +5,4 @@ pub(crate) mod index;
 pub(crate) mod packer;
 mod ranges;
 pub(crate) mod reader;
+pub(super) mod uploads;

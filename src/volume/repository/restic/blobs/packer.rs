@@ -1,15 +1,13 @@
-//! Stores blobs in restic's packs, and then their index: nothing refers to what is not there yet.
+//! Compresses and encrypts blobs, and gathers them in restic's packs.
 //!
 //! The archiver of `rustic_core` builds a Rabin table for each file and a zstd context for each blob, and passes each
 //! blob through ten threads, which makes it several times slower than restic on small files. Here the thread that has
-//! a blob compresses and encrypts it, and the one that fills a pack uploads it.
+//! a blob compresses and encrypts it.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Mutex;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use rayon::prelude::*;
 use rustic_core::Id;
 use rustic_core::repofile::BlobType;
@@ -17,17 +15,16 @@ use zstd::bulk::Compressor;
 
 use super::id_set::IdSet;
 use super::reader::Reader;
+use super::uploads::{Pack, Uploads};
 use crate::threads::lock;
 use crate::volume::repository::restic::format::cipher::MARGIN;
-use crate::volume::repository::restic::format::files::{self, Blob, IndexFile, IndexedPack, id_of};
-use crate::volume::repository::restic::storage::backend::FileType;
+use crate::volume::repository::restic::format::files::{self, Blob};
 
-/// Each thread can be uploading one pack, so this sets a mover's memory.
+/// A thread spends much of its time waiting for the store, and holds a pack meanwhile.
+pub(crate) const PACK_THREADS: usize = 4;
+/// Each thread, and one more, can be uploading a pack, so this sets a mover's memory.
 const PACK_BYTES: usize = 16 << 20;
 const PACK_BLOBS: usize = 10_000;
-pub(crate) const INDEX_BLOBS: usize = 50_000;
-/// What an interrupted copy had indexed, the next one need not upload.
-const INDEX_EVERY: Duration = Duration::from_secs(60);
 /// Of a large blob, this many pieces of this size are compressed first, to see whether the rest is worth it.
 const SAMPLE: (usize, usize) = (16, 1 << 10);
 const SAMPLED_FROM: usize = 256 << 10;
@@ -39,10 +36,7 @@ pub(crate) struct Packer<'a> {
     /// Restic keeps trees and file contents in separate packs.
     trees: Mutex<Filling>,
     data: Mutex<Filling>,
-    unindexed: Mutex<Unindexed>,
-    uploaded: AtomicU64,
-    /// A lost pack holds other threads' blobs too, so no snapshot may follow, whichever error those threads report.
-    failure: OnceLock<String>,
+    uploads: Uploads,
 }
 
 #[derive(Default)]
@@ -52,33 +46,10 @@ struct Filling {
     pack: Pack,
 }
 
-#[derive(Default)]
-struct Pack {
-    bytes: Vec<u8>,
-    blobs: Vec<Blob>,
-}
-
-/// Packs that are in the store but in no index yet.
-#[derive(Default)]
-struct Unindexed {
-    file: IndexFile,
-    since: Option<Instant>,
-}
-
-impl Unindexed {
-    /// Gives the packs once they are many, or have waited long.
-    fn add(&mut self, pack: IndexedPack, now: Instant) -> Option<IndexFile> {
-        self.file.packs.push(pack);
-        let is_due = now - *self.since.get_or_insert(now) >= INDEX_EVERY
-            || self.file.packs.iter().map(|pack| pack.blobs.len()).sum::<usize>() >= INDEX_BLOBS;
-        is_due.then(|| std::mem::take(self).file)
-    }
-}
-
 impl<'a> Packer<'a> {
     pub fn new(reader: &'a Reader) -> Self {
-        let (compressors, trees, data, unindexed, uploaded, failure) = Default::default();
-        Self { reader, compressors, trees, data, unindexed, uploaded, failure }
+        let (compressors, trees, data) = Default::default();
+        Self { reader, compressors, trees, data, uploads: Uploads::new(reader) }
     }
 
     /// Stores a blob unless the repository has it. `id` is its hash.
@@ -98,7 +69,7 @@ impl<'a> Packer<'a> {
         if self.reader.index.has(kind, id) || !lock(self.filling(kind)).added.insert(id) {
             return Ok(());
         }
-        store().inspect_err(|error| drop(self.failure.set(format!("{error:#}"))))
+        store().inspect_err(|error| self.uploads.fail(error))
     }
 
     /// Stores a blob whether or not the repository has it.
@@ -112,7 +83,7 @@ impl<'a> Packer<'a> {
         let cipher = &self.reader.key.cipher;
         let blob = Blob { id, kind, offset: 0, length: (bytes.len() + 2 * MARGIN).try_into()?, uncompressed_length };
         if bytes.len() >= PACK_BYTES {
-            return self.upload(Pack { bytes: cipher.seal(bytes)?, blobs: vec![blob] });
+            return self.uploads.put(Pack { bytes: cipher.seal(bytes)?, blobs: vec![blob] });
         }
         let [nonce, tag] = cipher.encrypt(&mut bytes)?;
         let full = {
@@ -126,7 +97,7 @@ impl<'a> Packer<'a> {
             (pack.bytes.len() >= PACK_BYTES || pack.blobs.len() >= PACK_BLOBS).then(|| std::mem::take(pack))
         };
         drop(bytes);
-        full.map_or(Ok(()), |pack| self.upload(pack))
+        full.map_or(Ok(()), |pack| self.uploads.put_soon(pack))
     }
 
     fn filling(&self, kind: BlobType) -> &Mutex<Filling> {
@@ -135,7 +106,7 @@ impl<'a> Packer<'a> {
 
     /// Fails once any thread has failed to store a blob.
     pub fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |failure| bail!("{failure}"))
+        self.uploads.check()
     }
 
     /// Stores and indexes what is left. Gives the bytes of all the packs that were uploaded.
@@ -143,23 +114,9 @@ impl<'a> Packer<'a> {
         self.check()?;
         [&self.data, &self.trees].into_par_iter().try_for_each(|filling| {
             let pack = std::mem::take(&mut lock(filling).pack);
-            if pack.blobs.is_empty() { Ok(()) } else { self.upload(pack) }
+            if pack.blobs.is_empty() { Ok(()) } else { self.uploads.put(pack) }
         })?;
-        let rest = std::mem::take(&mut lock(&self.unindexed).file);
-        if !rest.packs.is_empty() {
-            put_index(self.reader, &rest)?;
-        }
-        Ok(self.uploaded.into_inner())
-    }
-
-    fn upload(&self, Pack { mut bytes, blobs }: Pack) -> Result<()> {
-        let header = files::encode_header(&self.reader.key.cipher, &blobs)?;
-        bytes.reserve_exact(header.len());
-        bytes.extend(header);
-        self.uploaded.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        let id = self.reader.backend.put_pack(bytes.into())?;
-        let due = lock(&self.unindexed).add(IndexedPack { id, blobs, time: None }, Instant::now());
-        due.map_or(Ok(()), |index| put_index(self.reader, &index))
+        self.uploads.finish()
     }
 
     /// `None` if it is to be stored as it is.
@@ -187,11 +144,6 @@ fn as_length(bytes: usize) -> Result<NonZeroU32> {
     u32::try_from(bytes).ok().and_then(NonZeroU32::new).context("a folder's list of entries is past 4 GiB")
 }
 
-pub(crate) fn put_index(reader: &Reader, content: &IndexFile) -> Result<()> {
-    let bytes = files::encode_file(&reader.key.cipher, content)?;
-    reader.backend.put(FileType::Index, &id_of(&bytes), bytes)
-}
-
 #[cfg(test)]
 mod tests {
     use sha2::{Digest, Sha256};
@@ -208,14 +160,5 @@ mod tests {
             mixed[start..][..noise.len() / 16].fill(b'x');
             assert!(may_shrink(&mut compressor, &mixed).unwrap(), "{start}");
         }
-    }
-
-    #[test]
-    fn a_slow_copy_indexes_its_packs_as_it_goes() {
-        let (mut waiting, start) = (Unindexed::default(), Instant::now());
-        let pack = || IndexedPack { id: Id::default(), blobs: Vec::new(), time: None };
-        let mut add = |after| waiting.add(pack(), start + after);
-        let due = [0, 30, 60, 90].map(|seconds| add(Duration::from_secs(seconds)).map(|index| index.packs.len()));
-        assert_eq!(due, [None, None, Some(3), None]);
     }
 }

@@ -44,7 +44,16 @@ impl Reader {
     /// For `unlisted`, see [`Index::load`].
     pub fn load(backend: Backend, key: Arc<Key>, unlisted: bool) -> Result<Self> {
         let index = Index::load(&backend, &key.cipher, unlisted)?;
-        Ok(Self { backend, key, index, idle: Mutex::default() })
+        Ok(Self::without_index(backend, key).with_index(index))
+    }
+
+    /// It can read snapshot files, but no blob.
+    pub fn without_index(backend: Backend, key: Arc<Key>) -> Self {
+        Self { backend, key, index: Index::default(), idle: Mutex::default() }
+    }
+
+    pub fn with_index(self, index: Index) -> Self {
+        Self { index, ..self }
     }
 
     pub fn snapshot(&self, id: &Id) -> Result<SnapshotFile> {

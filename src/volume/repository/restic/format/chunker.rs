@@ -8,16 +8,31 @@ use super::tree;
 
 const MIN_BYTES: usize = 512 << 10;
 const USUAL_BYTES: usize = 1 << 20;
-const MAX_BYTES: usize = 2 << 20;
+pub(crate) const MAX_BYTES: usize = 2 << 20;
 
 /// Gives the first `size` bytes of `content` as blobs, each with its offset.
 pub(crate) fn cut(content: impl Read, size: u64, seed: u64) -> impl Iterator<Item = io::Result<(u64, Vec<u8>)>> {
     let content = content.take(size);
-    if size <= MIN_BYTES as u64 {
+    if size <= MAX_BYTES as u64 {
         return Blobs::Small(cut_small(content, size as usize).into_iter());
     }
     let (content, level) = (Uninterrupted(content), Normalization::Level1);
     Blobs::Large(StreamCDC::with_level_and_seed(content, MIN_BYTES, USUAL_BYTES, MAX_BYTES, level, seed))
+}
+
+/// Cuts a file where it was cut before. One that is written in place then gets a new blob only where it has changed,
+/// whereas cuts that follow the content take a blob or two to fall in step again.
+pub(crate) fn cut_as_before(
+    mut content: impl Read,
+    lengths: &[u64],
+) -> impl Iterator<Item = io::Result<(u64, Vec<u8>)>> {
+    let mut end = 0;
+    let read = move |length: &u64| {
+        let (start, mut blob) = (end, Vec::with_capacity(*length as usize));
+        end += content.by_ref().take(*length).read_to_end(&mut blob)? as u64;
+        Ok((start, blob))
+    };
+    lengths.iter().map(read).take_while(|cut| !cut.as_ref().is_ok_and(|(_, blob)| blob.is_empty()))
 }
 
 /// A small file is one blob, unless it starts like a tree. Rustic's prune takes a file's blob and a tree with the same

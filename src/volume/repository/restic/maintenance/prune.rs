@@ -15,8 +15,9 @@ use crate::api::Duration;
 use crate::store::Damage;
 use crate::volume::repository::options::Goal;
 use crate::volume::repository::restic::blobs::index::{Health, Listed};
-use crate::volume::repository::restic::blobs::packer::{INDEX_BLOBS, Packer, put_index};
+use crate::volume::repository::restic::blobs::packer::Packer;
 use crate::volume::repository::restic::blobs::reader::{Opener, Reader};
+use crate::volume::repository::restic::blobs::uploads::{INDEX_BLOBS, put_index};
 use crate::volume::repository::restic::format::files::{IndexFile, IndexedPack};
 use crate::volume::repository::restic::storage::backend::FileType;
 use crate::volume::repository::restic::storage::latest;
@@ -180,12 +181,12 @@ fn replace_index(reader: &Reader, blobs: &[Vec<(BlobType, usize)>], actions: &[A
         let blobs = blobs.iter().map(|(kind, position)| index.entries(*kind)[*position].as_blob(*kind)).collect();
         list.push(IndexedPack { id: pack.id, blobs, time });
         if count >= INDEX_BLOBS {
-            put_index(reader, &std::mem::take(&mut file))?;
+            put_index(&reader.backend, &reader.key.cipher, &std::mem::take(&mut file))?;
             count = 0;
         }
     }
     if count > 0 {
-        put_index(reader, &file)?;
+        put_index(&reader.backend, &reader.key.cipher, &file)?;
     }
     index.files.keys().try_for_each(|id| reader.backend.delete(FileType::Index, id))
 }

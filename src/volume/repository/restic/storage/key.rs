@@ -48,8 +48,11 @@ type Pair = BTreeMap<String, Bytes>;
 /// Writes a seed unless the repository exists.
 ///
 /// Several movers may get here at once, and a store may ignore or refuse a conditional write. So they take a lock too.
-pub(crate) async fn create(storage: &Storage, password: &str) -> Result<()> {
-    let exists = || async { anyhow::Ok(get(storage, CONFIG).await?.is_some() || get(storage, SEED).await?.is_some()) };
+async fn create(storage: &Storage, password: &str) -> Result<()> {
+    let exists = || async {
+        let (config, seed) = tokio::try_join!(get(storage, CONFIG), get(storage, SEED))?;
+        anyhow::Ok(config.or(seed).is_some())
+    };
     poll("another mover to create the volume repository", CREATION_LIMIT, &storage.stop, || async {
         if exists().await? {
             return Ok(Wait::Done(()));
@@ -130,9 +133,12 @@ fn log_cost(password: &str, is_random: bool) -> u8 {
     if is_random || password == WELL_KNOWN_PASSWORD { 10 } else { 17 }
 }
 
-/// Opens the repository with the first password that fits.
-pub(crate) async fn open(storage: &Storage, passwords: &[String]) -> Result<Key> {
+/// Opens the repository with the first password that fits. If it does not exist and `may_create`, it gets the first.
+pub(crate) async fn open(storage: &Storage, passwords: &[String], may_create: bool) -> Result<Key> {
     let pairs = stored_pairs(storage).await?;
+    if let Some(password) = passwords.first().filter(|_| may_create && pairs.is_empty()) {
+        create(storage, password).await?;
+    }
     let mut failure = anyhow!(Damage("its key or config file is missing".to_owned()));
     for pair in &pairs {
         match unlock(pair, passwords).await {

@@ -10,12 +10,12 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
 use rayon::prelude::*;
-use rustic_core::repofile::Metadata;
+use rustic_core::repofile::{Metadata, Node};
 use rustic_core::{DataId, Id};
 
 use crate::volume::repository::local::metadata::Target;
 use crate::volume::repository::restic::backup::saver::{Saver, max_reads};
-use crate::volume::repository::restic::format::chunker::cut;
+use crate::volume::repository::restic::format::chunker::{cut, cut_as_before};
 use crate::volume::repository::restic::format::files::id_of;
 use crate::volume::repository::restic::format::node::{is_same, metadata_of, metadata_with};
 use crate::volume::repository::stat::Stat;
@@ -37,11 +37,11 @@ struct Chunk {
     id: Id,
 }
 
-/// `stat` is the file as it was just now.
-pub(crate) fn save(saver: &Saver, file: &File, mut stat: Stat) -> Result<SavedFile> {
+/// `stat` is the file as it was just now, and `parent` what the last snapshot has under its name.
+pub(crate) fn save(saver: &Saver, file: &File, mut stat: Stat, parent: Option<&Node>) -> Result<SavedFile> {
     let mut reads = 0;
     loop {
-        let saved = read(saver, file, stat)?;
+        let saved = read(saver, file, stat, parent)?;
         reads += 1;
         if saved.consistent || reads >= max_reads(saved.meta.size, READS) {
             return Ok(saved);
@@ -51,9 +51,15 @@ pub(crate) fn save(saver: &Saver, file: &File, mut stat: Stat) -> Result<SavedFi
     }
 }
 
-fn read(saver: &Saver, file: &File, before: Stat) -> Result<SavedFile> {
+fn read(saver: &Saver, mut file: &File, before: Stat, parent: Option<&Node>) -> Result<SavedFile> {
     // Reading stops at that size, or a log that grows faster than the upload would never end.
-    let mut chunks = save_range(saver, file, 0..before.size)?;
+    let mut chunks = match parent.and_then(|old| lengths_if_in_place(saver, old, &before)) {
+        Some(lengths) => {
+            file.rewind()?;
+            save_blobs(saver, cut_as_before(file, &lengths), 0..before.size)?
+        }
+        None => save_range(saver, file, 0..before.size)?,
+    };
     let mut meta = metadata_with(&Stat::of(&file.metadata()?), Target::Open(file).attributes()?)?;
     let end = |chunks: &[Chunk]| chunks.last().map_or(0, |last| last.offset + last.length as u64);
     let is_proven = is_same(&metadata_of(&before), &meta) && saver.is_settled(&before);
@@ -71,10 +77,23 @@ fn read(saver: &Saver, file: &File, before: Stat) -> Result<SavedFile> {
     Ok(SavedFile { meta, content: chunks.into_iter().map(|chunk| chunk.id.into()).collect(), consistent })
 }
 
+/// The lengths of a file's old blobs, if it has kept its inode and size as a database's or a virtual disk's does.
+fn lengths_if_in_place(saver: &Saver, old: &Node, now: &Stat) -> Option<Vec<u64>> {
+    let blobs = old.content.as_ref().filter(|_| old.meta.inode == now.inode)?;
+    let length = |blob: &DataId| saver.reader.length_of(*blob).ok().filter(|length| (1..=LARGE_FILE).contains(length));
+    blobs.iter().map(length).collect::<Option<Vec<_>>>().filter(|lengths| lengths.iter().sum::<u64>() == now.size)
+}
+
 fn save_range(saver: &Saver, mut file: &File, range: Range<u64>) -> Result<Vec<Chunk>> {
-    let size = range.end - range.start;
     file.seek(SeekFrom::Start(range.start))?;
-    let cuts = cut(file, size, saver.reader.key.chunker_seed);
+    save_blobs(saver, cut(file, range.end - range.start, saver.reader.key.chunker_seed), range)
+}
+
+fn save_blobs(
+    saver: &Saver,
+    cuts: impl Iterator<Item = io::Result<(u64, Vec<u8>)>> + Send,
+    range: Range<u64>,
+) -> Result<Vec<Chunk>> {
     let save = |cut: io::Result<(u64, Vec<u8>)>| {
         let (offset, blob) = cut?;
         saver.check()?;
@@ -82,7 +101,7 @@ fn save_range(saver: &Saver, mut file: &File, range: Range<u64>) -> Result<Vec<C
         saver.progress.add_bytes(length as u64);
         Ok(Chunk { offset: range.start + offset, length, id })
     };
-    let mut chunks: Vec<_> = match size > LARGE_FILE {
+    let mut chunks: Vec<_> = match range.end - range.start > LARGE_FILE {
         true => cuts.par_bridge().map(save).collect::<Result<_>>()?,
         false => cuts.map(save).collect::<Result<_>>()?,
     };

@@ -1,7 +1,6 @@
 //! Reads a volume that is mounted in this process.
 
 mod file;
-mod measure;
 mod search;
 mod walk;
 
@@ -13,13 +12,13 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use rustic_core::repofile::SnapshotFile;
 
-use self::measure::measure;
 use self::search::ListedFolders;
 use super::parent::Parent;
 use super::passes::{self, Pass, Source, Stored};
 use super::saver::Saver;
 use super::unsaved::Search;
 use crate::volume::repository::local::folder::Folder;
+use crate::volume::repository::local::measure::sizes_so_far;
 use crate::volume::repository::local::metadata::Target;
 use crate::volume::repository::progress::Progress;
 use crate::volume::repository::restic::blobs::reader::Reader;
@@ -66,6 +65,13 @@ pub(crate) fn copy(
         let run = if is_ahead { passes::run_ahead } else { passes::run };
         run(&mut Volume { root, flushed, listed: ListedFolders::default() }, reader, parent, progress)
     })
+}
+
+/// The total grows from the last snapshot's size, and ends as the one that was measured.
+fn measure(root: &Folder, progress: &Progress, goes_on: impl Fn() -> bool) {
+    let (_, estimate) = progress.bytes();
+    let sizes = sizes_so_far(root).take_while(|_| goes_on()).inspect(|size| progress.set_total(estimate.max(*size)));
+    progress.set_total(sizes.last().unwrap_or_default());
 }
 
 struct Volume<'a> {

@@ -66,7 +66,8 @@ struct Level {
 
 enum Found {
     Saved(Box<Node>),
-    Large(OsString),
+    /// With its node in the parent.
+    Large(OsString, Option<Box<Node>>),
     /// With its tree in the parent.
     Folder(OsString, Option<TreeId>),
 }
@@ -79,8 +80,8 @@ impl Walker<'_> {
             self.saver.check()?;
             match level.found.pop_front() {
                 Some(Found::Saved(node)) => level.tree.append(&node)?,
-                Some(Found::Large(name)) => {
-                    let saved = self.save_file(&level.folder, &level.path, &name);
+                Some(Found::Large(name, before)) => {
+                    let saved = self.save_file(&level.folder, &level.path, &name, before.as_deref());
                     self.or_report(&level.folder, &level.path, &name, saved)?
                         .map_or(Ok(()), |node| level.tree.append(&node))?;
                 }
@@ -152,9 +153,11 @@ impl Walker<'_> {
             }
             FileType::Directory => return Ok(Some(Found::Folder(name.to_owned(), before.and_then(|old| old.subtree)))),
             FileType::RegularFile => {
+                let large =
+                    (stat.size > LARGE_FILE).then(|| Found::Large(name.to_owned(), before.clone().map(Box::new)));
                 match before.and_then(|old| self.parent.reuse(old, &stat, folder_stat, self.saver)) {
-                    None if stat.size > LARGE_FILE => return Ok(Some(Found::Large(name.to_owned()))),
-                    None => return Ok(Some(Found::Saved(Box::new(self.save_file(folder, path, name)?)))),
+                    None if large.is_some() => return Ok(large),
+                    None => return Ok(Some(Found::Saved(Box::new(self.save_file(folder, path, name, None)?)))),
                     reused => reused,
                 }
             }
@@ -164,10 +167,10 @@ impl Walker<'_> {
         Ok(node.map(|node| Found::Saved(Box::new(node))))
     }
 
-    fn save_file(&self, folder: &Folder, path: &Path, name: &OsStr) -> Result<Node> {
+    fn save_file(&self, folder: &Folder, path: &Path, name: &OsStr, before: Option<&Node>) -> Result<Node> {
         let (file, stat) = folder.file(name)?;
         self.note(&stat);
-        let SavedFile { meta, content, consistent } = file::save(self.saver, &file, stat)?;
+        let SavedFile { meta, content, consistent } = file::save(self.saver, &file, stat, before)?;
         if !consistent {
             self.saver.progress.kept_changing(&path.join(name));
             lock(&self.inconsistent).insert(meta.inode);
