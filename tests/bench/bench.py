@@ -41,7 +41,8 @@ def in_a_new_lab(part: str, options: argparse.Namespace) -> tuple[list[figures.F
         exchange = Path(file.name)
         exchange.write_bytes(pickle.dumps((part, options)))
         # Not `subprocess.run`, which on Ctrl-C kills the lab's script before that has stopped the cluster.
-        if subprocess.Popen([HERE.parent / "lab" / "lab", "with", "--one-node", HERE / "part.py", exchange]).wait():
+        nodes = [] if part == "claims" else ["--one-node"]
+        if subprocess.Popen([HERE.parent / "lab" / "lab", "with", *nodes, HERE / "part.py", exchange]).wait():
             sys.exit(f"the part `{part}` failed; the parts before it are in {options.out}")
         results, by_size = pickle.loads(exchange.read_bytes())
     return results, by_size
@@ -62,6 +63,7 @@ def main() -> None:
     parser.add_argument("--gib", type=int, default=8, help=sizes)
     parser.add_argument("--data", nargs="+", choices=DATA_SETS, default=DATA_SETS, help="the data sets of `volumes`")
     parser.add_argument("--claims", type=int, default=200, help="claims in `claims`")
+    parser.add_argument("--release", type=Path, help="a folder with the last release's binaries, for `claims`")
     parser.add_argument("--backups", type=int, default=100, help="backups in the history of `incidents`")
     parser.add_argument("--catalog", type=int, default=5000, help="backups in the location of `catalog`")
     parser.add_argument("--million", type=int, default=1_000_000, help="objects in `million`")

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import rig
-from figures import Figure
+from figures import Figure, Sample
 from objects import new_namespace
-from rig import unique
+from rig import sh, unique
 from volumes import back_up, check_and_remove, disk, new_claim, restore, settle, small_files, start_pod
 
-PODS = 5
+PODS = 10
 FILES = 20
 
 
@@ -20,8 +20,25 @@ def folder_of(namespace: str, claim: str) -> Path:
     return Path("/mnt", bound["spec"]["volumeName"])
 
 
-def small(count: int) -> Iterator[Figure]:
+def two_nodes() -> list[str]:
+    """The lab has three, so one is closed."""
+    *nodes, spare = sorted(node["metadata"]["name"] for node in rig.get("/api/v1/nodes")["items"])
+    sh("kubectl", "cordon", spare)
+    return nodes
+
+
+def with_release(release: Path, namespace: str) -> Sample:
+    """Backs up with another version of Ark in place of the installed one, into a bucket of its own."""
+    sh("ark", "uninstall", "--force")
+    sh(rig.LAB / "lab", "image", release)
+    sh(*rig.s3("-X", "PUT", f"{rig.S3}/release"))
+    sh(release / "ark", "install", "--wait", "--image", rig.IMAGE, *rig.location_flags("release"))
+    return back_up(namespace)[0]
+
+
+def small(count: int, release: Path | None) -> Iterator[Figure]:
     """One run, because the mounts that it leaves would slow the kubelet for the next."""
+    nodes = two_nodes()
     namespace, copy = new_namespace(unique("claims")), unique("claims")
     claims, pods = [f"data-{n}" for n in range(count)], min(PODS, count)
     for _ in claims:
@@ -30,16 +47,21 @@ def small(count: int) -> Iterator[Figure]:
         new_claim(namespace, claim)
     sources = {claim: folder_of(namespace, claim) for claim in claims}
     for n in range(pods):
-        start_pod(namespace, f"app-{n}", claims[n::pods])
+        start_pod(namespace, f"app-{n}", claims[n::pods], nodes[n % 2])
     settle()
     saving, backup = back_up(namespace)
-    note = f"{pods} pods, and {FILES} files of 1 kB in each claim; the lab has one node, and the target is for two"
+    note = f"{pods} pods, and {FILES} files of 1 kB in each claim"
     # Printed before the restore, which takes longer. If that finds a difference, the part fails.
-    yield Figure(f"Back up {count:,} small claims on one node", [saving], note=note, mib=64, within_seconds=120)
+    yield Figure(f"Back up {count:,} small claims on two nodes", [saving], note=note, mib=64, within_seconds=120)
 
     for _ in claims:
         disk()
     restoring = restore(backup, namespace, copy)
     for claim, source in sources.items():
         check_and_remove(folder_of(copy, claim), source)
-    yield Figure(f"Restore {count:,} small claims on one node", [restoring], mib=64)
+    yield Figure(f"Restore {count:,} small claims on two nodes", [restoring], mib=64)
+
+    if release:
+        sh("kubectl", "delete", "pods", "-n", copy, "--all", "--grace-period=1")
+        before = with_release(release, namespace)
+        yield Figure(f"Back up {count:,} small claims, beside the release", [saving], "released", [before], 0.25)

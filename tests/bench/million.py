@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 
 import rig
 from figures import Figure, Sample, cpu
-from objects import LIMITED, NAMESPACES, back_up, check_diff, new_namespace
+from objects import LIMITED, NAMESPACES, back_up, check_diff, floor
 from rig import Json, check, get, run, sh, timed, unique
 
 MEMORY = 128
+BARE = "With a bare client, list"
 # The most that etcd takes in one transaction.
 PUTS = 128
 
@@ -50,8 +51,8 @@ def count_in(namespace: str) -> int:
 
 def fill(prefix: str, count: int) -> None:
     """Straight into etcd, which is several times quicker than through the API server."""
-    for n in range(NAMESPACES):
-        new_namespace(f"{prefix}-{n}")
+    # That makes the namespaces, and the CRD that the bare client lists.
+    floor("create", 0, prefix)
     connection = http.client.HTTPConnection(urlsplit(os.environ["LAB_ETCD"]).netloc)
     for first in range(0, count, PUTS):
         etcd(connection, "txn", {"success": [put(prefix, n) for n in range(first, min(first + PUTS, count))]})
@@ -74,6 +75,7 @@ def settle() -> None:
 def measure(count: int) -> Iterator[tuple[str, Sample]]:
     source, target, direct = unique("many"), unique("many"), ["--store", rig.store_url()]
     fill(source, count)
+    yield BARE, floor("list", source)
     sample, backup = back_up(source, count)
     name, last = backup["metadata"]["name"], count - 1
     yield "Back up", sample
@@ -96,4 +98,5 @@ def objects(count: int) -> Iterator[Figure]:
     tenth = dict(measure(count // 10))
     for work, sample in measure(count):
         note = f"a tenth: {tenth[work].mib or 0:.0f} MiB, {cpu([tenth[work]])}; all: {cpu([sample])}"
-        yield Figure(f"{work} {count:,} small objects", [sample], "for a tenth", [tenth[work]], 10, note, MEMORY)
+        growth, mib = (None, None) if work == BARE else (10, MEMORY)
+        yield Figure(f"{work} {count:,} small objects", [sample], "for a tenth", [tenth[work]], growth, note, mib)

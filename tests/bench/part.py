@@ -38,7 +38,7 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
         case "distant":
             yield from distant.volumes(options.files, options.write_runs)
         case "claims":
-            yield from claims.small(options.claims)
+            yield from claims.small(options.claims, options.release)
         case "memory":
             yield from memory.movers()
         case "frozen":

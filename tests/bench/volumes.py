@@ -101,11 +101,12 @@ def new_claim(namespace: str, name: str) -> None:
     request("POST", f"/api/v1/namespaces/{namespace}/persistentvolumeclaims", claim)
 
 
-def start_pod(namespace: str, name: str, claims: list[str]) -> None:
+def start_pod(namespace: str, name: str, claims: list[str], node: str | None = None) -> None:
     """It mounts each claim at /NAME."""
     mounts = [{"name": claim, "mountPath": f"/{claim}"} for claim in claims]
     volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
-    pod = {"containers": [{"name": "app", "image": BUSYBOX, "volumeMounts": mounts}], "volumes": volumes}
+    containers = [{"name": "app", "image": BUSYBOX, "volumeMounts": mounts}]
+    pod = {"containers": containers, "volumes": volumes, "nodeName": node}
     rig.wait_for(f"/api/v1/namespaces/{namespace}/serviceaccounts", "default", bool)
     request("POST", f"/api/v1/namespaces/{namespace}/pods", {"metadata": {"name": name}, "spec": pod})
     rig.wait_for(f"/api/v1/namespaces/{namespace}/pods", name, lambda found: rig.phase(found) == "Running")
