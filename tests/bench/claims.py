@@ -7,7 +7,7 @@ import rig
 from figures import Figure, Sample
 from objects import new_namespace
 from rig import sh, unique
-from volumes import back_up, check_and_remove, disk, new_claim, restore, settle, small_files, start_pod
+from volumes import DISKS, back_up, check_and_remove, disk, new_claim, restore, settle, small_files, start_pod
 
 PODS = 10
 FILES = 20
@@ -17,14 +17,13 @@ def folder_of(namespace: str, claim: str) -> Path:
     """Among several empty volumes, a claim may bind to any."""
     claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
     bound = rig.wait_for(claims, claim, lambda found: rig.phase(found) == "Bound")
-    return Path("/mnt", bound["spec"]["volumeName"])
+    return DISKS / str(bound["spec"]["volumeName"])
 
 
 def two_nodes() -> list[str]:
-    """The lab has three, so one is closed."""
-    *nodes, spare = sorted(node["metadata"]["name"] for node in rig.get("/api/v1/nodes")["items"])
-    sh("kubectl", "cordon", spare)
-    return nodes
+    """The lab's further nodes have a taint, which one of them loses."""
+    sh("kubectl", "taint", "node", "lab-2", "lab.example.com/extra-")
+    return ["lab", "lab-2"]
 
 
 def with_release(release: Path, namespace: str) -> Sample:

@@ -20,6 +20,8 @@ from rig import check, request, run, sh, timed, unique
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "storageClassName": "bench"}
 BUSYBOX = "localhost/busybox:lab"
+# Every node sees this folder.
+DISKS = rig.LAB_DIR / "disks"
 MIB = 1 << 20
 PAGE = 8192
 ROW = b"id=................ account=............ amount=............ status=shipped currency=EUR".ljust(128, b"\0")
@@ -30,8 +32,8 @@ Write = Callable[[Path], None]
 
 def disk() -> Path:
     """An empty local volume, which the next claim binds to."""
-    path = Path("/mnt") / unique("disk")
-    path.mkdir()
+    path = DISKS / unique("disk")
+    path.mkdir(parents=True)
     on_any_node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
     where = {"local": {"path": str(path)}, "nodeAffinity": {"required": {"nodeSelectorTerms": [on_any_node]}}}
     volume = {"metadata": {"name": path.name}, "spec": {**CLAIM, **where, "capacity": {"storage": "100Gi"}}}
