@@ -1,4 +1,4 @@
-//! PodVolumeBackups and PodVolumeRestores: launches a mover for each.
+//! PodVolumeBackups and PodVolumeRestores: launches a mover for each that shares no other's.
 
 use anyhow::Result;
 

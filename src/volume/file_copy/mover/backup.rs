@@ -47,6 +47,7 @@ pub(crate) async fn backup(env: &Env, namespace: &str, name: &str) -> Result<()>
                 other.request.spec.copy.host_path == volume.host_path && location(&other) == location(&mover),
                 "it has another folder or location than its mover"
             );
+            ensure!(!other.request.spec.copy.cancel, "the copy was cancelled");
             target.save(&other, &folder, false).await
         };
         if let Err(error) = saved.await {

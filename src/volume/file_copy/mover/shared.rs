@@ -34,7 +34,9 @@ impl Movers<PodVolumeBackup> {
             Err(error) => Some(format!("{error:#}")),
         };
         if let Some(failure) = failure {
-            self.run.report.info(format!("a mover for {} volumes stopped early: {failure}", copies.len()));
+            // The advice that follows a cause is for a mover whose failure counts.
+            let cause = failure.split(';').next().unwrap_or_default();
+            self.run.report.info(format!("a shared mover stopped early, so its other volumes get their own: {cause}"));
         }
         let outcomes =
             requests.iter().zip(copies).map(|(request, (pod, _))| self.outcome(request, pod, ended.is_err()));
