@@ -2155,7 +2155,7 @@ spec:
                 type: string
               sharesMoverWith:
                 description: >-
-                  Other copies that this one's mover makes first. Such a mover passes over each
+                  Other copies that this one's mover makes first. In a backup it passes over each
                   volume that is not small.
                 items:
                   description: A further volume that a mover mounts.
@@ -2164,7 +2164,7 @@ spec:
                       description: Its folder on the node.
                       type: string
                     name:
-                      description: Its PodVolumeBackup.
+                      description: The name of its copy.
                       type: string
                   type: object
                 type: array
@@ -2189,7 +2189,7 @@ spec:
                   for it.
                 type: boolean
               usesMoverOf:
-                description: The PodVolumeBackup whose mover makes this copy, which then gets no Job.
+                description: The copy whose mover makes this one, which then gets no Job.
                 type: string
               volume:
                 description: The volume's name in the pod.
@@ -2448,6 +2448,21 @@ spec:
                   Delete what the volume holds without those checks, because an interrupted
                   restore wrote it.
                 type: boolean
+              sharesMoverWith:
+                description: >-
+                  Other copies that this one's mover makes first. In a backup it passes over each
+                  volume that is not small.
+                items:
+                  description: A further volume that a mover mounts.
+                  properties:
+                    hostPath:
+                      description: Its folder on the node.
+                      type: string
+                    name:
+                      description: The name of its copy.
+                      type: string
+                  type: object
+                type: array
               snapshotID:
                 description: The snapshot to restore.
                 type: string
@@ -2467,6 +2482,9 @@ spec:
                   It goes first in the line for a mover slot, because an application is frozen
                   for it.
                 type: boolean
+              usesMoverOf:
+                description: The copy whose mover makes this one, which then gets no Job.
+                type: string
               volume:
                 description: The volume's name in the pod.
                 type: string

@@ -20,8 +20,9 @@ pub(crate) async fn on_threads<T: Send + 'static>(
     count: usize,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    blocking(move || ThreadPoolBuilder::new().num_threads(count).build().context("cannot start threads")?.install(work))
-        .await
+    // Threads inherit their user, and a blocking thread may have been started by a restore that wrote as a workload.
+    let pool = ThreadPoolBuilder::new().num_threads(count).build().context("cannot start threads")?;
+    blocking(move || pool.install(work)).await
 }
 
 /// A Job's CPU limit is invisible to some kernels' core count, and more threads only cost memory.
@@ -73,9 +74,27 @@ pub(crate) fn for_each_ahead<T: Send>(
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{Arc, Barrier};
+
     use anyhow::{anyhow, ensure};
 
     use super::*;
+
+    /// A thread's niceness is passed on as its user is, and changing it takes no privilege.
+    #[tokio::test]
+    async fn a_pool_inherits_nothing_from_an_earlier_one() {
+        let niceness = || rustix::process::getpriority_process(None).unwrap();
+        let (runtime, own) = (tokio::runtime::Handle::current(), niceness());
+        let leave_a_thread_behind = move || {
+            rustix::process::setpriority_process(None, own + 1)?;
+            Ok(runtime.block_on(runtime.spawn_blocking(niceness))?)
+        };
+        assert_eq!(on_threads(1, leave_a_thread_behind).await.unwrap(), own + 1);
+
+        let both = Arc::new(Barrier::new(2));
+        let later = |both: Arc<Barrier>| on_threads(1, move || Ok((both.wait(), niceness()).1));
+        assert_eq!(tokio::try_join!(later(both.clone()), later(both)).unwrap(), (own, own));
+    }
 
     #[test]
     fn batches_are_visited_in_order_until_either_side_fails() {

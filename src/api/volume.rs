@@ -37,6 +37,10 @@ api_struct! {
         pub urgent: bool,
         /// Set to true to stop the copy.
         pub cancel: bool,
+        /// Other copies that this one's mover makes first. In a backup it passes over each volume that is not small.
+        pub shares_mover_with: Vec<SharedVolume>,
+        /// The copy whose mover makes this one, which then gets no Job.
+        pub uses_mover_of: String,
     }
 }
 
@@ -56,17 +60,13 @@ api_struct! {
         pub snapshot_path: String,
         /// Tags for the snapshot.
         pub tags: BTreeMap<String, String>,
-        /// Other copies that this one's mover makes first. Such a mover passes over each volume that is not small.
-        pub shares_mover_with: Vec<SharedVolume>,
-        /// The PodVolumeBackup whose mover makes this copy, which then gets no Job.
-        pub uses_mover_of: String,
     }
 }
 
 api_struct! {
     /// A further volume that a mover mounts.
     pub struct SharedVolume {
-        /// Its PodVolumeBackup.
+        /// The name of its copy.
         pub name: String,
         /// Its folder on the node.
         pub host_path: String,

@@ -42,7 +42,7 @@ mod workload;
 pub(crate) use self::backup::{Preview, Saver};
 pub(crate) use self::dump::AWAITS_DUMP;
 pub(crate) use self::file_copy::mover::{
-    backup::backup as run_backup_mover, process::restore as run_restore_mover, streams_instead,
+    backup::backup as run_backup_mover, restore::restore as run_restore_mover, streams_instead,
 };
 pub(crate) use self::helper_pod::commands as helper;
 pub(crate) use self::helper_pod::wait_container::strip as strip_wait_container;

@@ -50,7 +50,7 @@ def small(count: int, release: Path | None) -> Iterator[Figure]:
     settle()
     saving, backup = back_up(namespace)
     note = f"{pods} pods, and {FILES} files of 1 kB in each claim"
-    # Printed before the restore, which takes longer. If that finds a difference, the part fails.
+    # Printed before the restore. If that finds a difference, the part fails.
     yield Figure(f"Back up {count:,} small claims on two nodes", [saving], note=note, mib=64, within_seconds=120)
 
     for _ in claims:
@@ -58,7 +58,7 @@ def small(count: int, release: Path | None) -> Iterator[Figure]:
     restoring = restore(backup, namespace, copy)
     for claim, source in sources.items():
         check_and_remove(folder_of(copy, claim), source)
-    yield Figure(f"Restore {count:,} small claims on two nodes", [restoring], mib=64)
+    yield Figure(f"Restore {count:,} small claims on two nodes", [restoring], mib=64, within_seconds=120)
 
     if release:
         sh("kubectl", "delete", "pods", "-n", copy, "--all", "--grace-period=1")

@@ -69,10 +69,11 @@ impl Templates {
             apply_options(pod, &task.options);
             if template == MOVER {
                 nodes::pin(pod, &task.copy.node);
-                mount_host_path(pod, &task.copy.host_path, task.subcommand == Subcommand::VolumeRestore);
-                for (index, shared) in task.shared.iter().enumerate() {
+                let restoring = task.subcommand == Subcommand::VolumeRestore;
+                mount_host_path(pod, &task.copy.host_path, restoring);
+                for (index, shared) in task.copy.shares_mover_with.iter().enumerate() {
                     let path = api::SharedVolume::mount_path(VOLUME_MOUNT_PATH.as_ref(), index);
-                    add_host_path(pod, &shared.host_path, mount_at(&format!("shared-{index}"), path), false);
+                    add_host_path(pod, &shared.host_path, mount_at(&format!("shared-{index}"), path), restoring);
                 }
             } else {
                 add_plugins(pod, &self.settings);

@@ -26,8 +26,6 @@ pub(in crate::controller) struct Task {
     pub reason: String,
     /// For a mover: the volume to copy.
     pub copy: api::VolumeCopy,
-    /// For a mover: the volumes that it may copy before that one.
-    pub shared: Vec<api::SharedVolume>,
 }
 
 impl Task {
@@ -42,7 +40,6 @@ impl Task {
             options: api::JobOptions::default(),
             reason: String::new(),
             copy: api::VolumeCopy::default(),
-            shared: Vec::new(),
         }
     }
 

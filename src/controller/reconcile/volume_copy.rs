@@ -8,12 +8,7 @@ use crate::controller::job::{self, JobState, Subcommand, Task, TaskState};
 use crate::controller::summary::Summarize;
 
 pub(super) async fn reconcile_backup(cx: &mut Context, backup: &mut PodVolumeBackup) -> Result<()> {
-    // Its run ends it, if that mover does not.
-    if !backup.spec.uses_mover_of.is_empty() {
-        return Ok(());
-    }
-    let shared = backup.spec.shares_mover_with.clone();
-    let task = Task { shared, ..task(Subcommand::VolumeBackup, backup, &backup.spec.copy) };
+    let task = task(Subcommand::VolumeBackup, backup, &backup.spec.copy);
     let Some(status) = supervise(cx, &task, backup.status.clone().unwrap_or_default()).await? else { return Ok(()) };
     let has_ended = status.phase.is_final();
     cx.update_status(backup, |backup| backup.status = Some(status)).await?;
@@ -35,7 +30,8 @@ fn task(subcommand: Subcommand, object: &impl Summarize, copy: &VolumeCopy) -> T
 /// Makes sure that the copy has a mover. Returns a new status if no mover will end the copy, or to say why its mover
 /// has yet to start.
 async fn supervise(cx: &mut Context, task: &Task, mut status: VolumeCopyStatus) -> Result<Option<VolumeCopyStatus>> {
-    if status.phase.is_final() {
+    // A copy that uses another's mover is ended by that, or else by its run.
+    if status.phase.is_final() || !task.copy.uses_mover_of.is_empty() {
         return Ok(None);
     }
     let job = job::cached_state(cx, &task.job_name(0));

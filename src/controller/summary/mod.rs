@@ -96,12 +96,13 @@ impl Summary {
         }
     }
 
-    fn of_volume_copy(spec: &api::VolumeCopy, status: Option<&api::VolumeCopyStatus>, is_shared: bool) -> Self {
+    /// What a shared mover has not `come_to` gets a mover of its own, and counts then.
+    fn of_volume_copy(spec: &api::VolumeCopy, status: Option<&api::VolumeCopyStatus>, come_to: bool) -> Self {
+        let is_alone = spec.shares_mover_with.is_empty() && spec.uses_mover_of.is_empty();
         let phase = status.map(|status| status.phase).unwrap_or_default();
         Self::VolumeCopy {
             finished: phase.is_final(),
-            succeeded: (!is_shared || status.is_some_and(|status| !status.snapshot_id.is_empty()))
-                .then_some(phase == VolumeCopyPhase::Completed),
+            succeeded: (is_alone || come_to).then_some(phase == VolumeCopyPhase::Completed),
             cancel: spec.cancel,
         }
     }
@@ -238,8 +239,8 @@ impl Summarize for api::PodVolumeBackup {
     const KIND: Kind = Kind::PodVolumeBackup;
 
     fn summary(&self) -> Summary {
-        let is_shared = !(self.spec.shares_mover_with.is_empty() && self.spec.uses_mover_of.is_empty());
-        Summary::of_volume_copy(&self.spec.copy, self.status.as_ref(), is_shared)
+        let is_saved = self.status.as_ref().is_some_and(|status| !status.snapshot_id.is_empty());
+        Summary::of_volume_copy(&self.spec.copy, self.status.as_ref(), is_saved)
     }
 }
 
@@ -247,7 +248,7 @@ impl Summarize for api::PodVolumeRestore {
     const KIND: Kind = Kind::PodVolumeRestore;
 
     fn summary(&self) -> Summary {
-        Summary::of_volume_copy(&self.spec.copy, self.status.as_ref(), false)
+        Summary::of_volume_copy(&self.spec.copy, self.status.as_ref(), !self.spec.copy.paused)
     }
 }
 

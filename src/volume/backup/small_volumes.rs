@@ -11,10 +11,10 @@ use super::file_copy::Mounted;
 use super::hook_groups::HookGroup;
 use super::task::{Task, Work};
 use super::worker::{Begun, Prepared, Worker};
+use crate::volume::file_copy::mover::volumes_per_mover;
 
 /// With fewer, too little is to be gained for the pod that is started in vain if all are large.
 const WORTH_SHARING: usize = 4;
-const VOLUMES_PER_MOVER: usize = 16;
 
 /// Saves the small ones among the volumes of `groups`, with `movers` asked for at a time. Gives the rest back.
 pub(super) async fn save(
@@ -28,7 +28,7 @@ pub(super) async fn save(
         return (Vec::new(), groups);
     }
     let tasks = stream::iter(groups.into_iter().flat_map(|group| group.tasks).collect::<Vec<_>>());
-    let shares = tasks.chunks(count.div_ceil(count.div_ceil(VOLUMES_PER_MOVER)));
+    let shares = tasks.chunks(volumes_per_mover(count));
     let outcomes = shares.map(|tasks| Box::pin(share(worker, node, tasks))).buffer_unordered(movers).concat().await;
     let (mut begun, mut rest) = (Vec::new(), Vec::new());
     for outcome in outcomes {

@@ -57,8 +57,17 @@ impl Filler {
         mode: FillMode,
         before_writing: BeforeWriting<'_>,
     ) -> CopyResult {
-        let key = target.key;
-        let status = match Box::pin(self.transfer(target, files, mode, before_writing)).await {
+        self.report_copy(target.key, files, mode, Box::pin(self.transfer(target, files, mode, before_writing)).await)
+    }
+
+    pub(super) fn report_copy(
+        &self,
+        key: &VolumeKey,
+        files: &Files,
+        mode: FillMode,
+        copied: Result<VolumeCopyStatus>,
+    ) -> CopyResult {
+        let status = match copied {
             Ok(status) if status.not_empty => return self.report_old_files(key, mode, &status.message),
             copied => copied.and_then(|status| self.copier.report(key, &status).map(|()| status)),
         };
@@ -78,15 +87,14 @@ impl Filler {
         if status.failed_file_count == 0 { CopyResult::Restored } else { CopyResult::Failed }
     }
 
-    pub(super) async fn transfer(
+    /// Describes a copy, and says whether it has to be streamed.
+    pub(super) async fn describe(
         &self,
-        Target { key, pod, volume, user, container, paths }: Target<'_>,
+        Target { pod, volume, user, container, paths, .. }: Target<'_>,
         files: &Files,
         mode: FillMode,
-        before_writing: BeforeWriting<'_>,
-    ) -> Result<VolumeCopyStatus> {
+    ) -> Result<(PodVolumeRestoreSpec, bool)> {
         let (copier, limit) = (&self.copier, self.run.settings.restic_timeout.get());
-        let _permit = copier.permit(pod).await?;
         let volume = volume.context("its pod does not mount it")?;
         let is_streamed = container.is_some() || copier.must_stream(pod, volume).await?;
         let copy = copier.describe(pod, volume, &files.repository, limit, is_streamed).await?;
@@ -101,6 +109,19 @@ impl Filler {
             sparse: self.spec.uploader_config.as_ref().and_then(|config| config.write_sparse_files) != Some(false),
             workload: user.to_api(),
         };
+        Ok((spec, is_streamed))
+    }
+
+    pub(super) async fn transfer(
+        &self,
+        target: Target<'_>,
+        files: &Files,
+        mode: FillMode,
+        before_writing: BeforeWriting<'_>,
+    ) -> Result<VolumeCopyStatus> {
+        let (copier, Target { key, pod, user, container, .. }) = (&self.copier, target);
+        let _permit = copier.permit(pod).await?;
+        let (spec, is_streamed) = self.describe(target, files, mode).await?;
         if let Some(container) = container {
             return copier.streams.restore(container, &spec, before_writing()).await;
         } else if !is_streamed {
@@ -112,7 +133,7 @@ impl Filler {
             self.run.report.info(format!("{key}: its files are streamed, since {}", status.message));
         }
         let purpose = self.purpose(user.clone(), files).await;
-        let (_, container) = Host::Workload(pod, &volume.name).start(&self.run, &purpose).await?;
+        let (_, container) = Host::Workload(pod, &spec.copy.volume).start(&self.run, &purpose).await?;
         let restored = copier.streams.restore(&container, &spec, before_writing()).await;
         container.end().await;
         restored

@@ -135,10 +135,12 @@ impl Filler {
         let fail_all =
             |error: &_| pvcs.iter().for_each(|it| self.fail(&VolumeKey::of(&it.pvc), format_args!("{error:#}")));
         let (pod, container) = started.inspect_err(fail_all).ok()?;
-        let fills = pvcs.iter().zip(users).map(|(planned, user)| {
+        let (small, others): (Vec<_>, Vec<_>) =
+            pvcs.iter().zip(users).partition(|(planned, _)| !is_streamed(planned) && self.may_share_mover(planned));
+        let fills = others.into_iter().map(|(planned, user)| {
             self.fill_pvc(planned, &pod, user, container.as_ref().filter(|_| is_streamed(planned)))
         });
-        join_all(fills.collect::<Vec<_>>()).await;
+        tokio::join!(Box::pin(self.fill_small_pvcs(&pod, &small)), join_all(fills.collect::<Vec<_>>()));
         container
     }
 }

@@ -17,6 +17,7 @@ mod pvc_files;
 mod pvc_marks;
 mod pvcs;
 mod rollback;
+mod small_volumes;
 mod snapshot_check;
 mod volume_lease;
 

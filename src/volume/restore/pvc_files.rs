@@ -123,29 +123,38 @@ impl Filler {
         user: &User,
         container: Option<&HelperContainer>,
     ) {
-        let PendingPvc { source, pvc, data: (files, mode) } = planned;
+        let PendingPvc { pvc, data: (files, mode), .. } = planned;
         let key = &VolumeKey::of(pvc);
         let target = Target { key, pod, volume: pod.volume_of(&pvc.name_any()), user, container, paths: &[] };
-        // PVCs that shared their files may have the same share back, and only the first may fill it.
-        let mut sharing =
-            self.volumes.values().filter(|data| matches!(data, VolumeData::Files(other) if other == files));
-        let _lock = if sharing.nth(1).is_some() { Some(self.share_lock.lock().await) } else { None };
-        let before_writing = || async {
-            let lease = self.state().leases.get(key).cloned();
-            lease.context("this restore does not hold its Lease")?.confirm().await?;
-            self.ensure_unused(pvc, *mode).await?;
-            // From here on what it holds cannot be trusted, however the run ends.
-            self.state().incomplete.insert(key.clone());
-            self.mark_pv(pvc, true).await?;
-            let awaits = if *mode == FillMode::Overwrite { FILL_FAILED } else { &files.snapshot };
-            self.mark_pvc(key, Some(awaits), Some(STARTED)).await
-        };
+        let _lock = if self.is_on_a_common_share(files) { Some(self.share_lock.lock().await) } else { None };
         // A new disk need not read as zeros, least of all an encrypted one.
         let is_new = files.is_block && *mode == FillMode::Fresh && self.has_new_volume(key).await;
-        match self
-            .copy(target, files, if is_new { FillMode::Restart } else { *mode }, &|| Box::pin(before_writing()))
-            .await
-        {
+        let mode = if is_new { FillMode::Restart } else { *mode };
+        let result = self.copy(target, files, mode, &|| Box::pin(self.begin_fill(planned))).await;
+        self.end_fill(planned, result).await;
+    }
+
+    /// PVCs that shared their files may have the same share back, and only the first may fill it.
+    pub(super) fn is_on_a_common_share(&self, files: &Files) -> bool {
+        self.volumes.values().filter(|data| matches!(data, VolumeData::Files(other) if other == files)).nth(1).is_some()
+    }
+
+    /// The last checks and marks before the first write.
+    pub(super) async fn begin_fill(&self, PendingPvc { pvc, data: (files, mode), .. }: &PlannedPvc) -> Result<()> {
+        let key = &VolumeKey::of(pvc);
+        let lease = self.state().leases.get(key).cloned();
+        lease.context("this restore does not hold its Lease")?.confirm().await?;
+        self.ensure_unused(pvc, *mode).await?;
+        // From here on what it holds cannot be trusted, however the run ends.
+        self.state().incomplete.insert(key.clone());
+        self.mark_pv(pvc, true).await?;
+        let awaits = if *mode == FillMode::Overwrite { FILL_FAILED } else { &files.snapshot };
+        self.mark_pvc(key, Some(awaits), Some(STARTED)).await
+    }
+
+    pub(super) async fn end_fill(&self, PendingPvc { source, pvc, data: (_, mode) }: &PlannedPvc, result: CopyResult) {
+        let key = &VolumeKey::of(pvc);
+        match result {
             CopyResult::Failed if *mode == FillMode::Overwrite || self.run.cancel.is_cancelled() => {}
             // Its workload is held back, so the next restore may pick it up, unless a pod has come meanwhile.
             CopyResult::Failed => drop(self.ensure_unused(pvc, FillMode::Restart).await),

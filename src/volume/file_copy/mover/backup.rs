@@ -8,7 +8,8 @@ use tokio::sync::OnceCell;
 
 use super::mount_check::Mounted;
 use super::process::{Mover, exit_result};
-use crate::api::{PodVolumeBackup, SharedVolume, VolumeCopyPhase, VolumeCopyStatus};
+use super::shared::SMALL_BYTES;
+use crate::api::{PodVolumeBackup, VolumeCopyPhase, VolumeCopyStatus};
 use crate::run::Env;
 use crate::store::Store;
 use crate::threads::blocking;
@@ -18,37 +19,28 @@ use crate::volume::repository::{ATTEMPT_TAG, Backups, Mount, forget, is_within};
 use crate::volume::repository_access::Access;
 
 /// A shared mover has to be brief: until it ends, none of its volumes can be detached from the node. So it copies only
-/// volumes up to these entries and bytes, and starts on none after this time.
-const SMALL: (usize, u64) = (10_000, 128 << 20);
+/// small volumes with up to these entries, and starts on none after this time.
+const SMALL_ENTRIES: usize = 10_000;
 const SHARED_FOR: Duration = Duration::from_secs(60);
 /// A share that does not respond must not hold up the others.
 const MEASURE_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn backup(env: &Env, namespace: &str, name: &str) -> Result<()> {
     let (mover, mut target) = (Mover::<PodVolumeBackup>::start(env, namespace, name).await?, Target::default());
-    let (shared, began) = (&mover.request.spec.shares_mover_with, Instant::now());
+    let (shared, began) = (mover.shared(), Instant::now());
     let takes = async |folder: PathBuf| {
         let has_time = began.elapsed() < SHARED_FOR && !mover.stop.is_cancelled();
-        let is_small = blocking(move || Ok(is_within(&folder, SMALL.0, SMALL.1)));
+        let is_small = blocking(move || Ok(is_within(&folder, SMALL_ENTRIES, SMALL_BYTES)));
         has_time && matches!(tokio::time::timeout(MEASURE_LIMIT, is_small).await, Ok(Ok(true)))
     };
-    for (index, volume) in shared.iter().enumerate() {
-        let folder = match &env.settings.volume_mount {
-            Some(own) => SharedVolume::mount_path(own, index),
-            None => volume.host_path.clone().into(),
-        };
+    for (volume, folder) in &shared {
         let saved = async {
             if !takes(folder.clone()).await {
                 return Ok(());
             }
-            let other = Mover::<PodVolumeBackup>::start(env, namespace, &volume.name).await?;
-            let location = |of: &Mover<PodVolumeBackup>| of.request.spec.copy.backup_storage_location.clone();
-            ensure!(
-                other.request.spec.copy.host_path == volume.host_path && location(&other) == location(&mover),
-                "it has another folder or location than its mover"
-            );
+            let other = mover.start_shared(volume).await?;
             ensure!(!other.request.spec.copy.cancel, "the copy was cancelled");
-            target.save(&other, &folder, false).await
+            target.save(&other, folder, false).await
         };
         if let Err(error) = saved.await {
             tracing::warn!("{}: {error:#}", volume.name);

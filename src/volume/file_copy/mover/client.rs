@@ -82,7 +82,7 @@ impl<K: CopyRequest> Movers<K> {
     /// Resumes a copy if it is paused, and follows it to its end. Gives the status of any copy that a mover ended.
     pub async fn finish(&self, copy: StartedCopy<K>) -> Result<VolumeCopyStatus> {
         let followed = async {
-            self.requests.patch(&copy.request, |request| request.copy_mut().paused = false).await?;
+            self.resume(&copy.request).await?;
             self.follow(&copy.request, |_| false).await
         };
         let status = match followed.await {
@@ -91,6 +91,10 @@ impl<K: CopyRequest> Movers<K> {
         };
         self.remove_mover(&copy.request, None).await;
         self.accept(&copy.request, &copy.pod, status).await
+    }
+
+    pub(super) async fn resume(&self, request: &K) -> Result<K> {
+        Ok(self.requests.patch(request, |request| request.copy_mut().paused = false).await?)
     }
 
     /// Fails unless the volume stayed mounted until the copy ended with `status`.
@@ -113,12 +117,12 @@ impl<K: CopyRequest> Movers<K> {
         cause
     }
 
-    pub(super) async fn remove_mover(&self, request: &K, why: Option<&str>) {
+    /// Says whether it could.
+    pub(super) async fn remove_mover(&self, request: &K, why: Option<&str>) -> bool {
         let name = request.name_any();
         self.all.note_stopped(&name);
-        if let Err(error) = stop(&self.run.ark, request, why).await {
-            self.run.report.warn(format!("the mover of {name} may be left behind: {error:#}"));
-        }
+        let warn = |error: &_| self.run.report.warn(format!("the mover of {name} may be left behind: {error:#}"));
+        stop(&self.run.ark, request, why).await.inspect_err(warn).is_ok()
     }
 
     /// Until the copy has ended, or has `arrived`. The time limit starts again with each call.

@@ -6,7 +6,8 @@ mod client;
 mod empty_dir;
 mod host_path;
 mod mount_check;
-pub(crate) mod process;
+mod process;
+pub(crate) mod restore;
 mod shared;
 
 pub(super) use self::admission::are_refused;
@@ -15,3 +16,4 @@ pub(crate) use self::client::{Movers, StartedCopy, stop_all, stop_writing_to};
 pub(super) use self::empty_dir::empty_dir_id;
 pub(super) use self::host_path::{empty_dir_path, pv_path};
 pub(crate) use self::mount_check::folder_id;
+pub(crate) use self::shared::{SMALL_BYTES, volumes_per_mover};

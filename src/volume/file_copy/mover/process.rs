@@ -1,4 +1,4 @@
-//! The mover itself, on the node where a volume is mounted: the lease and status of a copy, and `ark-run volume-restore`.
+//! The mover itself, on the node where a volume is mounted: the lease and status of a copy.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,33 +9,17 @@ use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
 
 use super::mount_check::Mounted;
-use crate::api::{BackupStorageLocation, PodVolumeRestore, VolumeCopyPhase, VolumeCopyStatus};
+use crate::api::{BackupStorageLocation, SharedVolume, VolumeCopyPhase, VolumeCopyStatus};
 use crate::run::{Env, Lease, LeaseState, StatusWriter};
 use crate::store::Store;
-use crate::volume::file_copy::request::{CopyRequest, restore_options};
+use crate::volume::file_copy::request::CopyRequest;
 use crate::volume::file_copy::status::{bytes_copied, final_status};
-use crate::volume::repository::{Mount, Progress};
+use crate::volume::repository::Progress;
 use crate::volume::repository_access::Access;
 
 /// Each report is a write to etcd, and hundreds of movers may run. So a long copy reports more and more seldom.
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 const REPORT_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
-
-pub(crate) async fn restore(env: &Env, namespace: &str, name: &str) -> Result<()> {
-    let mover = Mover::<PodVolumeRestore>::start(env, namespace, name).await?;
-    let spec = &mover.request.spec;
-    let loaded = mover.supervise(async {
-        let folder = mover.folder();
-        let mounted = Mounted::prove(&folder, &spec.copy)?;
-        let store = mover.connect().await?;
-        let opened = mover.access(&store, &spec.password_file).open().await?;
-        let (options, resumed) = (restore_options(spec, Mount::Local(folder)), mover.until_resumed(&mounted));
-        opened.restore(options, mover.progress.clone(), Box::pin(resumed)).await?;
-        mounted.confirm()
-    });
-    let status = mover.final_status(&loaded.await);
-    exit_result(mover.release(&status).await?, &status)
-}
 
 pub(super) fn exit_result(is_wanted: bool, status: &VolumeCopyStatus) -> Result<()> {
     ensure!(is_wanted, "the copy was cancelled");
@@ -71,6 +55,28 @@ impl<'a, K: CopyRequest> Mover<'a, K> {
     /// A Job mounts the volume somewhere; a child process of the server is on the node itself.
     pub fn folder(&self) -> PathBuf {
         self.env.settings.volume_mount.clone().unwrap_or_else(|| self.request.copy().host_path.clone().into())
+    }
+
+    /// The volumes that it copies before its own, each with its folder.
+    pub fn shared(&self) -> Vec<(&SharedVolume, PathBuf)> {
+        let folder = |index, volume: &SharedVolume| match &self.env.settings.volume_mount {
+            Some(own) => SharedVolume::mount_path(own, index),
+            None => volume.host_path.clone().into(),
+        };
+        let shared = self.request.copy().shares_mover_with.iter().enumerate();
+        shared.map(|(index, volume)| (volume, folder(index, volume))).collect()
+    }
+
+    /// Starts on one of those.
+    pub async fn start_shared(&self, volume: &SharedVolume) -> Result<Self> {
+        let other = Self::start(self.env, self.namespace, &volume.name).await?;
+        let (own, copy) = (self.request.copy(), other.request.copy());
+        ensure!(
+            copy.host_path == volume.host_path && copy.backup_storage_location == own.backup_storage_location,
+            "{} has another folder or location than its mover",
+            volume.name
+        );
+        Ok(other)
     }
 
     pub async fn connect(&self) -> Result<Store> {
