@@ -32,7 +32,7 @@ PARTS = [
     "million",
 ]
 DATA_SETS = ["large", "small", "database"]
-WITH_VELERO = {"peer", "kopia"}
+NEED_VELERO = {"peer", "kopia"}
 
 
 def in_a_new_lab(part: str, options: argparse.Namespace) -> tuple[list[figures.Figure], figures.BySize]:
@@ -59,9 +59,9 @@ def main() -> None:
     parser.add_argument("--backups-only", action="store_true", help="end the workload after its backups")
     parser.add_argument("--write-runs", type=int, default=3, help="runs of each slow one that creates or copies")
     parser.add_argument("--files", type=int, default=200_000, help="small files in each part that has them")
-    sizes = "GiB of large files in `volumes`; its database has a quarter of that, and `frozen` half"
+    sizes = "GiB of large files in `volumes` and `distant`; the database has a quarter of that, and `frozen` half"
     parser.add_argument("--gib", type=int, default=8, help=sizes)
-    parser.add_argument("--data", nargs="+", choices=DATA_SETS, default=DATA_SETS, help="the data sets of `volumes`")
+    parser.add_argument("--data", nargs="+", choices=DATA_SETS, default=DATA_SETS, help="the data sets of those two")
     parser.add_argument("--claims", type=int, default=200, help="claims in `claims`")
     parser.add_argument("--release", type=Path, help="a folder with the last release's binaries, for `claims`")
     parser.add_argument("--backups", type=int, default=100, help="backups in the history of `incidents`")
@@ -72,9 +72,13 @@ def main() -> None:
     archives = "image archives of Velero and of velero-plugin-for-aws"
     parser.add_argument("--velero-images", type=Path, nargs=2, metavar=("SERVER", "PLUGIN"), help=archives)
     options = parser.parse_args()
-    parts = options.only or [part for part in PARTS if part not in WITH_VELERO or options.velero]
-    if bool(WITH_VELERO.intersection(parts)) != bool(options.velero and options.velero_images):
-        parser.error("the parts `peer` and `kopia`, --velero and --velero-images go together")
+    parts = options.only or [part for part in PARTS if part not in NEED_VELERO or options.velero]
+    if bool(options.velero) != bool(options.velero_images):
+        parser.error("--velero and --velero-images go together")
+    if NEED_VELERO.intersection(parts) and not options.velero:
+        parser.error("the parts `peer` and `kopia` need --velero and --velero-images")
+    if options.velero and not {*NEED_VELERO, "volumes"}.intersection(parts):
+        parser.error("only the parts `volumes`, `peer` and `kopia` use --velero")
 
     options.out.mkdir(parents=True, exist_ok=True)
     results = []

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import rig
+from data import small_files
 from figures import Figure, Sample
 from objects import new_namespace
 from rig import sh, unique
-from volumes import DISKS, back_up, check_and_remove, disk, new_claim, restore, settle, small_files, start_pod
+from volumes import DISKS, back_up, check_and_remove, disk, new_claim, restore, settle, start_pod
 
 PODS = 10
 FILES = 20

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import rig
+from data import change_one_percent
 from figures import Figure, Sample, spread
 from rig import sh, timed, unique
-from volumes import BUSYBOX, application, change_one_percent, check_and_remove, disk, settle, start_pod
+from volumes import BUSYBOX, application, check_and_remove, disk, settle, start_pod
 
 
 def bare_listing(namespace: str) -> None:

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import rig
+from data import large_files
 from figures import Figure, Sample
 from rig import check, sh
-from volumes import application, back_up, large_files, restore_and_check, settle
+from volumes import application, back_up, restore_and_check, settle
 
 # Rewrites every hundredth file up to the number $1, and prints a line for each round. It does not resume after the
 # post hook, so the volume stays as the backup must have it.

@@ -13,10 +13,11 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 
 import rig
+from data import small_files
 from figures import Figure, Sample
 from objects import new_namespace
 from rig import Json, check, request, run, sh, timed, unique
-from volumes import application, small_files
+from volumes import application
 
 SEALED = f"{rig.S3}/sealed/plugins/ark/backups"
 FRAME_BYTES = 1 << 20

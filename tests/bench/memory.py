@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from data import large_files
 from figures import Figure
-from volumes import application, back_up, large_files, restore_and_check, settle
+from volumes import application, back_up, restore_and_check, settle
 
 MEMORY = 256
 # Ark cuts large files into blobs of 1 MiB on average.

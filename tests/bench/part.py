@@ -25,18 +25,21 @@ import peer
 import rig
 import tenants
 import volumes
+from data import DataSet, change_one_percent, data_sets, large_files, small_files
 from figures import BySize, Figure
 
 
 def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator[Figure]:
+    chosen = [data_sets(options.gib, options.files)[name] for name in options.data]
     match part:
         case "small":
             yield from objects.small(max(options.runs, 5))
         case "volumes":
-            for name in options.data:
-                yield from volumes.data_set(name, options.gib, options.files, options.write_runs)
+            velero = kopia.as_a_peer(options.velero, options.velero_images) if options.velero else None
+            for data in chosen:
+                yield from volumes.volume(data, options.write_runs, velero)
         case "distant":
-            yield from distant.volumes(options.files, options.write_runs)
+            yield from distant.volumes(chosen, options.write_runs)
         case "claims":
             yield from claims.small(options.claims, options.release)
         case "memory":
@@ -45,12 +48,12 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
             yield from frozen.file_copy(512 * options.gib, options.write_runs)
         case "direct":
             # Its repeat is little more than the start of a pod, which varies.
-            yield from direct.volume("1,024 files of 1 MiB", volumes.large_files(1024), max(options.write_runs, 3))
-            yield from direct.volume("4,096 files of 1 MiB", volumes.large_files(4096), options.write_runs)
-            yield from direct.volume("200,000 small files", volumes.small_files(200_000, 1000), options.write_runs)
+            yield from direct.volume("1,024 files of 1 MiB", large_files(1024), max(options.write_runs, 3))
+            yield from direct.volume("4,096 files of 1 MiB", large_files(4096), options.write_runs)
+            yield from direct.volume("200,000 small files", small_files(200_000, 1000), options.write_runs)
         case "flat":
-            fill, change = volumes.small_files(200_000, 200_000), volumes.change_one_percent
-            yield from volumes.volume("200,000 files in one folder", fill, change, options.write_runs)
+            flat = DataSet("200,000 files in one folder", small_files(200_000, 200_000), change_one_percent)
+            yield from volumes.volume(flat, options.write_runs)
         case "incidents":
             yield from incidents.first_byte(options.files, options.runs)
             yield from incidents.history(options.backups, max(options.objects), options.runs)

@@ -1,7 +1,6 @@
-"""File backup through Ark's Jobs, beside the restic and kopia programs on the same files and the same store."""
+"""File backup through Ark's Jobs, beside restic, kopia and Velero on the same files and the same store."""
 
 import os
-import random
 import shutil
 import subprocess
 import time
@@ -14,6 +13,7 @@ from statistics import median
 from urllib.parse import urlsplit
 
 import rig
+from data import DataSet, Write
 from figures import Figure, Sample, met, seconds
 from objects import idle_job, new_namespace
 from rig import check, request, run, sh, timed, unique
@@ -22,12 +22,11 @@ CLAIM = {"accessModes": ["ReadWriteOnce"], "storageClassName": "bench"}
 BUSYBOX = "localhost/busybox:lab"
 # Every node sees this folder.
 DISKS = rig.LAB_DIR / "disks"
-MIB = 1 << 20
-PAGE = 8192
-ROW = b"id=................ account=............ amount=............ status=shipped currency=EUR".ljust(128, b"\0")
-DIGITS = bytes(ord("0") + n % 10 for n in range(256))
+# The works that `with_ark` times.
+WORKS = ["Back up {}", "Back up {} again, unchanged", "Back up {}, 1% changed", "Restore {}"]
 
-Write = Callable[[Path], None]
+# Takes three backups of a namespace, given its volume's folder and a change to that, and restores the last.
+InCluster = Callable[[str, Path, Write], list[Sample]]
 
 
 def disk() -> Path:
@@ -39,52 +38,6 @@ def disk() -> Path:
     volume = {"metadata": {"name": path.name}, "spec": {**CLAIM, **where, "capacity": {"storage": "100Gi"}}}
     request("POST", "/api/v1/persistentvolumes", volume)
     return path
-
-
-def small_files(count: int, in_each_folder: int) -> Write:
-    def fill(root: Path) -> None:
-        for n in range(count):
-            folder = root / str(n // in_each_folder)
-            folder.mkdir(exist_ok=True)
-            (folder / str(n)).write_bytes(os.urandom(500).hex().encode())
-
-    return fill
-
-
-def large_files(count: int, mib: int = 1, content: Callable[[int], bytes] = os.urandom) -> Write:
-    def fill(root: Path) -> None:
-        for n in range(count):
-            with open(root / str(n), "wb") as file:
-                file.writelines(content(MIB) for _ in range(mib))
-
-    return fill
-
-
-def pages(size: int) -> bytes:
-    """A table's rows, which zstd shrinks to about a third. They are filled a column at a time, which is quick."""
-    count = size // len(ROW)
-    rows = bytearray(ROW * count)
-    for n, column in enumerate(at for at, byte in enumerate(ROW) if byte == ord(".")):
-        rows[column :: len(ROW)] = os.urandom(count).translate(None if n < 16 else DIGITS)
-    return bytes(rows)
-
-
-def change_one_percent(root: Path) -> None:
-    for path in sorted(f"{folder}/{name}" for folder, _, names in os.walk(root) for name in names)[::100]:
-        Path(path).write_bytes(os.urandom(os.path.getsize(path)))
-
-
-def change_blocks(size: int, content: Callable[[int], bytes]) -> Write:
-    """Rewrites 1% of the blocks of that size. They are scattered, and the same ones for each program."""
-
-    def change(root: Path) -> None:
-        blocks = [(path, at) for path in sorted(root.iterdir()) for at in range(0, path.stat().st_size, size)]
-        for path, at in random.Random(0).sample(blocks, len(blocks) // 100):
-            with open(path, "r+b") as file:
-                file.seek(at)
-                file.write(content(size))
-
-    return change
 
 
 def settle() -> None:
@@ -160,11 +113,13 @@ def three_backups(work: Callable[[], Sample], repository: str, change: Callable[
     return samples
 
 
-def with_ark(namespace: str, source: Path, change: Write) -> list[Sample]:
-    repository, backups = f"backups/plugins/ark/restic/{namespace}", []
+def with_ark(
+    namespace: str, source: Path, change: Write, location: str = "default", bucket: str = "backups"
+) -> list[Sample]:
+    repository, backups = f"{bucket}/plugins/ark/restic/{namespace}", []
 
     def work() -> Sample:
-        sample, name = back_up(namespace)
+        sample, name = back_up(namespace, location)
         backups.append(name)
         return sample
 
@@ -278,7 +233,8 @@ def uploaded(samples: list[Sample]) -> float:
 
 def beside_peers(work: str, ours: list[Sample], peers: dict[str, list[Sample]], target: float | None) -> Figure:
     """Without a `target` it is a repeat, which may take a pod start longer than the better peer and upload no more."""
-    best = min(peers, key=lambda name: seconds(peers[name]))
+    # The targets name restic and Velero's mover. Where that has not run, its library stands in.
+    best = min("restic", "Velero" if "Velero" in peers else "kopia", key=lambda name: seconds(peers[name]))
     notes = [f"the mover itself: {median(sample.alive for sample in ours):.1f} s"]
     for name, samples in peers.items():
         how = "stopped after " if any(sample.stopped for sample in samples) else ""
@@ -291,40 +247,30 @@ def beside_peers(work: str, ours: list[Sample], peers: dict[str, list[Sample]], 
     return Figure(work, ours, f"{best} and {pod_start():.1f} s for an idle Job", floor, 1, "; ".join(notes))
 
 
-def volume(what: str, fill: Write, change: Write, runs: int, bare: bool = False) -> Iterator[Figure]:
+def nth(n: int, rounds: list[list[Sample]]) -> list[Sample]:
+    return [samples[n] for samples in rounds]
+
+
+def volume(data: DataSet, runs: int, velero: InCluster | None = None) -> Iterator[Figure]:
+    what, change = data.what, data.change
     pod_start()
     ours, bares = [], []
     theirs: dict[str, list[list[Sample]]] = {program: [] for program in PEERS}
     for _ in range(runs):
-        namespace, source = application(fill)
+        namespace, source = application(data.fill)
         ours.append(with_ark(namespace, source, change))
         theirs["restic"].append(with_peer("restic", source, change, rig.PATIENCE))
         # Kopia sends a request for each small file, which takes many minutes. Past this it is not the better peer.
         patience = max(10, 1.5 * theirs["restic"][-1][-1].seconds)
         theirs["kopia"].append(with_peer("kopia", source, change, patience))
-        if bare:
+        if velero:
+            theirs.setdefault("Velero", []).append(velero(namespace, source, change))
+        if data.bare:
             bares.append(with_curl(source))
         shutil.rmtree(source)
-
-    def nth(n: int, rounds: list[list[Sample]]) -> list[Sample]:
-        return [samples[n] for samples in rounds]
-
-    works = {"Back up {}": 0.6, "Back up {} again, unchanged": None, "Back up {}, 1% changed": None, "Restore {}": 0.7}
-    for n, (work, target) in enumerate(works.items()):
+    for n, (work, target) in enumerate(zip(WORKS, [0.6, None, None, 0.7], strict=True)):
         peers = {program: nth(n, rounds) for program, rounds in theirs.items()}
         yield beside_peers(work.format(what), nth(n, ours), peers, target)
-    if bare:
+    if data.bare:
         yield Figure(f"Back up {what}, beside curl", nth(0, ours), "bare upload", nth(0, bares), 1.3)
         yield Figure(f"Restore {what}, beside curl", nth(3, ours), "bare download", nth(1, bares), 1.3)
-
-
-def data_set(name: str, gib: int, files: int, runs: int) -> Iterator[Figure]:
-    match name:
-        case "large":
-            fill, change = large_files(2 * gib, 512), change_blocks(MIB, os.urandom)
-            yield from volume(f"{gib} GiB in large files", fill, change, runs, bare=True)
-        case "small":
-            yield from volume(f"{files:,} small files", small_files(files, 1000), change_one_percent, runs)
-        case "database":
-            fill, change = large_files(4, 64 * gib, pages), change_blocks(PAGE, pages)
-            yield from volume(f"a database of {gib / 4:g} GiB", fill, change, runs)
