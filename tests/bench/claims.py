@@ -31,7 +31,7 @@ def with_release(release: Path, namespace: str) -> Sample:
     """Backs up with another version of Ark in place of the installed one, into a bucket of its own."""
     sh("ark", "uninstall", "--force")
     sh(rig.LAB / "lab", "image", release)
-    sh(*rig.s3("-X", "PUT", f"{rig.S3}/release"))
+    rig.new_bucket("release")
     sh(release / "ark", "install", "--wait", "--image", rig.IMAGE, *rig.location_flags("release"))
     return back_up(namespace)[0]
 

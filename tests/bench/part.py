@@ -35,9 +35,11 @@ def measure(part: str, options: argparse.Namespace, by_size: BySize) -> Iterator
         case "small":
             yield from objects.small(max(options.runs, 5))
         case "volumes":
-            velero = kopia.as_a_peer(options.velero, options.velero_images) if options.velero else None
+            if options.velero:
+                rig.new_bucket(volumes.VELERO_BUCKET)
+                kopia.install(options.velero, options.velero_images, volumes.VELERO_BUCKET)
             for data in chosen:
-                yield from volumes.volume(data, options.write_runs, velero)
+                yield from volumes.volume(data, options.write_runs, velero=bool(options.velero))
         case "distant":
             yield from distant.volumes(chosen, options.write_runs)
         case "claims":

@@ -42,7 +42,7 @@ def load(archive: Path) -> str:
 
 
 def install(binary: Path, images: list[str], namespace: str, install_flags: list[str], flags: list[str]) -> None:
-    sh(*rig.s3("-X", "PUT", f"{rig.S3}/{namespace}"))
+    rig.new_bucket(namespace)
     words = ["--image", images[0], "--plugins", images[1], "--use-volume-snapshots=false", *install_flags]
     sh(binary, "install", "-n", namespace, *rig.location_flags(namespace), *words)
     kubectl = ["kubectl", "-n", namespace]

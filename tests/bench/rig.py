@@ -216,9 +216,13 @@ def location_flags(bucket: str) -> list[str]:
     return ["--provider", "aws", "--bucket", bucket, "--backup-location-config", pairs, "--secret-file", str(keys)]
 
 
+def new_bucket(name: str) -> None:
+    sh(*s3("-X", "PUT", f"{S3}/{name}"))
+
+
 def add_location(name: str, endpoint: str = S3, **more: object) -> None:
     """A location in a new bucket of the same name."""
-    sh(*s3("-X", "PUT", f"{S3}/{name}"))
+    new_bucket(name)
     spec = {"provider": "aws", "objectStorage": {"bucket": name}, "config": {**S3_CONFIG, "s3Url": endpoint}, **more}
     location = {"apiVersion": "ark.heptio.com/v1", "kind": "BackupStorageLocation", "metadata": {"name": name}}
     request("POST", f"{ARK}/backupstoragelocations", {**location, "spec": spec})
@@ -228,7 +232,7 @@ def add_location(name: str, endpoint: str = S3, **more: object) -> None:
 def install(binaries: Path) -> None:
     """Installs Ark from the image, with the locations `default` and `sealed`, which is encrypted."""
     sh(LAB / "lab", "image", binaries)
-    sh(*s3("-X", "PUT", f"{S3}/backups"))
+    new_bucket("backups")
     sh("ark", "install", "--wait", "--image", IMAGE, "--no-encryption", *location_flags("backups"))
     sh("age-keygen", "-o", LAB_DIR / "identity")
     add_location("sealed", encryption={"recipients": [sh("age-keygen", "-y", LAB_DIR / "identity").strip()]})

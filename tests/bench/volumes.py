@@ -22,11 +22,13 @@ CLAIM = {"accessModes": ["ReadWriteOnce"], "storageClassName": "bench"}
 BUSYBOX = "localhost/busybox:lab"
 # Every node sees this folder.
 DISKS = rig.LAB_DIR / "disks"
-# The works that `with_ark` times.
+VELERO = "/apis/velero.io/v1/namespaces/velero"
+# As a peer, Velero writes where Ark does not sync its backups.
+VELERO_BUCKET = "velero"
+# Where each program takes a Backup or Restore, and how its mover's command starts.
+MOVERS = {rig.ARK: "ark-run volume-", VELERO: "/velero pod-volume "}
+# The works that `in_cluster` times.
 WORKS = ["Back up {}", "Back up {} again, unchanged", "Back up {}, 1% changed", "Restore {}"]
-
-# Takes three backups of a namespace, given its volume's folder and a change to that, and restores the last.
-InCluster = Callable[[str, Path, Write], list[Sample]]
 
 
 def disk() -> Path:
@@ -77,22 +79,26 @@ def application(fill: Write) -> tuple[str, Path]:
     return namespace, source
 
 
-def back_up(namespace: str, location: str = "default") -> tuple[Sample, str]:
+def back_up(namespace: str, location: str = "default", root: str = rig.ARK) -> tuple[Sample, str]:
     spec = {"includedNamespaces": [namespace], "defaultVolumesToFsBackup": True, "storageLocation": location}
-    sample, backup = run("Backup", spec, "ark-run volume-backup")
+    sample, backup = run("Backup", spec, f"{MOVERS[root]}backup", root)
     return sample, backup["metadata"]["name"]
 
 
-def restore(backup: str, namespace: str, into: str) -> Sample:
+def restore(backup: str, namespace: str, into: str, root: str = rig.ARK) -> Sample:
     os.sync()
-    return run("Restore", {"backupName": backup, "namespaceMapping": {namespace: into}}, "ark-run volume-restore")[0]
+    spec = {"backupName": backup, "namespaceMapping": {namespace: into}}
+    return run("Restore", spec, f"{MOVERS[root]}restore", root)[0]
 
 
-def restore_and_check(backup: str, namespace: str, source: Path) -> Sample:
+def restore_and_check(backup: str, namespace: str, source: Path, root: str = rig.ARK) -> Sample:
     target, copy = disk(), unique("files")
-    sample = restore(backup, namespace, copy)
+    sample = restore(backup, namespace, copy, root)
     # Else the kubelet would go on trying to mount a folder that is gone.
     rig.wait_for(f"/api/v1/namespaces/{copy}/pods", "app", lambda found: rig.phase(found) == "Running")
+    if root == VELERO:
+        # Velero leaves its sign to the restored pod there.
+        shutil.rmtree(target / ".velero")
     check_and_remove(target, source)
     return sample
 
@@ -113,20 +119,33 @@ def three_backups(work: Callable[[], Sample], repository: str, change: Callable[
     return samples
 
 
-def with_ark(
-    namespace: str, source: Path, change: Write, location: str = "default", bucket: str = "backups"
-) -> list[Sample]:
-    repository, backups = f"{bucket}/plugins/ark/restic/{namespace}", []
+def in_cluster(root: str, location: str, repository: str, namespace: str, source: Path, change: Write) -> list[Sample]:
+    """Three backups, and a restore of the last."""
+    backups = []
 
     def work() -> Sample:
-        sample, name = back_up(namespace, location)
+        sample, name = back_up(namespace, location, root)
         backups.append(name)
         return sample
 
     samples = three_backups(work, repository, partial(change, source))
-    samples.append(restore_and_check(backups[-1], namespace, source))
+    return [*samples, restore_and_check(backups[-1], namespace, source, root)]
+
+
+def with_ark(
+    namespace: str, source: Path, change: Write, location: str = "default", bucket: str = "backups"
+) -> list[Sample]:
+    repository = f"{bucket}/plugins/ark/restic/{namespace}"
+    samples = in_cluster(rig.ARK, location, repository, namespace, source, change)
     # Only the packs, since the server's sync would notice missing snapshots.
     rig.free(f"{repository}/data")
+    return samples
+
+
+def with_velero(namespace: str, source: Path, change: Write) -> list[Sample]:
+    repository = f"{VELERO_BUCKET}/kopia/{namespace}"
+    samples = in_cluster(VELERO, "default", repository, namespace, source, change)
+    rig.free(repository)
     return samples
 
 
@@ -251,7 +270,7 @@ def nth(n: int, rounds: list[list[Sample]]) -> list[Sample]:
     return [samples[n] for samples in rounds]
 
 
-def volume(data: DataSet, runs: int, velero: InCluster | None = None) -> Iterator[Figure]:
+def volume(data: DataSet, runs: int, velero: bool = False) -> Iterator[Figure]:
     what, change = data.what, data.change
     pod_start()
     ours, bares = [], []
@@ -264,7 +283,7 @@ def volume(data: DataSet, runs: int, velero: InCluster | None = None) -> Iterato
         patience = max(10, 1.5 * theirs["restic"][-1][-1].seconds)
         theirs["kopia"].append(with_peer("kopia", source, change, patience))
         if velero:
-            theirs.setdefault("Velero", []).append(velero(namespace, source, change))
+            theirs.setdefault("Velero", []).append(with_velero(namespace, source, change))
         if data.bare:
             bares.append(with_curl(source))
         shutil.rmtree(source)
