@@ -8,7 +8,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::iter::Peekable;
-use std::num::NonZeroU64;
 use std::os::unix::fs::{FileExt, symlink};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -29,7 +28,8 @@ use crate::volume::repository::progress::Progress;
 use crate::volume::repository::restore::sparse::{HOLE, solid_parts};
 use crate::volume::repository::snapshot::{Entries, Snapshot, WHOLE_FILE};
 
-const EARLY_WRITEBACK: u64 = 8 << 20;
+/// How much of a file is written between two calls of [`release_pages`].
+const RELEASE_EVERY: u64 = 8 << 20;
 /// The files and bytes that one thread takes at a time. The kernel creates the files of a folder one after another, so
 /// threads get on best in different folders.
 const BATCH: (usize, u64) = (1024, 2 << 20);
@@ -236,16 +236,18 @@ impl Writer<'_> {
 
     fn fill(&self, file: &File, entry: &Entry) -> Result<()> {
         // The kernel takes one write to a file at a time, and spins while it waits. This lock sleeps.
-        let writing = Mutex::new(());
+        let written = Mutex::new(0);
         let size = self.snapshot.read(entry, WHOLE_FILE, &|start, bytes| {
             ensure!(!self.snapshot.stop().is_cancelled(), "the copy was stopped");
             for part in solid_parts(bytes, self.sparse) {
-                let _writing = lock(&writing);
+                let mut written = lock(&written);
                 file.write_all_at(&bytes[part.clone()], start + part.start as u64)?;
-            }
-            // This starts writing to the disk now. Left to pile up, the pages would stall the mover at its memory limit.
-            if entry.size >= EARLY_WRITEBACK {
-                fadvise(file, start, NonZeroU64::new(bytes.len() as u64), Advice::DontNeed).ok();
+                *written += part.len() as u64;
+                if *written >= RELEASE_EVERY {
+                    *written = 0;
+                    drop(written);
+                    release_pages(file);
+                }
             }
             self.progress.add_bytes(bytes.len() as u64);
             Ok(())
@@ -264,6 +266,14 @@ impl Writer<'_> {
         }
         fs::hard_link(folder.entry(first.file_name().unwrap_or_default()), target)
     }
+}
+
+/// Starts writing a file's dirty pages to the disk, and frees those that have arrived there since an earlier call.
+///
+/// Left to pile up, they would push the node's workloads out of its page cache, and stall the mover at its memory limit.
+/// And a page that is used again costs a virtual machine a fraction of one that its host has yet to provide.
+fn release_pages(file: &File) {
+    fadvise(file, 0, None, Advice::DontNeed).ok();
 }
 
 /// A file system limits the names of a file, some to one.
