@@ -18,13 +18,13 @@ pub(super) struct Blobs {
     objects: Arc<dyn ObjectStore>,
     runtime: Handle,
     pub stop: CancellationToken,
-    windows: Windows<Path>,
+    windows: Windows,
 }
 
 impl Blobs {
     pub fn new(storage: &Storage) -> Self {
         let (objects, stop) = (storage.objects.clone(), storage.stop.clone());
-        Self { objects, runtime: Handle::current(), stop, windows: Windows::default() }
+        Self { windows: Windows::new(objects.clone(), stop.clone()), objects, runtime: Handle::current(), stop }
     }
 
     fn call<T>(&self, verb: &str, what: &str, call: impl Future<Output = object_store::Result<T>>) -> Result<T> {

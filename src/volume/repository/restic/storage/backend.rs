@@ -69,13 +69,14 @@ pub(crate) struct Backend {
     objects: Arc<dyn ObjectStore>,
     runtime: Handle,
     pub stop: CancellationToken,
-    windows: Arc<Windows<Id>>,
+    windows: Arc<Windows>,
 }
 
 impl Backend {
     /// `objects` is rooted at the repository.
     pub fn new(objects: Arc<dyn ObjectStore>, stop: CancellationToken) -> Self {
-        Self { objects, runtime: Handle::current(), stop, windows: Arc::default() }
+        let windows = Arc::new(Windows::new(objects.clone(), stop.clone()));
+        Self { objects, runtime: Handle::current(), stop, windows }
     }
 
     fn call<T>(&self, verb: &str, path: &Path, call: impl Future<Output = object_store::Result<T>>) -> Result<T> {
@@ -141,7 +142,7 @@ impl Backend {
         let (path, start, length) = (FileType::Pack.path(pack), u64::from(start), u64::from(length));
         let (arrived, rest) = if length < LARGE_RANGE {
             let fetch = |start, length| self.get_range(pack, start, length);
-            (self.windows.read(pack, start, length, fetch)?, stream::empty().boxed())
+            (self.windows.read(&path, start, length, fetch)?, stream::empty().boxed())
         } else {
             let options = GetOptions::new().with_range(Some(start..start + length));
             (Bytes::new(), self.call("read", &path, self.objects.get_opts(&path, options))?.into_stream())
