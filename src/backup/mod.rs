@@ -15,6 +15,7 @@ mod spec;
 mod strip_fields;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 pub(crate) use dry_run::{Destination, dry_run};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
@@ -164,19 +165,23 @@ async fn store_backup(active: &ActiveRun<Backup>, run: &Run, locations: &Locatio
         }
     };
     let committed = async {
-        let begin = async {
-            store.share_keys_with(cluster, &run.namespace).await?;
-            store.begin_signing().await
-        };
-        run.until_cancelled(Box::pin(begin)).await?.iter().for_each(|warning| run.report.warn(warning));
         let mut details = active.object().status.clone().unwrap_or_default();
-        save(run, active.object(), locations, &attempt, &mut details).await?;
+        let saved = async {
+            let begin = async {
+                store.share_keys_with(cluster, &run.namespace).await?;
+                store.begin_signing().await
+            };
+            run.until_cancelled(Box::pin(begin)).await?.iter().for_each(|warning| run.report.warn(warning));
+            save(run, active.object(), locations, &attempt, &mut details).await
+        };
+        let probe = run.cancel.run_until_cancelled(attempt.probe_conditional_writes());
+        let volumes = tokio::join!(probe, Box::pin(saved)).1?;
         // A backup that could not be locked is better than none.
         match run.until_cancelled(store.lock_backup(name)).await {
             Ok(until) => details.locked_until = until.map(Time),
             Err(error) => run.report.error(format!("{error:#}")),
         }
-        commit(active, run, &attempt, details).await
+        commit(active, run, &attempt, details, volumes).await
     };
     let error = match committed.await {
         Ok(backup) => return Ok(lock_commit(store, backup).await),
@@ -192,13 +197,14 @@ async fn store_backup(active: &ActiveRun<Backup>, run: &Run, locations: &Locatio
     Err(error)
 }
 
+/// Gives the list of volumes, which is still to be stored.
 async fn save(
     run: &Run,
     backup: &Backup,
     locations: &Locations,
     attempt: &Attempt,
     details: &mut BackupStatus,
-) -> Result<()> {
+) -> Result<Bytes> {
     let mut saver = run.until_cancelled(volume::Saver::new(run, backup, locations)).await?;
     let mut archive = attempt.archive().await?;
     match collect::collect(run, backup, locations, Some(&mut archive), &mut saver).await {
@@ -211,10 +217,16 @@ async fn save(
     details.archive_bytes = run.until_cancelled(archive.finish()).await?;
     let volumes = saver.save().await?;
     (details.volumes, details.claims, details.dumps) = (volumes.status, volumes.claims, volumes.dumps);
-    attempt.put_bytes(File::Volumes, volumes.file).await
+    Ok(volumes.file)
 }
 
-async fn commit(active: &ActiveRun<Backup>, run: &Run, attempt: &Attempt, details: BackupStatus) -> Result<Backup> {
+async fn commit(
+    active: &ActiveRun<Backup>,
+    run: &Run,
+    attempt: &Attempt,
+    details: BackupStatus,
+    volumes: Bytes,
+) -> Result<Backup> {
     anyhow::ensure!(!run.cancel.is_cancelled(), "the run was stopped");
     let mut ended = active.conclude(Ok(()));
     let outcome = ended.status.take().unwrap_or_default().run;
@@ -223,7 +235,11 @@ async fn commit(active: &ActiveRun<Backup>, run: &Run, attempt: &Attempt, detail
 
     let files = run.report.close()?;
     let upload = async {
-        tokio::try_join!(attempt.put_file(File::Log, &files.log), attempt.put_file(File::Results, &files.results))
+        tokio::try_join!(
+            attempt.put_bytes(File::Volumes, volumes),
+            attempt.put_file(File::Log, &files.log),
+            attempt.put_file(File::Results, &files.results),
+        )
     };
     run.until_cancelled(upload).await?;
     active.begin_commit().await?;

@@ -21,7 +21,6 @@ pub(crate) struct Attempt {
     pub(super) name: String,
     pub(super) id: String,
     pub(super) deadline: Timestamp,
-    pub(super) conditional: ConditionalWrites,
     state: Arc<Mutex<State>>,
 }
 
@@ -30,12 +29,15 @@ pub(super) struct State {
     pub files: BTreeMap<String, FileRecord>,
     /// The record was sent and no response says whether it arrived. It still might, so its files have to stay.
     pub may_yet_commit: bool,
+    pub conditional: ConditionalWrites,
 }
 
 /// What a store does with "write this only if it does not exist".
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum ConditionalWrites {
     Honoured,
+    /// The commit then takes a lock, which is safe on any store.
+    #[default]
     Ignored,
     Refused,
 }
@@ -84,11 +86,10 @@ impl Store {
                 tracing::warn!("{error:#}");
             }
         };
-        let (key, marker) =
-            (layout::in_attempt(name, attempt, layout::MARKER), serde_json::to_vec(&Marker { deadline })?);
-        let conditional = tokio::join!(self.probe_with(&key, marker.into()), forget).0?;
         let (store, name, id) = (self.clone(), name.to_owned(), attempt.to_owned());
-        Ok(Attempt { store, name, id, deadline, conditional, state: Arc::default() })
+        let attempt = Attempt { store, name, id, deadline, state: Arc::default() };
+        tokio::join!(attempt.write_marker(), forget).0?;
+        Ok(attempt)
     }
 
     /// Removes what an attempt wrote, unless it has committed.
@@ -106,22 +107,33 @@ impl Store {
             self.bucket
         )
     }
-
-    /// Writes the marker twice, and so learns whether the store can be trusted to refuse a second commit record.
-    async fn probe_with(&self, key: &str, marker: Bytes) -> Result<ConditionalWrites> {
-        if self.bucket.create(key, marker.clone().into()).await.is_err() {
-            self.bucket.put(key, marker.into()).await?;
-            return Ok(ConditionalWrites::Refused);
-        }
-        // The lock is safe on any store, so it is also used after a probe that fails.
-        Ok(match self.bucket.create(key, marker.into()).await {
-            Ok(false) => ConditionalWrites::Honoured,
-            Ok(true) | Err(_) => ConditionalWrites::Ignored,
-        })
-    }
 }
 
 impl Attempt {
+    async fn write_marker(&self) -> Result<()> {
+        let (bucket, key, marker) = (&self.store.bucket, self.key(layout::MARKER), self.marker()?);
+        if bucket.create(&key, marker.clone().into()).await.is_err() {
+            bucket.put(&key, marker.into()).await?;
+            self.state().conditional = ConditionalWrites::Refused;
+        }
+        Ok(())
+    }
+
+    /// Writes the marker again, and so learns whether the store can be trusted to refuse a second commit record. It has
+    /// to follow the first write at once, or it could bring back the marker of an attempt that was given up for dead.
+    pub(crate) async fn probe_conditional_writes(&self) {
+        if self.state().conditional != ConditionalWrites::Refused
+            && let Ok(marker) = self.marker()
+            && let Ok(false) = self.store.bucket.create(&self.key(layout::MARKER), marker.into()).await
+        {
+            self.state().conditional = ConditionalWrites::Honoured;
+        }
+    }
+
+    fn marker(&self) -> Result<Bytes> {
+        Ok(serde_json::to_vec(&Marker { deadline: self.deadline })?.into())
+    }
+
     pub(crate) async fn put_file(&self, file: File, path: &Path) -> Result<()> {
         self.put(file, open(path).await?).await
     }

@@ -41,18 +41,21 @@ impl Attempt {
             let backup = StoredBackup::native(self.store.clone(), record.clone());
             Box::pin(self.store.copy_for_velero(&backup, true)).await.context("cannot write the copy for Velero")?;
         }
-        if self.conditional != ConditionalWrites::Honoured {
+        let needs_lock = self.state().conditional != ConditionalWrites::Honoured;
+        if needs_lock {
             self.lock_name().await?;
         }
+        let (may_commit, rival) = tokio::join!(self.may_commit(&record), self.store.record_bytes(&self.name));
         ensure!(
-            self.may_commit(&record).await?,
+            may_commit?,
             "the backup was not committed: its deadline ({:.0}) has passed, or it was given up for dead",
             self.deadline
         );
+        ensure!(rival?.is_none(), self.store.name_taken(&self.name));
         self.write_record(&record).await?;
         self.withdraw_if_swept(&record).await?;
         self.store.bucket.try_delete(&self.key(layout::MARKER)).await;
-        if self.conditional != ConditionalWrites::Honoured {
+        if needs_lock {
             self.store.bucket.try_delete(&self.key(layout::INTENT)).await;
         }
         Ok(())
@@ -70,10 +73,10 @@ impl Attempt {
     async fn write_record(&self, record: &Record) -> Result<()> {
         let (bucket, key) = (&self.store.bucket, layout::record(&self.name));
         let content = record.encode(self.store.signing.signer())?;
-        ensure!(bucket.get(&key, commit_record::MAX_BYTES).await?.is_none(), self.store.name_taken(&self.name));
+        let conditional = self.state().conditional;
         self.state().may_yet_commit = true;
         let write = async {
-            match self.conditional {
+            match conditional {
                 ConditionalWrites::Refused => bucket.put(&key, content.clone().into()).await.map(|()| true),
                 _ => bucket.create(&key, content.clone().into()).await,
             }

@@ -121,6 +121,7 @@ impl Fixture {
     async fn written(&self, id: &str, minutes_left: i64) -> Attempt {
         let deadline = Timestamp::now() + SignedDuration::from_mins(minutes_left);
         let attempt = self.store.begin_backup("b", id, deadline).await.unwrap();
+        attempt.probe_conditional_writes().await;
         let json = json!({"apiVersion": "v1", "metadata": {"name": id}}).to_string().into();
         let mut upload = attempt.archive().await.unwrap();
         upload.add(vec![Entry { key: ItemKey::new("namespaces", "", id), json }]).await.unwrap();

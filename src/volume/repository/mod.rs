@@ -66,21 +66,13 @@ pub(crate) trait Repository: Send + Sync {
     /// Opens a snapshot, to list its folders and read its files.
     async fn snapshot(&self, id: &str) -> Result<Arc<dyn Snapshot>>;
 
-    /// Locks it for one or more backups.
-    async fn begin_backups(&self) -> Result<Backups>;
-
     /// Makes one backup, as [`Backups::take`] does.
     async fn backup(
         &self,
         options: BackupOptions,
         progress: Arc<Progress>,
         go: BoxFuture<'_, Result<()>>,
-    ) -> Result<NewSnapshot> {
-        let mut backups = self.begin_backups().await?;
-        let saved = backups.take(options, progress, go).await;
-        backups.end().await;
-        saved
-    }
+    ) -> Result<NewSnapshot>;
 
     /// Takes a snapshot of one file. There is none if its content breaks off.
     async fn backup_file(&self, file: NewFile, progress: Arc<Progress>) -> Result<NewSnapshot>;

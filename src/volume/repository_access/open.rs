@@ -10,7 +10,7 @@ use super::passwords::{self, NoPassword, Passwords};
 use super::paths::{is_arks, is_kopias};
 use crate::cluster::Cluster;
 use crate::store::Store;
-use crate::volume::repository::{Repository, Storage, WrongPassword};
+use crate::volume::repository::{Backups, Repository, Storage, WrongPassword};
 
 pub(crate) const NEEDS_BUILT_IN_STORE: &str =
     "files cannot be copied through a plugin's store; use a snapshot, or a location with a built-in provider";
@@ -35,8 +35,23 @@ impl Access<'_> {
         self.unlock(true).await
     }
 
+    /// Opens or creates it, and locks it for one or more backups.
+    pub async fn begin_backups(self) -> Result<Backups> {
+        let Self { cluster, namespace, store, path, password_file, .. } = self;
+        ensure!(is_arks(path), "{path:?} is not one of Ark's repositories, so Ark only reads it");
+        let (storage, passwords) = (self.storage(true).await?, Passwords::new(cluster, namespace, store));
+        let begun = async { storage.begin_backups(&passwords.candidates(path, password_file).await?).await };
+        explain_failure(begun.await, path)
+    }
+
     async fn unlock(self, create: bool) -> Result<Arc<dyn Repository>> {
-        let Self { cluster, namespace, store, path, password_file, stop } = self;
+        let Self { cluster, namespace, store, path, password_file, .. } = self;
+        unlock(self.storage(create).await?, path, Passwords::new(cluster, namespace, store), password_file, create)
+            .await
+    }
+
+    async fn storage(self, create: bool) -> Result<Storage> {
+        let Self { store, path, stop, .. } = self;
         let storage = Storage::new(store.objects(), path, store.read_only() || !is_arks(path), stop);
         let has_random_password = store.encrypted() && local_passwords::from_environment().is_none();
         let mut storage = Storage { lock_period: store.lock_period(), has_random_password, ..storage };
@@ -44,7 +59,7 @@ impl Access<'_> {
         if create && !store.encrypted() {
             storage.signing_key = store.signing_key().await?;
         }
-        unlock(storage, path, Passwords::new(cluster, namespace, store), password_file, create).await
+        Ok(storage)
     }
 }
 
@@ -84,7 +99,11 @@ async fn unlock(
         }
         storage.open(&passwords, create).await
     };
-    match opened.await {
+    explain_failure(opened.await, path)
+}
+
+fn explain_failure<T>(opened: Result<T>, path: &str) -> Result<T> {
+    match opened {
         Err(error) if error.is::<WrongPassword>() => Err(anyhow!(NoneFits)),
         opened => opened,
     }

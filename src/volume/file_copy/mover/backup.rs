@@ -49,7 +49,7 @@ pub(crate) async fn backup(env: &Env, namespace: &str, name: &str) -> Result<()>
     if shared.is_empty() || takes(mover.folder()).await {
         return target.save(&mover, &mover.folder(), true).await;
     }
-    Target::close(&mut target.open).await;
+    Target::close(target.open).await;
     let mut status = VolumeCopyStatus::default();
     status.end(VolumeCopyPhase::Canceled, "it is left for a mover of its own");
     mover.release(&status).await.map(drop)
@@ -76,15 +76,15 @@ impl Target {
             let (options, resumed) = (backup_options(spec, Mount::Local(folder.into())), mover.until_resumed(&mounted));
             let snapshot = written.insert(backups.take(options, mover.progress.clone(), Box::pin(resumed)).await?);
             mounted.confirm()?;
-            if let Some(journal) = journal(store) {
-                journal.add_file_copy(repository, &snapshot.id).await?;
-            }
+            let noted = async {
+                let Some(journal) = journal(store) else { return Ok(()) };
+                journal.add_file_copy(repository, &snapshot.id).await
+            };
+            tokio::join!(noted, Self::close(open.take_if(|_| is_last))).0?;
             Ok((snapshot.id.clone(), snapshot.uploaded))
         });
         let saved = saved.await;
-        if is_last {
-            Self::close(open).await;
-        }
+        Self::close(open.take_if(|_| is_last)).await;
         let mut status = mover.final_status(&saved);
         (status.snapshot_id, status.incremental_bytes) = saved.unwrap_or_default();
         let is_wanted = mover.release(&status).await?;
@@ -100,16 +100,16 @@ impl Target {
     }
 
     async fn open<'a>(open: &'a mut Option<(String, Backups)>, access: Access<'_>) -> Result<&'a mut Backups> {
-        Self::close(&mut open.take_if(|(path, _)| path != access.path)).await;
+        Self::close(open.take_if(|(path, _)| path != access.path)).await;
         let opened = match open.take() {
             Some(same) => same,
-            None => (access.path.to_owned(), access.open_or_create().await?.begin_backups().await?),
+            None => (access.path.to_owned(), access.begin_backups().await?),
         };
         Ok(open.insert(opened).1.until(access.stop))
     }
 
-    async fn close(open: &mut Option<(String, Backups)>) {
-        if let Some((_, backups)) = open.take() {
+    async fn close(open: Option<(String, Backups)>) {
+        if let Some((_, backups)) = open {
             backups.end().await;
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
@@ -15,9 +16,8 @@ use super::snapshot::KopiaSnapshot;
 use crate::store::Damage;
 use crate::threads::{blocking, on_threads};
 use crate::volume::repository::Repository;
-use crate::volume::repository::options::Goal;
+use crate::volume::repository::options::{BackupOptions, Goal};
 use crate::volume::repository::progress::Progress;
-use crate::volume::repository::restic::Backups;
 use crate::volume::repository::results::{Findings, NewSnapshot};
 use crate::volume::repository::single_file::NewFile;
 use crate::volume::repository::snapshot::Snapshot;
@@ -76,7 +76,7 @@ impl Repository for Kopia {
         self.with_index(verify).await
     }
 
-    async fn begin_backups(&self) -> Result<Backups> {
+    async fn backup(&self, _: BackupOptions, _: Arc<Progress>, _: BoxFuture<'_, Result<()>>) -> Result<NewSnapshot> {
         bail!(READ_ONLY)
     }
 

@@ -30,16 +30,21 @@ pub(crate) struct Backups {
 }
 
 impl Backups {
-    /// Waits until any prune has given way.
-    pub(super) async fn begin(storage: Storage, key: Arc<Key>) -> Result<Self> {
-        ensure!(key.version == 2, "the volume repository has format {}, and Ark writes only format 2", key.version);
-        let lock = Lock::announce(storage.objects.clone(), Purpose::Backup).await?;
-        let unpruned = storage.stop.run_until_cancelled(lock.until_seen_is(Purpose::Prune, false)).await;
-        if let Err(error) = unpruned.context("the copy was stopped").flatten() {
-            lock.release().await;
-            return Err(error);
+    /// Waits until any prune has given way. The lock needs no `key`, which is opened meanwhile.
+    pub(super) async fn begin(storage: Storage, key: impl Future<Output = Result<Arc<Key>>>) -> Result<Self> {
+        let (lock, key) = tokio::join!(lock_for_backups(&storage), key);
+        let key = key.and_then(|key| {
+            ensure!(key.version == 2, "the volume repository has format {}, and Ark writes only format 2", key.version);
+            Ok(key)
+        });
+        match (key, lock) {
+            (Ok(key), lock) => Ok(Self { storage, key, lock: lock?, index: None }),
+            (Err(error), Ok(lock)) => {
+                lock.release().await;
+                Err(error)
+            }
+            (Err(error), Err(_)) => Err(error),
         }
-        Ok(Self { storage, key, lock, index: None })
     }
 
     /// From here on it is `stop` that ends a backup.
@@ -79,4 +84,14 @@ impl Backups {
     fn backend(&self) -> Backend {
         Backend::new(self.storage.objects.clone(), self.storage.stop.clone())
     }
+}
+
+async fn lock_for_backups(storage: &Storage) -> Result<Lock> {
+    let lock = Lock::announce(storage.objects.clone(), Purpose::Backup).await?;
+    let unpruned = storage.stop.run_until_cancelled(lock.until_seen_is(Purpose::Prune, false)).await;
+    if let Err(error) = unpruned.context("the copy was stopped").flatten() {
+        lock.release().await;
+        return Err(error);
+    }
+    Ok(lock)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use rustic_core::Id;
 use tokio_util::sync::CancellationToken;
@@ -19,7 +20,7 @@ use super::storage::lock::{Lock, Purpose};
 use crate::store::Damage;
 use crate::threads::{blocking, on_threads};
 use crate::volume::repository::Repository;
-use crate::volume::repository::options::Goal;
+use crate::volume::repository::options::{BackupOptions, Goal};
 use crate::volume::repository::progress::Progress;
 use crate::volume::repository::results::{Findings, NewSnapshot};
 use crate::volume::repository::single_file::NewFile;
@@ -40,6 +41,11 @@ impl Storage {
     pub async fn open(self, passwords: &[String], create: bool) -> Result<Arc<dyn Repository>> {
         Ok(Arc::new(Restic { key: Arc::new(key::open(&self, passwords, create).await?), storage: self }))
     }
+
+    /// Opens or creates the repository, and locks it for one or more backups.
+    pub async fn begin_backups(self, passwords: &[String]) -> Result<Backups> {
+        Backups::begin(self.clone(), async { key::open(&self, passwords, true).await.map(Arc::new) }).await
+    }
 }
 
 impl Restic {
@@ -51,6 +57,10 @@ impl Restic {
     ) -> Result<T> {
         let (backend, key) = (self.backend(), self.key.clone());
         on_threads(threads, move || work(Reader::load(backend, key, true)?)).await
+    }
+
+    async fn begin_backups(&self) -> Result<Backups> {
+        Backups::begin(self.storage.clone(), async { Ok(self.key.clone()) }).await
     }
 
     fn backend(&self) -> Backend {
@@ -72,11 +82,20 @@ impl Repository for Restic {
 
     async fn snapshot(&self, id: &str) -> Result<Arc<dyn Snapshot>> {
         let (id, read_only) = (id.to_owned(), self.storage.read_only);
-        Ok(Arc::new(self.with_index(BLOB_THREADS, move |reader| ResticSnapshot::open(reader, &id, read_only)).await?))
+        let reader = Reader::without_index(self.backend(), self.key.clone());
+        Ok(Arc::new(on_threads(BLOB_THREADS, move || ResticSnapshot::open(reader, &id, read_only)).await?))
     }
 
-    async fn begin_backups(&self) -> Result<Backups> {
-        Backups::begin(self.storage.clone(), self.key.clone()).await
+    async fn backup(
+        &self,
+        options: BackupOptions,
+        progress: Arc<Progress>,
+        go: BoxFuture<'_, Result<()>>,
+    ) -> Result<NewSnapshot> {
+        let mut backups = self.begin_backups().await?;
+        let saved = backups.take(options, progress, go).await;
+        backups.end().await;
+        saved
     }
 
     async fn backup_file(&self, file: NewFile, progress: Arc<Progress>) -> Result<NewSnapshot> {

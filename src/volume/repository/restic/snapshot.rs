@@ -12,6 +12,7 @@ use rustic_core::repofile::{BlobType, Node, NodeType};
 use rustic_core::{DataId, TreeId};
 use tokio_util::sync::CancellationToken;
 
+use super::blobs::index::Index;
 use super::blobs::reader::Reader;
 use super::format::chunker::MAX_BYTES;
 use super::format::node::file_metadata;
@@ -34,8 +35,11 @@ struct Blobs {
 }
 
 impl ResticSnapshot {
+    /// `reader` has no index yet.
     pub fn open(reader: Reader, id: &str, read_only: bool) -> Result<Self> {
-        let file = reader.find_snapshot(id)?;
+        let load = || Index::load(&reader.backend, &reader.key.cipher, true);
+        let (index, file) = rayon::join(load, || reader.find_snapshot(id));
+        let (reader, file) = (reader.with_index(index?), file?);
         let top = Node { node_type: NodeType::Dir, subtree: Some(file.tree), ..Node::default() };
         let root = Entry { meta: tags::top_folder(&file).unwrap_or_default(), ..entry_of(top) };
         Ok(Self { reader, root, size: tags::bytes(&file), read_only })

@@ -109,7 +109,10 @@ async fn backups_in_a_row_keep_a_prune_out_and_each_comes_back() {
     let store = Arc::new(InMemory::new());
     let (repository, volumes) = (repository(&store).await, [(); 3].map(|()| TempDir::new().unwrap()));
     let (earlier, _) = save_on(&repository, &volumes[2]).await;
-    let (mut backups, mut snapshots) = (repository.begin_backups().await.unwrap(), Vec::new());
+    assert!(storage(&store).begin_backups(&["wrong".to_owned()]).await.is_err());
+    assert!(repository.prune(Goal::Prune, jiff::Timestamp::now()).await.unwrap());
+    let (passwords, mut snapshots) = ([crate::volume::repository::WELL_KNOWN_PASSWORD.to_owned()], Vec::new());
+    let mut backups = storage(&store).begin_backups(&passwords).await.unwrap();
     for volume in &volumes {
         fs::write(volume.path().join("common"), "in each of them").unwrap();
         let (mount, identity) = (Mount::Local(volume.path().to_owned()), volume.path().display().to_string());

@@ -139,7 +139,7 @@ fn finish(
     }
     let file = encode_file(&reader.key.cipher, &snapshot)?;
     let id = id_of(&file);
-    snapshot.paths.iter().for_each(|identity| latest::record(&reader, identity, &id));
-    reader.backend.put(FileType::Snapshot, &id, file)?;
+    let record = || snapshot.paths.iter().for_each(|identity| latest::record(&reader, identity, &id));
+    rayon::join(record, || reader.backend.put(FileType::Snapshot, &id, file)).1?;
     Ok((NewSnapshot { id: hex(&id), uploaded }, reader.index))
 }

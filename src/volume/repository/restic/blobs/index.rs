@@ -161,18 +161,6 @@ impl Index {
     /// With `unlisted`, the headers of packs that no index file lists are read too. Their blobs outlast a lost index.
     pub fn load(backend: &Backend, cipher: &Cipher, unlisted: bool) -> Result<Self> {
         let mut index = Self::read_files(backend, cipher)?;
-        // A pack is written before its index, so this listing has to come second.
-        let (stored, corrupt) = rayon::join(|| backend.list(FileType::Pack), || backend.list(FileType::CorruptPack));
-        for (id, size) in stored? {
-            let position = index.position_of(id);
-            index.packs[position].size = Some(size);
-        }
-        for id in corrupt?.into_keys() {
-            match index.positions.get(&id).map(|position| &mut index.packs[*position as usize]) {
-                Some(pack) => (pack.recorded, pack.corrupt) = (true, true.into()),
-                None => index.stale_records.push(id),
-            }
-        }
         if unlisted {
             index.read_headers(backend, cipher)?;
         }
@@ -183,17 +171,39 @@ impl Index {
     fn read_files(backend: &Backend, cipher: &Cipher) -> Result<Self> {
         for _ in 0..LOAD_TRIES {
             let (index, files) = (Mutex::new(Self::default()), backend.list(FileType::Index)?);
-            let read = files.par_iter().try_for_each(|(id, _)| {
-                let file = files::decode_file::<IndexFile>(cipher, id, backend.get(FileType::Index, id)?.into());
-                lock(&index).add_file(*id, file);
-                anyhow::Ok(())
-            });
-            match read {
-                Err(gone) if gone.is::<Damage>() => {}
-                read => return read.map(|()| std::mem::take(&mut *lock(&index))),
+            let read = || {
+                files.par_iter().try_for_each(|(id, _)| {
+                    let file = files::decode_file::<IndexFile>(cipher, id, backend.get(FileType::Index, id)?.into());
+                    lock(&index).add_file(*id, file);
+                    anyhow::Ok(())
+                })
+            };
+            // A pack is written before its index file, so these listings have to come after that of the files.
+            let list = || rayon::join(|| backend.list(FileType::Pack), || backend.list(FileType::CorruptPack));
+            match rayon::join(list, read) {
+                (_, Err(gone)) if gone.is::<Damage>() => {}
+                ((stored, corrupt), read) => {
+                    read?;
+                    let mut index = std::mem::take(&mut *lock(&index));
+                    index.add_listings(stored?, corrupt?.into_keys());
+                    return Ok(index);
+                }
             }
         }
         bail!("the repository's index changed {LOAD_TRIES} times while it was read; try again")
+    }
+
+    fn add_listings(&mut self, stored: BTreeMap<Id, u64>, corrupt: impl Iterator<Item = Id>) {
+        for (id, size) in stored {
+            let position = self.position_of(id);
+            self.packs[position].size = Some(size);
+        }
+        for id in corrupt {
+            match self.positions.get(&id).map(|position| &mut self.packs[*position as usize]) {
+                Some(pack) => (pack.recorded, pack.corrupt) = (true, true.into()),
+                None => self.stale_records.push(id),
+            }
+        }
     }
 
     fn add_file(&mut self, id: Id, file: Option<IndexFile>) {

@@ -21,7 +21,7 @@ pub(crate) fn name_of(reader: &Reader, identity: &str) -> Id {
     id_of(&[&reader.key.chunker_seed.to_le_bytes(), identity.as_bytes()].concat())
 }
 
-/// Comes before the snapshot is written, so that the snapshot stays a copy's last write.
+/// Goes side by side with the snapshot's file, so it may name one that never arrives.
 pub(crate) fn record(reader: &Reader, identity: &str, snapshot: &Id) {
     if let Err(error) = reader.backend.put(FileType::Latest, &name_of(reader, identity), hex(snapshot).into()) {
         tracing::warn!("the next copy of this volume may read more than it has to: {error:#}");
