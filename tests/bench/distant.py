@@ -19,7 +19,8 @@ def one_run(relay: rig.Relay, delay: float, data: DataSet) -> list[Sample]:
     relay.delay, before = delay, relay.reply_bytes
     namespace, source = application(data.fill)
     samples = with_ark(namespace, source, data.change, LOCATION, bucket=LOCATION)
-    check(relay.reply_bytes - before > samples[0].uploaded / 2, "the restore did not go through the relay")
+    # A restore reads about what the first backup wrote, and the backups read only trees and the index.
+    check(relay.reply_bytes - before > 0.9 * samples[0].uploaded, "the restore did not go through the relay")
     shutil.rmtree(source)
     return samples
 

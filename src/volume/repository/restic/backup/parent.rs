@@ -38,8 +38,15 @@ impl Parent {
         matches!(self, Self::Pass { inconsistent, .. } if inconsistent.contains(&inode))
     }
 
-    /// Gives `old`, the parent's node of the same name, if it serves for `file`. Counts it as done then.
-    pub fn reuse(&self, mut old: Node, file: &Stat, folder: &Stat, saver: &Saver) -> Option<Node> {
+    /// Takes `old`, the parent's node of the same name, if it serves for `file`. Counts it as done then.
+    pub fn reuse(&self, old: &mut Option<Node>, file: &Stat, folder: &Stat, saver: &Saver) -> Option<Node> {
+        let mut node = old.take_if(|old| self.serves(old, file, folder) && saver.has_content(old))?;
+        node.meta.device_id = metadata_of(file).device_id;
+        saver.progress.add_bytes(node.meta.size);
+        Some(node)
+    }
+
+    fn serves(&self, old: &Node, file: &Stat, folder: &Stat) -> bool {
         let now = metadata_of(file);
         let serves = match self {
             Self::None => false,
@@ -52,10 +59,6 @@ impl Parent {
                 (has_stayed || is_same(&now, &old.meta)) && !self.is_inconsistent(file.inode)
             }
         };
-        (serves && old.meta.mode == now.mode && saver.has_content(&old)).then(|| {
-            old.meta.device_id = now.device_id;
-            saver.progress.add_bytes(old.meta.size);
-            old
-        })
+        serves && old.meta.mode == now.mode
     }
 }

@@ -142,7 +142,7 @@ impl Walker<'_> {
         folder_stat: &Stat,
         path: &Path,
         name: &OsStr,
-        before: Option<Node>,
+        mut before: Option<Node>,
     ) -> Result<Option<Found>> {
         let entry = folder.entry(name);
         let stat = Stat::of(&fs::symlink_metadata(&entry)?);
@@ -152,15 +152,11 @@ impl Walker<'_> {
                 return Ok(None);
             }
             FileType::Directory => return Ok(Some(Found::Folder(name.to_owned(), before.and_then(|old| old.subtree)))),
-            FileType::RegularFile => {
-                let large =
-                    (stat.size > LARGE_FILE).then(|| Found::Large(name.to_owned(), before.clone().map(Box::new)));
-                match before.and_then(|old| self.parent.reuse(old, &stat, folder_stat, self.saver)) {
-                    None if large.is_some() => return Ok(large),
-                    None => return Ok(Some(Found::Saved(Box::new(self.save_file(folder, path, name, None)?)))),
-                    reused => reused,
-                }
-            }
+            FileType::RegularFile => match self.parent.reuse(&mut before, &stat, folder_stat, self.saver) {
+                None if stat.size > LARGE_FILE => return Ok(Some(Found::Large(name.to_owned(), before.map(Box::new)))),
+                None => return Ok(Some(Found::Saved(Box::new(self.save_file(folder, path, name, None)?)))),
+                reused => reused,
+            },
             _ => describe_special(&entry, name, &stat)?,
         };
         self.note(&stat);

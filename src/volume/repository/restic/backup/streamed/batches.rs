@@ -89,8 +89,8 @@ pub(crate) fn for_each(
         let mut before = before.into_iter().flatten().map_while(Result::ok).peekable();
         for (name, stat) in entries {
             while before.next_if(|old| *old.name() < *name).is_some() {}
-            let old = before.next_if(|old| *old.name() == *name).filter(|old| old.is_file() || old.is_symlink());
-            batch.add(path, &name, stat, old.and_then(|old| parent.reuse(old, &stat, folder, saver)));
+            let mut old = before.next_if(|old| *old.name() == *name).filter(|old| old.is_file() || old.is_symlink());
+            batch.add(path, &name, stat, parent.reuse(&mut old, &stat, folder, saver));
             if batch.is_full() {
                 take(std::mem::take(&mut batch))?;
             }
