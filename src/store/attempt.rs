@@ -56,11 +56,15 @@ impl Store {
             return Ok(());
         }
         layout::check_name(name)?;
-        // Alone, since a store that has yet to respond gets few tries, and only a GET shows that its bucket is missing.
-        let is_recorded = self.record_bytes(name).await?.is_some();
-        let find = async { if is_recorded { self.find_backup(name).await } else { self.find_foreign(name).await } };
-        let (found, choice, is_being_deleted, locks) =
-            tokio::join!(find, self.require_encryption_choice(), self.is_being_deleted(name), self.require_locks());
+        let (record, foreign, choice, is_being_deleted, locks) = tokio::join!(
+            self.record_bytes(name),
+            self.find_foreign(name),
+            self.require_encryption_choice(),
+            self.is_being_deleted(name),
+            self.require_locks(),
+        );
+        // The record's error goes first, since only the response to a GET shows that the bucket is missing.
+        let found = if record?.is_some() { self.find_backup(name).await } else { foreign };
         if found?.is_some() {
             bail!(self.name_taken(name));
         }

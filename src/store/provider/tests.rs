@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use object_store::client::{HttpConnector, HttpErrorKind, HttpRequestBody};
 use object_store::{RetryConfig, aws::AmazonS3Builder};
 use proptest::prelude::*;
 use proptest::test_runner::{Config as Cases, RngSeed};
@@ -202,6 +203,18 @@ async fn a_full_store_has_responded_and_a_gateway_or_a_reset_has_not() {
         no_response.push(bucket.put("key", "".into()).await.unwrap_err().is::<NoResponse>());
     }
     assert_eq!(no_response, [false, false, true, true]);
+}
+
+#[tokio::test]
+async fn requests_that_are_sent_together_each_get_three_tries_at_first_contact() {
+    let closed = format!("http://{}", std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let connector = transport::Connector::new(&access(&s3(json!({})), None, &Variables::default())).unwrap();
+    let client = connector.connect(&transport::client_options(Some(&closed))).unwrap();
+    let send = || client.execute(http::Request::get(&closed).body(HttpRequestBody::empty()).unwrap());
+    for kind in [HttpErrorKind::Request, HttpErrorKind::Request, HttpErrorKind::Unknown] {
+        let failed = futures::future::join_all([send(), send(), send(), send()]).await;
+        assert_eq!(Vec::from_iter(failed.into_iter().map(|sent| sent.unwrap_err().kind())), [kind; 4]);
+    }
 }
 
 #[test]

@@ -105,6 +105,7 @@ struct Service {
     client: HttpClient,
     connector: Arc<Connector>,
     responded: AtomicBool,
+    /// The tries in a row that made no contact. Requests that fail side by side count as one.
     failures: AtomicU32,
 }
 
@@ -118,14 +119,15 @@ impl HttpService for Service {
         if let Some((name, value)) = self.connector.write_header.clone().filter(|_| creates) {
             request.headers_mut().insert(name, value);
         }
-        let response = self.client.execute(request).await.map_err(|error| self.classify(error))?;
+        let tries = self.failures.load(Relaxed).saturating_add(1);
+        let response = self.client.execute(request).await.map_err(|error| self.classify(error, tries))?;
         self.responded.store(true, Relaxed);
         let status = response.status();
         if status.is_success() && is_download {
             return Ok(response);
         }
         let (parts, body) = response.into_parts();
-        let body = body.bytes().await.map_err(|error| self.classify(error))?;
+        let body = body.bytes().await.map_err(|error| self.classify(error, tries))?;
         if status.is_success() {
             return Ok(HttpResponse::from_parts(parts, body.into()));
         }
@@ -140,10 +142,13 @@ impl HttpService for Service {
 
 impl Service {
     /// The caller retries every error of kind `Request`, and none of kind `Unknown`.
-    fn classify(&self, error: HttpError) -> HttpError {
+    fn classify(&self, error: HttpError, tries: u32) -> HttpError {
         let no_contact =
             matches!(error.kind(), HttpErrorKind::Connect | HttpErrorKind::Timeout) && !self.responded.load(Relaxed);
-        let give_up = no_contact && self.failures.fetch_add(1, Relaxed) + 1 >= TRIES_AT_FIRST_CONTACT;
+        if no_contact {
+            self.failures.fetch_max(tries, Relaxed);
+        }
+        let give_up = no_contact && tries >= TRIES_AT_FIRST_CONTACT;
         HttpError::new(if give_up { HttpErrorKind::Unknown } else { HttpErrorKind::Request }, error)
     }
 }
