@@ -3,12 +3,15 @@
 use anyhow::{Result, anyhow};
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod};
 use kube::{Resource, ResourceExt};
+use tokio::sync::Semaphore;
 
-use super::{Cluster, ListOptions};
+use super::{Cluster, ListOptions, ResourceType};
 use crate::api;
 
 /// Events only explain a failure, so reporting it must not wait long for them.
 const LIMIT: std::time::Duration = std::time::Duration::from_secs(5);
+/// The API server has no cache of Events, so it decodes each of a namespace's once for every watch.
+static WATCHES: Semaphore = Semaphore::const_new(8);
 
 /// An object that Events may be about.
 pub(crate) struct Involved {
@@ -45,6 +48,17 @@ impl Cluster {
         let is_own = |event: &Event| uid.is_empty() || event.involved_object.uid.as_ref() == Some(uid);
         let (events, options) = (self.api(namespace), ListOptions { field_selector, ..ListOptions::default() });
         tokio::time::timeout(LIMIT, events.list_where(options, is_own)).await.ok()?.ok()
+    }
+
+    /// Returns once the kubelet reports that it has started a container, by when the pod's volumes are mounted. The pod's
+    /// status says so up to a second later. Events can be lost or forbidden, and then this never returns.
+    pub async fn container_started(&self, pod: &Involved, container: &str) {
+        let _permit = WATCHES.acquire().await;
+        let fields = format!(
+            "reason=Started,involvedObject.uid={},involvedObject.fieldPath=spec.containers{{{container}}}",
+            pod.uid
+        );
+        self.first_change(&ResourceType::of::<Event>(true), &pod.namespace, &fields, "").await;
     }
 
     /// How often `words` have been said of the object, unless its Events cannot be read.

@@ -40,7 +40,6 @@ while [ "$more" ]; do
     done 2>/dev/null
 done
 kill -KILL $all"#;
-const TRIAL_LIMIT: Duration = Duration::from_secs(1);
 const KILL_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
@@ -83,14 +82,6 @@ impl Cluster {
             *killed = self.kill(pod, container, pid).await;
         }
         run
-    }
-
-    /// Whether a command runs in the container right now. Only its exit status tells: since Kubernetes 1.30 the API
-    /// server accepts the connection before it asks the kubelet.
-    pub async fn can_exec(&self, pod: (&str, &str), container: &str) -> bool {
-        let (command, never) = (["true".to_owned()], CancellationToken::new());
-        let tried = tokio::time::timeout(TRIAL_LIMIT, self.exec_once(pod, container, &command, TRIAL_LIMIT, &never));
-        tried.await.is_ok_and(|run| run.ending == Ending::Succeeded)
     }
 
     /// Kills a command and its children, and says whether that worked.

@@ -129,8 +129,12 @@ impl Cluster {
     pub async fn changed(&self, of: &ResourceType, seen: &ObjectMeta) {
         let [namespace, name, version] =
             [&seen.namespace, &seen.name, &seen.resource_version].map(|field| field.as_deref().unwrap_or_default());
-        let name = format!("metadata.name={name}");
-        let watch = query(&[("watch", "true"), ("fieldSelector", &name), ("resourceVersion", version)]);
+        self.first_change(of, namespace, &format!("metadata.name={name}"), version).await;
+    }
+
+    /// The same for the objects with these `fields`. Without a `version`, one that exists already counts as a change.
+    pub(super) async fn first_change(&self, of: &ResourceType, namespace: &str, fields: &str, version: &str) {
+        let watch = query(&[("watch", "true"), ("fieldSelector", fields), ("resourceVersion", version)]);
         let request = http::Request::get(of.path(namespace, "") + &watch).header(header::ACCEPT, JSON);
         self.throttle.pace().await;
         if let Ok(mut events) = self.open(request, Bytes::new()).await

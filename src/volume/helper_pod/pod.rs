@@ -32,9 +32,6 @@ const START_LIMIT: Duration = Duration::from_secs(600);
 const PULL_LIMIT: Duration = Duration::from_secs(90);
 /// A pod that is merely slow is not worth a mention.
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(15);
-/// The kubelet looks at its containers once a second, so a pod is still Pending for up to that long after it has started.
-/// Only a start as quick as this is worth the refused execs that it takes to find out sooner.
-const TRY_EXEC_FOR: Duration = Duration::from_millis(1500);
 
 pub(crate) struct HelperPod {
     pods: Api<Pod>,
@@ -134,23 +131,22 @@ impl HelperPod {
         }
     }
 
-    /// Returns the pod once it runs. The caller must `remove` it whatever this returns.
+    /// Returns the pod once it runs, which its phase may not show yet. The caller must `remove` it whatever this returns.
     pub async fn start(&self, run: &Run, limit: Duration) -> Result<PodSummary> {
-        match Box::pin(self.start_adapted(run, limit, false, |_| {})).await {
+        match Box::pin(self.start_adapted(run, limit, |_| {})).await {
             Err(refusal) if is_refusal(&refusal) => {
-                let second = Box::pin(self.start_adapted(run, limit, false, run_as_assigned)).await;
+                let second = Box::pin(self.start_adapted(run, limit, run_as_assigned)).await;
                 second.map_err(|error| if is_refusal(&error) { refusal } else { error })
             }
             started => started,
         }
     }
 
-    /// The same, with a last change to the pod. One that is `for_exec` may be returned before its phase is Running.
+    /// The same, with a last change to the pod.
     pub async fn start_adapted(
         &self,
         run: &Run,
         limit: Duration,
-        for_exec: bool,
         adapt: impl FnOnce(&mut PodSpec),
     ) -> Result<PodSummary> {
         Box::pin(self.refuse_windows(run)).await?;
@@ -168,16 +164,16 @@ impl HelperPod {
         }
         manifest.owner_references_mut().extend(Box::pin(self.expiring_owner(run)).await);
         // A new namespace gets its default account a moment late, and pods are refused until then.
-        let involved = poll("the namespace's default service account", limit, &run.cancel, || async {
+        let created = poll("the namespace's default service account", limit, &run.cancel, || async {
             match self.pods.get_or_create(&manifest).await {
                 Err(error) if error.message.contains("serviceaccount \"default\" not found") => {
                     Ok(Wait::Not(error.to_string()))
                 }
-                created => Ok(Wait::Done(Involved::pod_and_pvcs(&created?))),
+                created => Ok(Wait::Done(Box::new(created?))),
             }
         })
         .await?;
-        run.ark.quoting_events(self.until_running(run, limit, for_exec).await, &involved).await
+        run.ark.quoting_events(self.until_running(run, limit, &created).await, &Involved::pod_and_pvcs(&created)).await
     }
 
     async fn refuse_windows(&self, run: &Run) -> Result<()> {
@@ -199,29 +195,32 @@ impl HelperPod {
         expiry.as_ref()?.owner.clone()
     }
 
-    async fn until_running(&self, run: &Run, limit: Duration, for_exec: bool) -> Result<PodSummary> {
+    async fn until_running(&self, run: &Run, limit: Duration, created: &Pod) -> Result<PodSummary> {
         let (namespace, name, since) = (&self.namespace, &self.name(), Instant::now());
         let waiting = run.progress.waiting_for(format!("pod {namespace}/{name}"));
-        poll(&format!("helper pod {name} to mount it"), limit, &run.cancel, || async {
+        let summary = |pod: &Pod| PodSummary { is_helper: true, ..PodSummary::new(pod) };
+        let reported = async {
+            run.for_helper_pods().container_started(&Involved::new(created), Self::CONTAINER).await;
+            let pod = self.pods.get(name).await.ok().flatten();
+            pod.filter(|pod| pod.node().is_some() && !pod.phase().is_finished())
+        };
+        let awaited = format!("helper pod {name} to mount it");
+        let seen = poll(&awaited, limit, &run.cancel, || async {
             let Some(pod) = self.pods.get(name).await? else { bail!("helper pod {name} was deleted") };
-            let (why, started) =
-                (pod.why_not_running(), || Ok(Wait::Done(PodSummary { is_helper: true, ..PodSummary::new(&pod) })));
-            let may_run = for_exec && since.elapsed() < TRY_EXEC_FOR && pod.container_statuses().next().is_some();
+            let why = pod.why_not_running();
             match pod.phase() {
-                PodPhase::Running => started(),
-                PodPhase::Pending
-                    if may_run && run.for_helper_pods().can_exec((namespace, name), Self::CONTAINER).await =>
-                {
-                    started()
-                }
+                PodPhase::Running => Ok(Wait::Done(summary(&pod))),
                 PodPhase::Failed | PodPhase::Succeeded => bail!("helper pod {name} ended: {why}"),
                 PodPhase::Pending | PodPhase::Unknown => {
                     waiting.because((since.elapsed() > ANNOUNCE_AFTER).then_some(why.as_str()));
                     still_starting(why, since)
                 }
             }
-        })
-        .await
+        });
+        tokio::select! {
+            Some(pod) = reported => Ok(summary(&pod)),
+            started = seen => started,
+        }
     }
 
     /// Waits until it is gone, since a workload may need its volumes on another node.

@@ -82,7 +82,7 @@ async fn in_helper_pod(
             }
             if who == RunAs::Assigned { run_as_assigned(spec) } else { set_groups(spec, who, purpose) }
         };
-        match pod.start_adapted(run, limit, true, adapt).await {
+        match pod.start_adapted(run, limit, adapt).await {
             Err(error) if is_refusal(&error) && who == RunAs::Assigned => {}
             Err(error) if is_refusal(&error) => refusal = error,
             started => {
