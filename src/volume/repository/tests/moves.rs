@@ -224,21 +224,22 @@ async fn a_file_that_escapes_every_pass_is_an_error() {
     }
 }
 
+fn is_watched(path: &LocalPath) -> bool {
+    let mut processes = fs::read_dir("/proc").unwrap().flatten();
+    processes.any(|process| fs::read_link(process.path().join("fd/4")).is_ok_and(|open| open == path))
+}
+
 #[test]
 fn a_helper_tells_a_file_that_is_deleted_from_one_that_moves() {
     let root = TempDir::new().unwrap();
     let (shell, stop) =
         (Shell { exec: BusyBox::new(), folder: root.path().display().to_string() }, CancellationToken::new());
     let (probe, path) = (Probe::take(&shell, &stop).unwrap(), root.path().join("it's busy"));
-    let is_open = || {
-        let mut processes = fs::read_dir("/proc").unwrap().flatten();
-        processes.any(|process| fs::read_link(process.path().join("fd/4")).is_ok_and(|open| open == path))
-    };
     let is_seen_deleted = |seconds, change: &dyn Fn() -> std::io::Result<()>| {
         let inode = fs::File::create(&path).unwrap().metadata().unwrap().ino();
         std::thread::scope(|scope| {
             let watch = scope.spawn(|| deletions::watch(&shell, &probe, &[inode], Duration::from_secs(seconds), &stop));
-            while !watch.is_finished() && !is_open() {
+            while !watch.is_finished() && !is_watched(&path) {
                 std::thread::yield_now();
             }
             change().unwrap();
@@ -247,6 +248,28 @@ fn a_helper_tells_a_file_that_is_deleted_from_one_that_moves() {
     };
     assert!(is_seen_deleted(150, &|| fs::remove_file(&path)));
     assert!(!is_seen_deleted(0, &|| fs::rename(&path, root.path().join("elsewhere"))));
+}
+
+#[test]
+fn a_helper_looks_again_for_a_temporary_file_that_it_could_not_open() {
+    let (root, outside) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let (shell, stop) =
+        (Shell { exec: BusyBox::new(), folder: root.path().display().to_string() }, CancellationToken::new());
+    let probe = Probe::take(&shell, &stop).unwrap();
+    // Each comes into the volume only once the one before it is open, so no single `find` meets all three.
+    let names = ["first", "second", "third"];
+    let inodes = names.map(|name| fs::File::create(outside.path().join(name)).unwrap().metadata().unwrap().ino());
+    std::thread::scope(|scope| {
+        let watch = scope.spawn(|| deletions::watch(&shell, &probe, &inodes, Duration::from_secs(150), &stop));
+        for path in names.map(|name| root.path().join(name)) {
+            fs::rename(outside.path().join(path.file_name().unwrap()), &path).unwrap();
+            while !watch.is_finished() && !is_watched(&path) {
+                std::thread::yield_now();
+            }
+            fs::remove_file(path).unwrap();
+        }
+        assert_eq!(watch.join().unwrap().unwrap(), inodes.into());
+    });
 }
 
 /// A volume that never gives proof, since each pass ends with temporary files that it has not saved. `change` gets the
@@ -370,7 +393,7 @@ fn run_database(root: &LocalPath, stop: &CancellationToken) {
         for path in [format!("tmp/{}", step - 3), format!("wal/{}", step / 50 - 4)] {
             fs::remove_file(root.join(path)).ok();
         }
-        if rotated.elapsed() > Duration::from_secs(1) {
+        if rotated.elapsed() > Duration::from_millis(200) {
             for (old, new) in [("log.1", "log.2"), ("log", "log.1")] {
                 fs::rename(root.join(old), root.join(new)).ok();
             }

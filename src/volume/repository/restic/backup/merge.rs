@@ -4,7 +4,7 @@
 //! it stays under the name that it had. Only folders whose trees differ are read.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
@@ -20,8 +20,6 @@ use crate::volume::repository::restic::format::tree::{Nodes, TreeWriter};
 
 pub(crate) struct Merged {
     pub tree: TreeId,
-    /// The files that are not in the tree, although they exist or may have moved.
-    pub missing: BTreeSet<PathBuf>,
     pub dropped: Dropped,
     /// The inodes of what has been taken from the earlier tree.
     pub kept: HashSet<u64>,
@@ -44,10 +42,7 @@ pub(crate) fn merge(
     dropped.retain(|_, inode| unsaved.inodes.contains(inode) && !changes.came_inodes.contains(inode));
     let mut merger = Merger { saver, unsaved, parent, changes, kept: HashSet::new(), dropped };
     let tree = merger.write(earlier, last)?;
-    let missed = unsaved.missed.iter().filter(|(inode, _)| !merger.kept.contains(inode));
-    let missed = missed.map(|(_, path)| path.clone().unwrap_or_else(|| ".".into()));
-    let missing = missed.chain(merger.dropped.keys().cloned()).collect();
-    Ok(Merged { tree, missing, dropped: merger.dropped, kept: merger.kept })
+    Ok(Merged { tree, dropped: merger.dropped, kept: merger.kept })
 }
 
 /// What stays the same when an entry is moved.

@@ -106,16 +106,16 @@ pub(crate) fn run(
         if is_sound && let Some(before) = earlier {
             let saver = Saver::new(&reader, progress, None);
             let mut merged = merge(&saver, before, tree, &unsaved, &parent, dropped)?;
-            dropped = merged.dropped;
-            (earlier, uploaded) = (Some(merged.tree), uploaded + saver.finish()?);
+            uploaded += saver.finish()?;
             if may_end {
-                let watch = |inodes: &[u64]| source.watch_deletions(inodes, watch_time);
-                merged.missing.extend(moving.escaped(&unsaved, &merged.kept, watch)?);
+                let escaped =
+                    moving.escaped(&unsaved, &mut merged, |inodes| source.watch_deletions(inodes, watch_time))?;
+                if (escaped.is_empty() || number >= MAX_PASSES) && record_damage(&reader, progress)? {
+                    escaped.iter().for_each(|path| progress.kept_moving(path));
+                    return Ok(Stored { reader, tree: merged.tree, uploaded });
+                }
             }
-            if may_end && (merged.missing.is_empty() || number >= MAX_PASSES) && record_damage(&reader, progress)? {
-                merged.missing.iter().for_each(|path| progress.kept_moving(path));
-                return Ok(Stored { reader, tree: merged.tree, uploaded });
-            }
+            (earlier, dropped) = (Some(merged.tree), merged.dropped);
         } else if is_sound {
             earlier = Some(tree);
         }
@@ -149,10 +149,10 @@ fn search_volume(source: &mut impl Source, search: &mut Search, thorough: bool) 
     let began = Instant::now();
     for number in 1..=MAX_SEARCHES {
         if source.search(search)? {
-            return Ok(!search.found_any());
+            return Ok(!search.found_any);
         }
         let is_enough = number >= MIN_SEARCHES && (!thorough || began.elapsed() > SEARCH_TIME);
-        if is_enough || (search.found_any() && !thorough) {
+        if is_enough || (search.found_any && !thorough) {
             break;
         }
         std::thread::sleep(TICK.unsigned_abs());

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use rustix::fs::FileType;
 
-use crate::volume::repository::stat::Stat;
+use crate::volume::repository::stat::{Stat, TICK};
 
 /// Enough to say what kind of file it is.
 const NAMED: usize = 1000;
@@ -33,13 +33,15 @@ impl FileKey {
 pub(crate) struct Search {
     /// Sorted.
     saved: Vec<FileKey>,
-    /// When the pass began.
+    /// A [`TICK`] before the pass began.
     pub began: Timestamp,
+    pub found_any: bool,
     unsaved: Unsaved,
 }
 
 #[derive(Default)]
 pub(crate) struct Unsaved {
+    /// Those that an earlier pass may have saved: all but the ones that were born during this one.
     pub inodes: HashSet<u64>,
     /// Those that are older than the pass, and so were missed. The first of them have their paths.
     pub missed: HashMap<u64, Option<PathBuf>>,
@@ -50,7 +52,7 @@ pub(crate) struct Unsaved {
 impl Search {
     pub fn new(mut saved: Vec<FileKey>, began: Timestamp) -> Self {
         saved.sort_unstable();
-        Self { saved, began, unsaved: Unsaved::default() }
+        Self { saved, began, found_any: false, unsaved: Unsaved::default() }
     }
 
     /// Notes an entry unless the pass has saved it.
@@ -64,6 +66,10 @@ impl Search {
         if same_inode.any(|saved| inode_tells || saved.stamp == key.stamp) {
             return;
         }
+        self.found_any = true;
+        if stat.born.is_some_and(|born| born.duration_since(self.began) > TICK) {
+            return;
+        }
         let Unsaved { inodes, missed, of_unknown_age } = &mut self.unsaved;
         inodes.insert(stat.inode);
         // Without a birth time, the modification time is the next best.
@@ -74,10 +80,6 @@ impl Search {
         }
     }
 
-    pub fn found_any(&self) -> bool {
-        !self.unsaved.inodes.is_empty()
-    }
-
     /// Whether the pass has saved an entry under two names that has only one.
     pub fn has_duplicates(&self) -> bool {
         self.saved.windows(2).any(|pair| pair[0].id == pair[1].id && pair[0].has_one_name && pair[1].has_one_name)
@@ -85,5 +87,24 @@ impl Search {
 
     pub fn finish(self) -> Unsaved {
         self.unsaved
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_born_during_a_pass_is_not_the_one_that_had_its_inode_number() {
+        let (file, began) = (Stat::of(&tempfile::tempfile().unwrap().metadata().unwrap()), Timestamp::UNIX_EPOCH);
+        for (age, may_be_old) in [(Some(-1000), false), (Some(-10), true), (Some(1000), true), (None, true)] {
+            let born = age.map(|millis| began - SignedDuration::from_millis(millis));
+            let mut search = Search::new(Vec::new(), began);
+            search.check(&Stat { born, ..file }, false, PathBuf::new);
+            assert!(search.found_any);
+            assert_eq!(search.finish().inodes.contains(&file.inode), may_be_old, "{age:?}");
+        }
     }
 }
