@@ -24,7 +24,7 @@ pub(super) struct Blobs {
 impl Blobs {
     pub fn new(storage: &Storage) -> Self {
         let (objects, stop) = (storage.objects.clone(), storage.stop.clone());
-        Self { windows: Windows::new(objects.clone(), stop.clone()), objects, runtime: Handle::current(), stop }
+        Self { windows: Windows::new(objects.clone()), objects, runtime: Handle::current(), stop }
     }
 
     fn call<T>(&self, verb: &str, what: &str, call: impl Future<Output = object_store::Result<T>>) -> Result<T> {
@@ -48,9 +48,10 @@ impl Blobs {
 
     pub fn get_range(&self, name: &str, start: u32, length: u32) -> Result<Vec<u8>> {
         let (path, start, length) = (Path::from(name), u64::from(start), u64::from(length));
-        let fetch = |start, length| self.call("read", name, self.objects.get_range(&path, start..start + length));
-        let read =
-            if length < LARGE_RANGE { self.windows.read(&path, start, length, fetch) } else { fetch(start, length) };
+        let read = match length {
+            ..LARGE_RANGE => self.call("read", name, self.windows.read(&path, start..start + length)),
+            _ => self.call("read", name, self.objects.get_range(&path, start..start + length)),
+        };
         let is_truncated = match read.as_ref().map(Bytes::len) {
             Ok(read) => read as u64 != length,
             // Each store has its own way to refuse a range that starts past the end.

@@ -12,6 +12,8 @@ mod single_file;
 mod single_paths;
 mod streamed;
 mod targets;
+mod watched;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -6,13 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use futures::stream::BoxStream;
-use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, PutMultipartOptions, PutOptions,
-    PutPayload, PutResult, Result as StoreResult,
-};
 
 use super::streamed::BusyBox;
+use super::watched::{Request, Watched};
 use super::*;
 use crate::volume::repository::shell::deletions;
 use crate::volume::repository::shell::probe::Probe;
@@ -32,7 +28,6 @@ enum Change {
 }
 
 /// A volume that changes in the middle of each pass: after `early` has been listed, and before `late` is read.
-#[derive(Debug)]
 struct Workload {
     root: TempDir,
     /// Takes the temporary files, since a reused inode number would earn the copy another pass.
@@ -98,59 +93,6 @@ fn next_temporary_file(folder: &LocalPath, pass: usize, trash: &TempDir) {
         .unwrap();
 }
 
-/// A store that changes the volume whenever a mover uploads a full pack.
-#[derive(Debug)]
-struct ChangeOnUpload(InMemory, Mutex<Workload>);
-
-impl std::fmt::Display for ChangeOnUpload {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
-#[async_trait::async_trait]
-impl ObjectStore for ChangeOnUpload {
-    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> StoreResult<PutResult> {
-        if payload.content_length() >= 16 << 20 {
-            let workload = &mut self.1.lock().unwrap();
-            workload.change_during_pass();
-            // Once the file has moved for the last time, the copy may end.
-            if workload.moves_in.iter().any(|pass| *pass > workload.pass) {
-                workload.renew_large_file();
-            }
-        }
-        self.0.put_opts(path, payload, options).await
-    }
-
-    async fn put_multipart_opts(
-        &self,
-        path: &Path,
-        options: PutMultipartOptions,
-    ) -> StoreResult<Box<dyn MultipartUpload>> {
-        self.0.put_multipart_opts(path, options).await
-    }
-
-    async fn get_opts(&self, path: &Path, options: GetOptions) -> StoreResult<GetResult> {
-        self.0.get_opts(path, options).await
-    }
-
-    fn delete_stream(&self, paths: BoxStream<'static, StoreResult<Path>>) -> BoxStream<'static, StoreResult<Path>> {
-        self.0.delete_stream(paths)
-    }
-
-    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, StoreResult<ObjectMeta>> {
-        self.0.list(prefix)
-    }
-
-    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> StoreResult<ListResult> {
-        self.0.list_with_delimiter(prefix).await
-    }
-
-    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> StoreResult<()> {
-        self.0.copy_opts(from, to, options).await
-    }
-}
-
 /// How often the snapshot holds the file, and the errors of the copy.
 async fn outcome(repository: &Restic, folder: &LocalPath, mount: Mount) -> (usize, Vec<String>) {
     let (snapshot, failed) = try_save_from(repository, folder, mount).await.unwrap();
@@ -158,10 +100,20 @@ async fn outcome(repository: &Restic, folder: &LocalPath, mount: Mount) -> (usiz
     (files.values().filter(|file| file.content.starts_with(MARKER)).count(), failed)
 }
 
+/// The volume changes whenever the mover uploads a full pack.
 async fn copy_with_mover(opened: &Restic, workload: Workload) -> (usize, Vec<String>) {
     workload.renew_large_file();
-    let folder = workload.root.path().to_owned();
-    let store = Arc::new(ChangeOnUpload(InMemory::new(), Mutex::new(workload)));
+    let (folder, workload) = (workload.root.path().to_owned(), Mutex::new(workload));
+    let store = Watched::new(move |request| {
+        if matches!(request, Request::Put(bytes) if bytes >= 16 << 20) {
+            let workload = &mut workload.lock().unwrap();
+            workload.change_during_pass();
+            // Once the file has moved for the last time, the copy may end.
+            if workload.moves_in.iter().any(|pass| *pass > workload.pass) {
+                workload.renew_large_file();
+            }
+        }
+    });
     let storage = Storage::new(store, "repo", false, &CancellationToken::new());
     outcome(&Restic { storage, ..opened.clone() }, &folder, Mount::Local(folder.clone())).await
 }

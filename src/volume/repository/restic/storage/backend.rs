@@ -1,7 +1,9 @@
 //! Blocking access to a repository's files, for the threads that hash and encrypt.
 //!
 //! Every call fails once `stop` fires. That is also what keeps a half-read volume from becoming a snapshot: the
-//! snapshot file is the last write. A file that is not there is [`Damage`], and any other failure says nothing of it.
+//! snapshot file is written after all that it refers to.
+//!
+//! A file that is not there is [`Damage`], and any other failure says nothing of it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -75,7 +77,7 @@ pub(crate) struct Backend {
 impl Backend {
     /// `objects` is rooted at the repository.
     pub fn new(objects: Arc<dyn ObjectStore>, stop: CancellationToken) -> Self {
-        let windows = Arc::new(Windows::new(objects.clone(), stop.clone()));
+        let windows = Arc::new(Windows::new(objects.clone()));
         Self { objects, runtime: Handle::current(), stop, windows }
     }
 
@@ -141,8 +143,7 @@ impl Backend {
     pub fn stream(&self, pack: &Id, start: u32, length: u32) -> Result<PackStream<'_>> {
         let (path, start, length) = (FileType::Pack.path(pack), u64::from(start), u64::from(length));
         let (arrived, rest) = if length < LARGE_RANGE {
-            let fetch = |start, length| self.get_range(pack, start, length);
-            (self.windows.read(&path, start, length, fetch)?, stream::empty().boxed())
+            (self.call("read", &path, self.windows.read(&path, start..start + length))?, stream::empty().boxed())
         } else {
             let options = GetOptions::new().with_range(Some(start..start + length));
             (Bytes::new(), self.call("read", &path, self.objects.get_opts(&path, options))?.into_stream())
