@@ -28,30 +28,28 @@ pub(crate) struct Access<'a> {
 
 impl Access<'_> {
     pub async fn open(self) -> Result<Arc<dyn Repository>> {
-        self.unlock(false).await
+        let storage = self.storage(false).await?;
+        self.unlock(async |passwords| open(storage, self.path, passwords).await).await
     }
 
     pub async fn open_or_create(self) -> Result<Arc<dyn Repository>> {
-        self.unlock(true).await
+        let storage = self.storage(true).await?;
+        self.unlock(async |passwords| storage.open(passwords, true).await).await
     }
 
     /// Opens or creates it, and locks it for one or more backups.
     pub async fn begin_backups(self) -> Result<Backups> {
-        let Self { cluster, namespace, store, path, password_file, .. } = self;
-        ensure!(is_arks(path), "{path:?} is not one of Ark's repositories, so Ark only reads it");
-        let (storage, passwords) = (self.storage(true).await?, Passwords::new(cluster, namespace, store));
-        let begun = async { storage.begin_backups(&passwords.candidates(path, password_file).await?).await };
-        explain_failure(begun.await, path)
+        let storage = self.storage(true).await?;
+        self.unlock(async |passwords| storage.begin_backups(passwords).await).await
     }
 
-    async fn unlock(self, create: bool) -> Result<Arc<dyn Repository>> {
-        let Self { cluster, namespace, store, path, password_file, .. } = self;
-        unlock(self.storage(create).await?, path, Passwords::new(cluster, namespace, store), password_file, create)
-            .await
+    async fn unlock<T>(self, open: impl AsyncFnOnce(&[String]) -> Result<T>) -> Result<T> {
+        unlock(self.path, Passwords::new(self.cluster, self.namespace, self.store), self.password_file, open).await
     }
 
     async fn storage(self, create: bool) -> Result<Storage> {
         let Self { store, path, stop, .. } = self;
+        ensure!(!create || is_arks(path), "{path:?} is not one of Ark's repositories, so Ark only reads it");
         let storage = Storage::new(store.objects(), path, store.read_only() || !is_arks(path), stop);
         let has_random_password = store.encrypted() && local_passwords::from_environment().is_none();
         let mut storage = Storage { lock_period: store.lock_period(), has_random_password, ..storage };
@@ -73,7 +71,8 @@ pub(crate) async fn open_to_read(
 ) -> Result<Arc<dyn Repository>> {
     ensure!(!store.through_plugin(), NEEDS_BUILT_IN_STORE);
     let storage = Storage::new(store.objects(), path, true, stop);
-    unlock(storage, path, Passwords::of_user(cluster, namespace, store), password_file, false).await
+    let passwords = Passwords::of_user(cluster, namespace, store);
+    unlock(path, passwords, password_file, async |passwords| open(storage, path, passwords).await).await
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -85,25 +84,18 @@ pub(crate) fn lacks_password(error: &anyhow::Error) -> bool {
     error.is::<NoneFits>() || error.is::<NoPassword>()
 }
 
-async fn unlock(
-    storage: Storage,
+async fn open(storage: Storage, path: &str, passwords: &[String]) -> Result<Arc<dyn Repository>> {
+    if is_kopias(path) { storage.open_kopia(passwords).await } else { storage.open(passwords, false).await }
+}
+
+async fn unlock<T>(
     path: &str,
     passwords: Passwords<'_>,
     password_file: &str,
-    create: bool,
-) -> Result<Arc<dyn Repository>> {
-    let opened = async {
-        let passwords = passwords.candidates(path, password_file).await?;
-        if is_kopias(path) {
-            return storage.open_kopia(&passwords).await;
-        }
-        storage.open(&passwords, create).await
-    };
-    explain_failure(opened.await, path)
-}
-
-fn explain_failure<T>(opened: Result<T>, path: &str) -> Result<T> {
-    match opened {
+    open: impl AsyncFnOnce(&[String]) -> Result<T>,
+) -> Result<T> {
+    let opened = async { open(&passwords.candidates(path, password_file).await?).await };
+    match opened.await {
         Err(error) if error.is::<WrongPassword>() => Err(anyhow!(NoneFits)),
         opened => opened,
     }
