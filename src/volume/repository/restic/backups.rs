@@ -61,9 +61,9 @@ impl Backups {
         progress: Arc<Progress>,
         go: BoxFuture<'_, Result<()>>,
     ) -> Result<NewSnapshot> {
-        let (reader, index) = (Reader::without_index(self.backend(), self.key.clone()), self.index.take());
+        let repository = (self.backend(), self.key.clone(), self.index.take());
         let (key, reported) = (self.storage.signing_key.clone(), progress.clone());
-        let prepare = move || Ok((backup::prepare(reader, index, &options, key.as_ref(), &reported)?, options, key));
+        let prepare = move || Ok((backup::prepare(repository, &options, key.as_ref(), &reported)?, options, key));
         let (base, options, key) = on_threads(PACK_THREADS, prepare).await?;
         go.await?;
         let take = move || backup::take(base, &options, key.as_ref(), &progress);

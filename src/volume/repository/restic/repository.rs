@@ -82,8 +82,8 @@ impl Repository for Restic {
 
     async fn snapshot(&self, id: &str) -> Result<Arc<dyn Snapshot>> {
         let (id, read_only) = (id.to_owned(), self.storage.read_only);
-        let reader = Reader::without_index(self.backend(), self.key.clone());
-        Ok(Arc::new(on_threads(BLOB_THREADS, move || ResticSnapshot::open(reader, &id, read_only)).await?))
+        let (backend, key) = (self.backend(), self.key.clone());
+        Ok(Arc::new(on_threads(BLOB_THREADS, move || ResticSnapshot::open(backend, key, &id, read_only)).await?))
     }
 
     async fn backup(

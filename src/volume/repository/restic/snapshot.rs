@@ -12,11 +12,12 @@ use rustic_core::repofile::{BlobType, Node, NodeType};
 use rustic_core::{DataId, TreeId};
 use tokio_util::sync::CancellationToken;
 
-use super::blobs::index::Index;
 use super::blobs::reader::Reader;
 use super::format::chunker::MAX_BYTES;
 use super::format::node::file_metadata;
 use super::format::tags;
+use super::storage::backend::Backend;
+use super::storage::key::Key;
 use crate::volume::repository::entry::{Entry, HardLink, Kind};
 use crate::volume::repository::snapshot::{Entries, Sink, Snapshot, WHOLE_FILE, first_named};
 
@@ -35,11 +36,8 @@ struct Blobs {
 }
 
 impl ResticSnapshot {
-    /// `reader` has no index yet.
-    pub fn open(reader: Reader, id: &str, read_only: bool) -> Result<Self> {
-        let load = || Index::load(&reader.backend, &reader.key.cipher, true);
-        let (index, file) = rayon::join(load, || reader.find_snapshot(id));
-        let (reader, file) = (reader.with_index(index?), file?);
+    pub fn open(backend: Backend, key: Arc<Key>, id: &str, read_only: bool) -> Result<Self> {
+        let (reader, file) = Reader::load_while(backend, key, true, |reader| reader.find_snapshot(id))?;
         let top = Node { node_type: NodeType::Dir, subtree: Some(file.tree), ..Node::default() };
         let root = Entry { meta: tags::top_folder(&file).unwrap_or_default(), ..entry_of(top) };
         Ok(Self { reader, root, size: tags::bytes(&file), read_only })

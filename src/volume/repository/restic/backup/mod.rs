@@ -15,6 +15,7 @@ mod streamed;
 mod unsaved;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::{Timestamp, tz::TimeZone};
@@ -25,7 +26,8 @@ use super::blobs::index::Index;
 use super::blobs::reader::Reader;
 use super::format::files::{encode_file, id_of};
 use super::format::tags;
-use super::storage::backend::{FileType, hex};
+use super::storage::backend::{Backend, FileType, hex};
+use super::storage::key::Key;
 use super::storage::latest;
 use crate::store::SigningKey;
 use crate::volume::repository::options::{BackupOptions, Mount};
@@ -64,17 +66,21 @@ pub(crate) struct Base {
 
 /// Copies ahead if that is asked for. What has not changed by the time of [`take`] is then not read again.
 ///
-/// `reader` has no index yet. Unless there is a `known` one, it is loaded meanwhile.
+/// The index is loaded unless there is a `known` one.
 pub(crate) fn prepare(
-    reader: Reader,
-    known: Option<Index>,
+    (backend, repository_key, known): (Backend, Arc<Key>, Option<Index>),
     options: &BackupOptions,
     key: Option<&SigningKey>,
     progress: &Progress,
 ) -> Result<Base> {
-    let load = || known.map_or_else(|| Index::load(&reader.backend, &reader.key.cipher, false), Ok);
-    let (index, parent) = rayon::join(load, || find_parent(&reader, options, key));
-    let (reader, parent) = (reader.with_index(index?), parent?);
+    let find_parent = |reader: &Reader| find_parent(reader, options, key);
+    let (reader, parent) = match known {
+        Some(index) => {
+            let reader = Reader::new(backend, repository_key, index);
+            find_parent(&reader).map(|parent| (reader, parent))?
+        }
+        None => Reader::load_while(backend, repository_key, false, find_parent)?,
+    };
     let parent_id = parent.as_ref().map(|parent| parent.id);
     let folder = match &options.mount {
         Mount::Local(folder) if options.copies_ahead && local::can_copy_ahead(folder) => folder,

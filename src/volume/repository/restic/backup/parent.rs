@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
 use rustic_core::TreeId;
-use rustic_core::repofile::Node;
+use rustic_core::repofile::{Metadata, Node};
 
 use super::saver::Saver;
 use crate::volume::repository::restic::format::node::{is_same, metadata_of};
@@ -40,23 +40,23 @@ impl Parent {
 
     /// Takes `old`, the parent's node of the same name, if it serves for `file`. Counts it as done then.
     pub fn reuse(&self, old: &mut Option<Node>, file: &Stat, folder: &Stat, saver: &Saver) -> Option<Node> {
-        let mut node = old.take_if(|old| self.serves(old, file, folder) && saver.has_content(old))?;
-        node.meta.device_id = metadata_of(file).device_id;
+        let now = metadata_of(file);
+        let mut node = old.take_if(|old| self.serves(old, &now, file, folder) && saver.has_content(old))?;
+        node.meta.device_id = now.device_id;
         saver.progress.add_bytes(node.meta.size);
         Some(node)
     }
 
-    fn serves(&self, old: &Node, file: &Stat, folder: &Stat) -> bool {
-        let now = metadata_of(file);
+    fn serves(&self, old: &Node, now: &Metadata, file: &Stat, folder: &Stat) -> bool {
         let serves = match self {
             Self::None => false,
-            Self::Backup { began, .. } => is_same(&now, &old.meta) && was_settled(now.ctime, *began, WRITE_TIME),
+            Self::Backup { began, .. } => is_same(now, &old.meta) && was_settled(now.ctime, *began, WRITE_TIME),
             Self::Pass { began, .. } => {
                 // It may have been written to since, but a later state is no better than the one that was saved.
                 let has_stayed = (file.inode, file.links) == (old.meta.inode, 1)
                     && was_settled(folder.ctime, *began, SignedDuration::ZERO)
                     && file.born.is_none_or(|born| born < *began);
-                (has_stayed || is_same(&now, &old.meta)) && !self.is_inconsistent(file.inode)
+                (has_stayed || is_same(now, &old.meta)) && !self.is_inconsistent(file.inode)
             }
         };
         serves && old.meta.mode == now.mode

@@ -44,16 +44,23 @@ impl Reader {
     /// For `unlisted`, see [`Index::load`].
     pub fn load(backend: Backend, key: Arc<Key>, unlisted: bool) -> Result<Self> {
         let index = Index::load(&backend, &key.cipher, unlisted)?;
-        Ok(Self::without_index(backend, key).with_index(index))
+        Ok(Self::new(backend, key, index))
     }
 
-    /// It can read snapshot files, but no blob.
-    pub fn without_index(backend: Backend, key: Arc<Key>) -> Self {
-        Self { backend, key, index: Index::default(), idle: Mutex::default() }
+    /// The same, and meanwhile runs `read`, which can read snapshot files but no blob.
+    pub fn load_while<T: Send>(
+        backend: Backend,
+        key: Arc<Key>,
+        unlisted: bool,
+        read: impl FnOnce(&Self) -> Result<T> + Send,
+    ) -> Result<(Self, T)> {
+        let early = Self::new(backend.clone(), key.clone(), Index::default());
+        let (reader, read) = rayon::join(|| Self::load(backend, key, unlisted), || read(&early));
+        Ok((reader?, read?))
     }
 
-    pub fn with_index(self, index: Index) -> Self {
-        Self { index, ..self }
+    pub fn new(backend: Backend, key: Arc<Key>, index: Index) -> Self {
+        Self { backend, key, index, idle: Mutex::default() }
     }
 
     pub fn snapshot(&self, id: &Id) -> Result<SnapshotFile> {
