@@ -84,7 +84,7 @@ impl Target {
             Ok((snapshot.id.clone(), snapshot.uploaded))
         });
         let saved = saved.await;
-        // A copy that failed has not come to that.
+        // After a failure the repository is still open.
         Self::close(open.take_if(|_| is_last)).await;
         let mut status = mover.final_status(&saved);
         (status.snapshot_id, status.incremental_bytes) = saved.unwrap_or_default();

@@ -6,7 +6,7 @@
 //!
 //! A busy volume never gives that proof: a new temporary file looks just like an old file that was replaced and moved.
 //! There the copy makes several passes and merges them, so that a file which any pass has saved stays in the snapshot.
-//! A file that none has saved is an error, if it is older than the last pass. `moving_files` tells where no birth time does.
+//! A file that none has saved is an error, if it is older than the last pass. `moving_files` names those.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -64,6 +64,8 @@ pub(crate) struct Pass {
     pub tree: TreeId,
     /// Every entry that is in the tree, or has been reported.
     pub saved: Vec<FileKey>,
+    /// The latest of their birth times.
+    pub youngest: Option<Timestamp>,
     /// The inodes of the files that never held still.
     pub inconsistent: HashSet<u64>,
 }
@@ -82,16 +84,17 @@ pub(crate) fn run(
     progress: &Progress,
 ) -> Result<Stored> {
     let (mut number, mut uploaded, mut earlier, mut first_ended) = (0, 0, None, None);
-    let (mut dropped, mut moving) = (Dropped::new(), MovingFiles::default());
+    let (mut dropped, mut moving, mut youngest_earlier) = (Dropped::new(), MovingFiles::default(), None);
     loop {
         number += 1;
         // A file's time stamps may lag behind the clock by a tick.
         let (began, saver) = (source.now().checked_sub(TICK)?, Saver::new(&reader, progress, source.flushed()));
-        let Pass { tree, saved, inconsistent } = source.read(&saver, &parent)?;
+        let Pass { tree, saved, youngest, inconsistent } = source.read(&saver, &parent)?;
         let watch_time = source.now().duration_since(began).unsigned_abs().min(MAX_WATCH_TIME);
         let is_slow = first_ended.get_or_insert_with(Instant::now).elapsed() > CATCH_UP_TIME;
         let may_end = number >= if is_slow { MIN_PASSES } else { USUAL_PASSES };
-        let mut search = Search::new(saved, began);
+        let mut search = Search::new(saved, began, youngest_earlier);
+        youngest_earlier = youngest_earlier.max(youngest);
         let is_proven = search_volume(source, &mut search, may_end).context("cannot list the volume")?;
         // A folder that moves ahead of the pass is saved twice. The next pass saves it once.
         let is_done = is_proven && !(number == 1 && search.has_duplicates());

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use rustix::fs::FileType;
 
-use crate::volume::repository::stat::{Stat, TICK};
+use crate::volume::repository::stat::Stat;
 
 /// Enough to say what kind of file it is.
 const NAMED: usize = 1000;
@@ -33,15 +33,17 @@ impl FileKey {
 pub(crate) struct Search {
     /// Sorted.
     saved: Vec<FileKey>,
-    /// A [`TICK`] before the pass began.
+    /// When the pass began.
     pub began: Timestamp,
+    /// The latest birth time of what earlier passes have saved. Unlike `began` it is by the volume's own clock.
+    youngest: Option<Timestamp>,
     pub found_any: bool,
     unsaved: Unsaved,
 }
 
 #[derive(Default)]
 pub(crate) struct Unsaved {
-    /// Those that an earlier pass may have saved: all but the ones that were born during this one.
+    /// Those that an earlier pass may have saved: all but the ones that were born too late for that.
     pub inodes: HashSet<u64>,
     /// Those that are older than the pass, and so were missed. The first of them have their paths.
     pub missed: HashMap<u64, Option<PathBuf>>,
@@ -50,9 +52,9 @@ pub(crate) struct Unsaved {
 }
 
 impl Search {
-    pub fn new(mut saved: Vec<FileKey>, began: Timestamp) -> Self {
+    pub fn new(mut saved: Vec<FileKey>, began: Timestamp, youngest: Option<Timestamp>) -> Self {
         saved.sort_unstable();
-        Self { saved, began, found_any: false, unsaved: Unsaved::default() }
+        Self { saved, began, youngest, found_any: false, unsaved: Unsaved::default() }
     }
 
     /// Notes an entry unless the pass has saved it.
@@ -67,11 +69,10 @@ impl Search {
             return;
         }
         self.found_any = true;
-        if stat.born.is_some_and(|born| born.duration_since(self.began) > TICK) {
-            return;
-        }
         let Unsaved { inodes, missed, of_unknown_age } = &mut self.unsaved;
-        inodes.insert(stat.inode);
+        if stat.born.zip(self.youngest).is_none_or(|(born, youngest)| born <= youngest) {
+            inodes.insert(stat.inode);
+        }
         // Without a birth time, the modification time is the next best.
         if !is_known && stat.born.or(stat.mtime).is_some_and(|born| born < self.began) {
             missed.insert(stat.inode, (missed.len() < NAMED).then(path));
@@ -92,19 +93,21 @@ impl Search {
 
 #[cfg(test)]
 mod tests {
-    use jiff::SignedDuration;
-
     use super::*;
 
     #[test]
-    fn a_file_that_is_born_during_a_pass_is_not_the_one_that_had_its_inode_number() {
-        let (file, began) = (Stat::of(&tempfile::tempfile().unwrap().metadata().unwrap()), Timestamp::UNIX_EPOCH);
-        for (age, may_be_old) in [(Some(-1000), false), (Some(-10), true), (Some(1000), true), (None, true)] {
-            let born = age.map(|millis| began - SignedDuration::from_millis(millis));
-            let mut search = Search::new(Vec::new(), began);
-            search.check(&Stat { born, ..file }, false, PathBuf::new);
-            assert!(search.found_any);
-            assert_eq!(search.finish().inodes.contains(&file.inode), may_be_old, "{age:?}");
+    fn only_a_birth_after_all_saved_ones_shows_that_an_inode_number_was_reused() {
+        let file = Stat::of(&tempfile::tempfile().unwrap().metadata().unwrap());
+        let at = |second| Timestamp::from_second(second).ok();
+        let cases = [(at(6), at(5), false), (at(5), at(5), true), (None, at(5), true), (at(6), None, true)];
+        // A file server's clock may be ahead of the node's, or behind it.
+        for began in [Timestamp::MIN, Timestamp::MAX] {
+            for (born, youngest, may_be_saved) in cases {
+                let mut search = Search::new(Vec::new(), began, youngest);
+                search.check(&Stat { born, ..file }, false, PathBuf::new);
+                assert!(search.found_any);
+                assert_eq!(search.finish().inodes.contains(&file.inode), may_be_saved, "{born:?}, {youngest:?}");
+            }
         }
     }
 }

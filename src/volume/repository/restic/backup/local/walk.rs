@@ -12,6 +12,7 @@ use std::sync::Mutex;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use rayon::prelude::*;
 use rustic_core::TreeId;
 use rustic_core::repofile::{Metadata, Node, NodeType};
@@ -37,14 +38,15 @@ const FILES_AT_ONCE: usize = 256;
 pub(crate) fn read(root: &Folder, saver: &Saver, parent: &Parent, listed: &mut ListedFolders) -> Result<Pass> {
     let walker = Walker { saver, parent, saved: Mutex::default(), inconsistent: Mutex::default() };
     let tree = walker.walk(root, listed)?;
-    let (saved, inconsistent) = (take(&mut *lock(&walker.saved)), take(&mut *lock(&walker.inconsistent)));
-    Ok(Pass { tree, saved, inconsistent })
+    let ((saved, youngest), inconsistent) = (take(&mut *lock(&walker.saved)), take(&mut *lock(&walker.inconsistent)));
+    Ok(Pass { tree, saved, youngest, inconsistent })
 }
 
 struct Walker<'a> {
     saver: &'a Saver<'a>,
     parent: &'a Parent,
-    saved: Mutex<Vec<FileKey>>,
+    /// With the latest of their birth times.
+    saved: Mutex<(Vec<FileKey>, Option<Timestamp>)>,
     inconsistent: Mutex<HashSet<u64>>,
 }
 
@@ -174,8 +176,10 @@ impl Walker<'_> {
         Ok(Node { content: Some(content), ..Node::new_node(name, NodeType::File, meta) })
     }
 
-    fn note(&self, saved: &Stat) {
-        lock(&self.saved).push(FileKey::of(saved));
+    fn note(&self, entry: &Stat) {
+        let (saved, youngest) = &mut *lock(&self.saved);
+        saved.push(FileKey::of(entry));
+        *youngest = entry.born.max(*youngest);
     }
 
     /// An entry that cannot be read goes into the report. Any other error ends the copy.

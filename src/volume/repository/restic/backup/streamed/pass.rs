@@ -46,7 +46,7 @@ pub(crate) fn read(shell: &Shell, listing: &Listing, saver: &Saver, parent: &Par
         join(comparing)
     })?;
     let (tree, saved) = trees.written.remove(Path::new("")).context("the volume is not a folder")?;
-    Ok((Pass { tree, saved, inconsistent: trees.inconsistent }, !trees.has_changed))
+    Ok((Pass { tree, saved, youngest: None, inconsistent: trees.inconsistent }, !trees.has_changed))
 }
 
 fn join<T>(thread: ScopedJoinHandle<Result<T>>) -> Result<T> {
