@@ -40,7 +40,7 @@ impl Parent {
 
     /// Takes `old`, the parent's node of the same name, if it serves for `file`. Counts it as done then.
     pub fn reuse(&self, old: &mut Option<Node>, file: &Stat, folder: &Stat, saver: &Saver) -> Option<Node> {
-        let now = metadata_of(file);
+        let now = old.is_some().then(|| metadata_of(file))?;
         let mut node = old.take_if(|old| self.serves(old, &now, file, folder) && saver.has_content(old))?;
         node.meta.device_id = now.device_id;
         saver.progress.add_bytes(node.meta.size);
