@@ -50,4 +50,19 @@ async fn a_reader_that_goes_on_to_the_next_window_gets_the_one_after_it_too() {
     let starts = async |files| Vec::from_iter(requests(0..files).await.iter().map(|range| range.start / WINDOW));
     assert_eq!(starts(WINDOW / FILE).await, [0]);
     assert_eq!(starts(WINDOW / FILE + 1).await, [0, 1, 2]);
+    assert_eq!(starts(70 * WINDOW / FILE + 1).await, Vec::from_iter(0..=71));
+}
+
+#[tokio::test]
+async fn a_window_that_could_not_be_read_ahead_is_asked_for_again() {
+    let (objects, path, pack) = (Arc::new(InMemory::new()), Path::from("pack"), vec![7; 3 * WINDOW as usize]);
+    objects.put(&path, pack.clone().into()).await.unwrap();
+    let windows = Windows::new(objects.clone());
+    windows.read(&path, WINDOW - 1..WINDOW + 1).await.unwrap();
+    objects.delete(&path).await.unwrap();
+    // The runtime has one thread, which now fails to read ahead.
+    tokio::task::yield_now().await;
+    assert!(windows.read(&path, 2 * WINDOW..2 * WINDOW + 1).await.is_err());
+    objects.put(&path, pack.into()).await.unwrap();
+    assert_eq!(windows.read(&path, 2 * WINDOW..2 * WINDOW + 1).await.unwrap(), [7].as_slice());
 }
